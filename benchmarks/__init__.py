@@ -1,0 +1,1 @@
+"""Time talweg against specialist solvers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,63 @@
+"""talweg's peak memory on top of the data, as a share of the design matrix's size.
+
+Measured by tracemalloc with kernels warm. It sees NumPy's, SciPy's and numba's arrays, but not
+the fixed buffers inside BLAS. The peak includes the returned coefficients.
+"""
+
+import argparse
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks.report import machine, table
+from benchmarks.rows import select
+from benchmarks.task import Task
+
+LARGE_BYTES = 10e6
+
+
+def design_bytes(task: Task) -> int:
+    A = task.design
+    return int(A.data.nbytes + A.indices.nbytes + A.indptr.nbytes if task.is_sparse else A.nbytes)
+
+
+def variants(task: Task) -> dict[str, Task]:
+    if task.is_sparse:
+        return {"CSC": task.in_layout("csc"), "CSR": task.in_layout("csr")}
+    single = replace(task, design=task.design.astype(np.float32))
+    return {"C order": task.in_layout("C"), "Fortran order": task.in_layout("F"), "float32": single}
+
+
+def measure(task: Task) -> list[str]:
+    """The peak's share, the returned coefficients' share, and the status."""
+    try:
+        from benchmarks.models import solve
+
+        solve(task)
+        tracemalloc.start()
+        fit = solve(task)
+        peak = tracemalloc.get_traced_memory()[1]
+    except Exception as error:
+        return ["", "", f"failed: {type(error).__name__}: {error}"]
+    finally:
+        tracemalloc.stop()
+    size = design_bytes(task)
+    return [f"{peak / size:.1%}", f"{fit.coefficients.nbytes / size:.1%}", fit.status]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.memory", description=__doc__)
+    parser.add_argument("substring", nargs="*", help="run the large rows whose name contains one")
+    lines = [
+        [name, layout, f"{design_bytes(variant) / 1e6:.0f} MB", *measure(variant)]
+        for name, task in select(parser.parse_args().substring)
+        if design_bytes(task) >= LARGE_BYTES
+        for layout, variant in variants(task).items()
+    ]
+    header = ["Work", "Layout", "Design", "Peak extra (tracemalloc)", "Of it, the answer", "Status"]
+    print(table(header, lines), machine(), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()

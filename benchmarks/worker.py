@@ -1,0 +1,93 @@
+"""Times fits inside one environment: a JSON request per line in, a JSON reply per line out."""
+
+import faulthandler
+import json
+import os
+import signal
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from benchmarks.peers import PEERS, Peer
+from benchmarks.task import Fit, Task
+
+LEAST_REPEATS = 3
+LEAST_SECONDS = 0.5  # Tiny rows are repeated until this much time has passed.
+GRACE_SECONDS = 60  # Compiled code may ignore the alarm; this long after it, the worker exits.
+
+
+@lru_cache(maxsize=1)
+def prepare(folder: str, peer: Peer) -> Task:
+    """The task in the peer's own layout, after a miniature fit that imports and compiles it."""
+    task = Task.load(Path(folder))
+    layout = peer.sparse_layout if task.is_sparse else peer.dense_layout
+    step = 1 + len(task.response) // 2_000
+    miniature = replace(
+        task, design=task.design[::step, :200], response=task.response[::step].copy()
+    )
+    peer.fit(miniature.at(0.1).in_layout(layout), 1e-6)
+    return task.in_layout(layout)
+
+
+def timed(run: Callable[[], Fit], cap: float) -> tuple[float, Fit]:
+    signal.setitimer(signal.ITIMER_REAL, cap)
+    faulthandler.dump_traceback_later(cap + GRACE_SECONDS, exit=True)
+    try:
+        start = time.perf_counter()
+        fit = run()
+        seconds = time.perf_counter() - start
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        faulthandler.cancel_dump_traceback_later()
+    if seconds >= cap:  # The library swallowed the alarm, and its answer may be partial.
+        raise KeyboardInterrupt
+    return seconds, fit
+
+
+def answer(folder: str, peer: int | None, tol: float, cap: float, repeat: bool) -> dict[str, Any]:
+    """Fit with `PEERS[peer]`, or with talweg if that is None, and save the coefficients."""
+    if peer is None:
+        from benchmarks.models import solve
+
+        library, run = "talweg", partial(solve, Task.load(Path(folder)))
+        timed(run, cap)  # Warms the kernels.
+    else:
+        side = PEERS[peer]
+        library, run = side.library, partial(side.fit, prepare(folder, side), tol)
+    seconds, fit = timed(run, cap)
+    times = [seconds]
+    while repeat and (len(times) < LEAST_REPEATS or sum(times) < LEAST_SECONDS):
+        times.append(timed(run, cap)[0])
+    rows = fit.coefficients.toarray() if sparse.issparse(fit.coefficients) else fit.coefficients
+    np.savez(Path(folder) / "fit.npz", coefficients=rows, intercepts=fit.intercepts)
+    return {"seconds": min(times), "status": fit.status, "version": version(library)}
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Whatever a library prints must not be taken for a reply.
+    warnings.simplefilter("ignore")  # Loose tolerances warn; the harness scores every answer.
+    # The time cap arrives as Ctrl-C, the one interruption that libraries look out for.
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    sys.unraisablehook = lambda _: None  # LIBLINEAR's print callback would report it as a fault.
+    for line in sys.stdin:
+        try:
+            reply = answer(**json.loads(line))
+        except KeyboardInterrupt:
+            reply = {"capped": True}
+        except Exception as error:
+            reply = {"error": f"{type(error).__name__}: {error}"}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()
