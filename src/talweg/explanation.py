@@ -1,0 +1,67 @@
+"""What a problem is, and how it will be solved, in words."""
+
+from talweg import routes
+from talweg.reformulate.curvature import Convexity
+from talweg.reformulate.model import Model
+from talweg.results.result import preformatted, table
+
+
+class Explanation(str):
+    """The text of `Problem.explain`, with its main facts as attributes."""
+
+    convex: bool
+    smooth: bool
+    constrained: bool
+    #: The model recognised and the route that will take it; None if no route can.
+    model: str | None
+    route: str | None
+    #: For each faster route, why it declined.
+    declined: dict[str, str]
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return preformatted(self)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def explain(model: Model, method: str | None) -> Explanation:
+    layout, convexity = model.layout, model.remember(Convexity)
+    declined: dict[str, str] = {}
+    plan, *fallbacks = [*routes.plans(model, method, declined)] or [None]
+    if plan is not None:
+        faster = list(routes.ROUTES)[: list(routes.ROUTES).index(plan.name)]
+        declined = {name: reason for name, reason in declined.items() if name in faster}
+    equalities = sum(c.excess.size for c in model.conditions if c.is_equality)
+    inequalities = sum(c.excess.size for c in model.conditions if not c.is_equality)
+    bounds = 0 if model.box is None else int((abs(model.box.limits) < float("inf")).sum())
+    counts = {"equality row": equalities, "inequality row": inequalities, "bound": bounds}
+    limits = ", ".join(_count(number, noun) for noun, number in counts.items() if number)
+    kinked = [each.origin for each, shape in convexity.shapes.items() if not shape.smooth]
+    lines = [
+        (
+            "size",
+            f"{_count(layout.size, 'unknown')} in {_count(len(layout.variables), 'variable')}",
+        ),
+        ("convex", f"not shown: {convexity.obstacle}" if convexity.obstacle else "yes"),
+        ("smooth", f"no, because of `{kinked[0]}`" if kinked else "yes"),
+        ("constrained", f"yes: {limits}" if limits else "no"),
+    ]
+    if plan is None:
+        lines.append(("route", "none"))
+    else:
+        lines += [("model", plan.recognised()), ("route", f"{plan.name} ({plan.algorithm})")]
+    if fallbacks:
+        names = ", then ".join(fallback.name for fallback in fallbacks if fallback)
+        lines.append(("fall-back", f"{names}, if the certificate fails"))
+    lines += [("declined", f"{name}: {reason}") for name, reason in declined.items()]
+
+    text = Explanation(table(lines))
+    text.convex, text.smooth, text.constrained = not convexity.obstacle, not kinked, bool(limits)
+    text.model, text.route = (plan.recognised(), plan.name) if plan else (None, None)
+    text.declined = declined
+    return text

@@ -1,0 +1,222 @@
+"""The base class of every node: Python's operators, NumPy's dispatch and evaluation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from talweg import expressions as ex  # Operators build nodes that derive from this class.
+from talweg.arrays import Array, Shape
+
+if TYPE_CHECKING:
+    from talweg.expressions.constraints import Constraint
+
+# What a node depends on, as bits of `flags`.
+VARIABLE, PARAMETER, BORROWED = 1, 2, 4
+#: Set where a column was made on purpose, by `None` indexing, and so may broadcast against a row.
+NEW_AXIS = 8
+
+
+class Expression:
+    """An array-valued function of variables and parameters. It behaves as a NumPy array does."""
+
+    __slots__ = ("_positions", "args", "flags", "notation", "shape", "size")
+    __array_priority__ = 1000
+    __pandas_priority__ = 10000
+
+    def __init__(self, shape: Shape, args: tuple[Expression, ...], template: str) -> None:
+        self.shape, self.size, self.args = shape, math.prod(shape), args
+        #: How the node prints: a template, and the expressions that fill it.
+        self.notation = (template, args)
+        self._positions: Array | None = None
+        self.flags = 0
+        for arg in args:
+            self.flags |= arg.flags
+
+    def compute(self, *args: Any) -> Any:
+        """This node's value, from the values of its arguments."""
+        raise NotImplementedError
+
+    def lookup(self, values: Mapping[int, Array], *args: Any) -> Any:
+        """This node's value, given also those of variables and parameters, by key."""
+        return self.compute(*args)
+
+    def evaluate(self, values: Mapping[int, Array]) -> Any:
+        known: dict[int, Any] = {}
+        for node in in_order([self]):
+            known[id(node)] = node.lookup(values, *[known[id(arg)] for arg in node.args])
+        return known[id(self)]
+
+    def positions(self) -> Array:
+        """Each entry's flat position. It is kept, so that indexing in a loop stays cheap."""
+        if self._positions is None:
+            self._positions = np.arange(self.size).reshape(self.shape)
+        return self._positions
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def T(self) -> Expression:
+        return ex.shaping.transpose(self)
+
+    def transpose(self, *axes: Any) -> Expression:
+        return ex.shaping.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def reshape(self, *shape: Any, order: str = "C") -> Expression:
+        return ex.shaping.reshape(self, shape[0] if len(shape) == 1 else shape, order=order)
+
+    def ravel(self, order: str = "C") -> Expression:
+        return ex.shaping.reshape(self, -1, order=order)
+
+    flatten = ravel
+
+    def squeeze(self, axis: Any = None) -> Expression:
+        return self.reshape(self.positions().squeeze(axis).shape)
+
+    def sum(self, axis: Any = None, keepdims: bool = False) -> Expression:
+        return ex.shaping.sum(self, axis, keepdims=keepdims)
+
+    def mean(self, axis: Any = None, keepdims: bool = False) -> Expression:
+        return ex.shaping.mean(self, axis, keepdims=keepdims)
+
+    def max(self, axis: Any = None, keepdims: bool = False) -> Expression:
+        return ex.atoms.max(self, axis, keepdims=keepdims)
+
+    def min(self, axis: Any = None, keepdims: bool = False) -> Expression:
+        return ex.atoms.min(self, axis, keepdims=keepdims)
+
+    def cumsum(self, axis: int | None = None) -> Expression:
+        return ex.shaping.cumsum(self, axis)
+
+    def dot(self, other: Any) -> Expression:
+        return ex.arithmetic.dot(self, other)
+
+    def __getitem__(self, key: Any) -> Expression:
+        return ex.shaping.index(self, key)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"`{self}` is a scalar: it has no length and no entries to loop over.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Expression]:
+        return (self[i] for i in range(len(self)))
+
+    def __add__(self, other: Any) -> Expression:
+        return ex.arithmetic.add(self, other)
+
+    def __radd__(self, other: Any) -> Expression:
+        return ex.arithmetic.add(other, self)
+
+    def __sub__(self, other: Any) -> Expression:
+        return ex.arithmetic.subtract(self, other)
+
+    def __rsub__(self, other: Any) -> Expression:
+        return ex.arithmetic.subtract(other, self)
+
+    def __mul__(self, other: Any) -> Expression:
+        return ex.arithmetic.multiply(self, other)
+
+    def __rmul__(self, other: Any) -> Expression:
+        return ex.arithmetic.multiply(other, self)
+
+    def __truediv__(self, other: Any) -> Expression:
+        return ex.arithmetic.divide(self, other)
+
+    def __rtruediv__(self, other: Any) -> Expression:
+        return ex.arithmetic.divide(other, self)
+
+    def __matmul__(self, other: Any) -> Expression:
+        return ex.arithmetic.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Expression:
+        return ex.arithmetic.matmul(other, self)
+
+    def __pow__(self, other: Any) -> Expression:
+        return ex.arithmetic.power(self, other)
+
+    def __rpow__(self, other: Any) -> Expression:
+        return ex.arithmetic.power(other, self)
+
+    def __neg__(self) -> Expression:
+        return ex.arithmetic.negative(self)
+
+    def __pos__(self) -> Expression:
+        return self
+
+    def __abs__(self) -> Expression:
+        return ex.atoms.abs(self)
+
+    def __le__(self, other: Any) -> Constraint:
+        return ex.constraints.compare(self, "<=", other)
+
+    def __ge__(self, other: Any) -> Constraint:
+        return ex.constraints.compare(self, ">=", other)
+
+    def __lt__(self, other: Any) -> Constraint:
+        return ex.constraints.compare(self, "<", other)
+
+    def __gt__(self, other: Any) -> Constraint:
+        return ex.constraints.compare(self, ">", other)
+
+    def __eq__(self, other: Any) -> Constraint:  # type: ignore[override]
+        return ex.constraints.compare(self, "==", other)
+
+    def __ne__(self, other: Any) -> NoReturn:
+        raise TypeError(f"`{self} != ...` cannot be a constraint. Use <=, >= or ==.")
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"`{self}` has no value until the problem is solved, so it is neither true nor false. "
+            "Use tw.maximum, tw.minimum or abs for a case distinction."
+        )
+
+    def __float__(self) -> NoReturn:
+        raise TypeError(
+            f"`{self}` is not a number until the problem is solved. Use NumPy's or talweg's "
+            "functions rather than those of `math`, and read values with result[expression]."
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        # To NumPy an expression is one opaque object. That is what makes `sparse @ x` defer to us.
+        if dtype is not None and np.dtype(dtype) != object:
+            self.__float__()
+        holder = np.empty((), object)
+        holder[()] = self
+        return holder
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return ex.dispatch.call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return ex.dispatch.call_function(function, args, options)
+
+    def __repr__(self) -> str:
+        return ex.printing.text(self)
+
+
+def in_order(roots: Iterable[Expression]) -> list[Expression]:
+    """Every node under `roots`, once, after its arguments. A loop: graphs can be very deep."""
+    order: list[Expression] = []
+    seen: set[int] = set()
+    for root in roots:
+        if id(root) in seen:
+            continue
+        seen.add(id(root))
+        stack = [(root, iter(root.args))]
+        while stack:
+            for arg in stack[-1][1]:
+                if id(arg) not in seen:
+                    seen.add(id(arg))
+                    stack.append((arg, iter(arg.args)))
+                    break
+            else:
+                order.append(stack.pop()[0])
+    return order

@@ -1,0 +1,156 @@
+"""Variables, parameters and constants."""
+
+import itertools
+import operator
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from talweg import expressions as ex
+from talweg.arrays import Array, Shape
+from talweg.errors import ModelError, NoValueError
+from talweg.expressions import data
+from talweg.expressions.expression import BORROWED, PARAMETER, VARIABLE, Expression
+
+_SERIAL_BITS = 40
+_serials = itertools.count(1)
+
+
+def new_key() -> int:
+    """An identity that survives pickling and differs between processes."""
+    return int.from_bytes(os.urandom(8)) << _SERIAL_BITS | next(_serials)
+
+
+class Constant(Expression):
+    """The user's data. `role` says where it was written, for messages."""
+
+    __slots__ = ("infinite", "role", "value")
+
+    def __init__(self, value: Any, role: str, *, infinite: bool = False) -> None:
+        self.value, borrowed = data.take(value, role, infinite=infinite)
+        super().__init__(self.value.shape, (), "")
+        self.role, self.infinite = role, infinite
+        self.flags = BORROWED if borrowed else 0
+
+    def compute(self, *args: Any) -> Any:
+        return self.value
+
+
+class Symbol(Expression):
+    """A named leaf, whose value is looked up by `key`."""
+
+    __slots__ = ("key", "name")
+
+    def __init__(self, shape: Shape, name: str | None, prefix: str) -> None:
+        super().__init__(shape, (), "")
+        self.key = new_key()
+        self.name = f"{prefix}{self.key % 2**_SERIAL_BITS}" if name is None else str(name)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def fit(self, value: Any, role: str) -> Array:
+        """A private copy of `value`, checked and broadcast to this symbol's shape."""
+        taken = data.take(value, role, copy=True)[0]
+        if taken.shape == self.shape:
+            return taken
+        self._check_shape(taken.shape, role)
+        return np.broadcast_to(taken, self.shape).copy()
+
+    def _check_shape(self, shape: Shape, role: str) -> None:
+        trailing = zip(reversed(shape), reversed(self.shape), strict=False)
+        if len(shape) > self.ndim or any(given not in (1, needed) for given, needed in trailing):
+            raise ModelError(
+                f"{role} has shape {shape}, but `{self.name}` has shape {self.shape}. "
+                "Give one number, or one for each entry."
+            )
+
+
+class Variable(Symbol):
+    """An unknown array. It holds no solution: read that with `result[variable]`.
+
+    `lower` and `upper` are bounds, which may be infinite in places, and `start` is a first guess.
+    """
+
+    __slots__ = ("lower", "start", "upper")
+
+    def __init__(
+        self,
+        shape: int | Shape = (),
+        *,
+        name: str | None = None,
+        lower: Any = None,
+        upper: Any = None,
+        start: Any = None,
+    ) -> None:
+        super().__init__(_as_shape(shape), name, "var")
+        self.flags = VARIABLE
+        self.lower = None if lower is None else self._bound(lower, "lower")
+        self.upper = None if upper is None else self._bound(upper, "upper")
+        self.start = None if start is None else self.fit(start, f"The start of `{self.name}`")
+
+    def _bound(self, value: Any, side: str) -> Expression:
+        role = f"The {side} bound of `{self.name}`"
+        bound = as_expression(value, role, infinite=True)
+        if bound.flags & VARIABLE:
+            raise ModelError(f"{role}, `{bound}`, depends on a variable. Make it a constraint.")
+        self._check_shape(bound.shape, role)
+        return bound
+
+    def lookup(self, values: Mapping[int, Array], *args: Any) -> Any:
+        try:
+            return values[self.key]
+        except KeyError:
+            raise NoValueError(f"`{self.name}` is not a variable of the solved problem.") from None
+
+
+class Parameter(Symbol):
+    """Data that changes between solves: `problem.solve(parameters={parameter: value})`."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: Any, *, name: str | None = None) -> None:
+        role = "The value of a parameter" if name is None else f"The value of `{name}`"
+        self._value = data.take(value, role, copy=True)[0]
+        super().__init__(self._value.shape, name, "param")
+        self.flags = PARAMETER
+
+    @property
+    def value(self) -> Any:
+        """The value used when a solve gives no other."""
+        return self._value.copy()
+
+    def lookup(self, values: Mapping[int, Array], *args: Any) -> Any:
+        return values.get(self.key, self._value)
+
+
+def _as_shape(shape: Any) -> Shape:
+    try:
+        lengths = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else [shape]))
+    except TypeError:
+        raise ModelError(f"A shape is an integer or a tuple of integers, not {shape!r}.") from None
+    if lengths and min(lengths) < 1:
+        raise ModelError(f"A variable of shape {lengths} is empty. Give lengths of at least 1.")
+    return lengths
+
+
+def as_expression(value: Any, role: str, *, infinite: bool = False) -> Expression:
+    """Wrap data; stack a list or object array that holds expressions."""
+    if isinstance(value, Expression):
+        return value
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()
+    if isinstance(value, list | tuple) and _holds_expression(value):
+        return ex.shaping.stack(value)
+    if isinstance(value, ex.constraints.Constraint):
+        raise ModelError(f"{role}, `{value}`, is a constraint. Put it in `subject_to`.")
+    return value if isinstance(value, Expression) else Constant(value, role, infinite=infinite)
+
+
+def _holds_expression(items: list[Any] | tuple[Any, ...]) -> bool:
+    return any(
+        isinstance(item, Expression) or (isinstance(item, list | tuple) and _holds_expression(item))
+        for item in items
+    )

@@ -1,0 +1,1 @@
+"""Problems as frozen numbers, and the certificates that judge a point on them."""

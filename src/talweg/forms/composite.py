@@ -1,0 +1,63 @@
+"""loss(design @ x) + penalty(x) + constant."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.functions.penalty import Penalty, Strength
+from talweg.functions.weighted import Loss
+from talweg.linear.design import Design
+
+#: A batch of one, at the penalty's own weights.
+AS_WRITTEN = Strength(np.ones((1, 1)), np.ones((1, 1)))
+
+
+@dataclass(frozen=True)
+class Composite:
+    """The design's intercept, if it has one, has no penalty and no bounds."""
+
+    design: Design
+    loss: Loss
+    penalty: Penalty
+    constant: float = 0.0
+
+    def restrict(self, features: Array) -> "Restriction":
+        coordinates = self.design.with_intercept(features)
+        return Restriction(
+            features, coordinates, self.design.select(features), self.penalty.select(coordinates)
+        )
+
+    def whole(self) -> "Restriction":
+        coordinates = np.arange(self.design.width)
+        features = coordinates[: self.design.features]
+        return Restriction(features, coordinates, self.design, self.penalty)
+
+
+class Restriction(NamedTuple):
+    """Some features of a form, with its intercept. The other coordinates are zero."""
+
+    features: Array
+    coordinates: Array
+    design: Design
+    penalty: Penalty
+
+
+class Point(NamedTuple):
+    """A solver's answer on a `Composite`, with what the certificate found."""
+
+    coordinates: Array
+    values: Array
+    objective: float
+    bound: float
+    gap: float
+    #: `Penalty.bound_prices` of every coordinate, where there are bounds.
+    prices: Array | None = None
+    #: Along this the objective falls for ever, towards `objective`.
+    direction: Array | None = None
+
+    def dense(self, width: int) -> Array:
+        x = np.zeros(width)
+        x[self.coordinates] = self.values
+        return x

@@ -1,0 +1,196 @@
+"""The duality gap of points on a `Composite`, computed in double precision from its data.
+
+For any dual vector, objective - bound is a sum of Fenchel-Young gaps, one for each row and each
+coordinate. None is negative, so adding them cancels nothing, unlike subtracting a dual objective.
+The dual vector is the loss's derivative, moved to balance the unpenalised columns and then scaled
+until the penalty can absorb it. A balance within the rounding of its own dot product counts.
+"""
+
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array, PerEntry, pick, spread
+from talweg.forms.composite import Composite, Point, Restriction
+from talweg.functions.penalty import Penalty, Strength
+from talweg.linear.normal_equations import NormalEquations, factorise
+from talweg.results.certificate import relative_gap
+
+#: The rounding error allowed to a sum, as a share of its terms.
+_ROUNDING = 16 * EPSILON
+#: Predictions may be this much smaller than their terms; beyond it, huge coefficients excuse nothing.
+_MOST_CANCELLATION = 1e8
+
+
+class Balance(IntEnum):
+    """On which coordinates the dual vector is moved to meet the optimality conditions."""
+
+    INTERCEPT = 0
+    UNPENALISED = 1
+    #: Also those off their L1 kinks, for penalties so slight that rounding outweighs them.
+    MOVING = 2
+
+
+class Survey:
+    """One pass over the data at a batch of points: the rows of `x`, on `part` of the features."""
+
+    def __init__(
+        self,
+        form: Composite,
+        part: Restriction,
+        x: Array,
+        strength: Strength,
+        balance: Balance = Balance.INTERCEPT,
+        equations: NormalEquations | None = None,
+    ) -> None:
+        """`equations` may spare a factorisation: they are those of the columns to balance."""
+        self.form, self.part, self.x, self.strength, self.balance = form, part, x, strength, balance
+        loss = form.loss
+        self.u = loss.argument(part.design.apply(x))
+        self.loss_value = loss.value(self.u)
+        self.penalty_value = part.penalty.value(x, strength)
+        self.objective = self.loss_value + self.penalty_value + form.constant
+        self.slopes, self.curvatures = loss.function.derivatives(self.u)
+        #: How a Newton step on the balanced coordinates would change `u`.
+        self.drift: PerEntry = 0.0
+        self.full_rank = True
+        if balance != Balance.INTERCEPT:
+            self.drift = np.array([self._balance(i, equations) for i in range(len(x))])
+        elif form.design.intercept:
+            total = (loss.curvature_weights * self.curvatures * np.ones(self.u.shape[1])).sum(-1)
+            shift = np.where(total > 0, -loss.dual(self.slopes).sum(axis=-1) / total, 0.0)
+            self.drift = loss.scale * shift[:, None]
+            self.slopes += self.curvatures * self.drift
+        balanced = form.design.intercept and balance == Balance.INTERCEPT
+        if not (loss.is_quadratic or isinstance(self.drift, float)):
+            moved, self.slopes = self.slopes, np.clip(self.slopes, *loss.function.slope_range())
+            balanced = balanced and bool(total.all()) and not (moved != self.slopes).any()
+        self.gradient = form.design.adjoint(loss.dual(self.slopes))
+        if balanced:
+            self.gradient[:, -1] = 0.0
+        self.intercept_balanced = balanced
+
+    def _balance(self, index: int, equations: NormalEquations | None) -> Array:
+        """Move one row of `slopes` as Newton's method would, and return the change in `u`."""
+        loss, penalty, x = self.form.loss, self.part.penalty, self.x[index]
+        eligible = penalty.l2 == 0 if self.balance == Balance.MOVING else penalty.unpenalised
+        chosen = np.flatnonzero(eligible & penalty.interior(x))
+        drift = np.zeros(self.u.shape[1])
+        if not len(chosen):
+            return drift
+        design = self.part.design
+        if len(chosen) < design.width:
+            design = design.select(chosen[chosen < design.features])
+        curvatures = pick(self.curvatures, index)
+        equations = equations or factorise(design, loss.curvature_weights * curvatures)
+        self.full_rank &= equations.full_rank
+        wanted = -(penalty.linear + self.strength.l1[index] * penalty.l1 * np.sign(x))[chosen]
+        slopes = self.slopes[index]
+        for _ in range(2 if equations.condition < 1e4 else 4):
+            step = equations.solve(None, wanted - design.adjoint(loss.dual(slopes)))
+            change = loss.scale * design.apply(step)
+            slopes += curvatures * change
+            drift += change
+        return drift
+
+    @cached_property
+    def pressure(self) -> Array:
+        """`Penalty.pressure` on the coordinates outside `part`; -1 inside."""
+        pressure = self.form.penalty.pressure(self.gradient, self.strength)
+        pressure[self.part.coordinates] = -1.0
+        return pressure
+
+    @cached_property
+    def violators(self) -> Array:
+        """The coordinates outside `part` that some point of the batch should move."""
+        return (self.pressure > self.form.penalty.l1).nonzero()[0]
+
+    @cached_property
+    def _live(self) -> tuple[Array, Penalty, Array, Array]:
+        """The coordinates that can add to the gap: their indices, penalty, values and gradient."""
+        coordinates, penalty, x = self.part.coordinates, self.part.penalty, self.x
+        others = self.violators
+        if penalty.tilted:
+            others = np.flatnonzero(self.pressure >= 0)
+        if len(others):
+            coordinates = np.concatenate((others, coordinates))
+            penalty = self.form.penalty.select(coordinates)
+            x = np.concatenate((np.zeros((len(x), len(others))), x), axis=1)
+        return coordinates, penalty, x, self.gradient.take(coordinates, axis=1)
+
+    def _gap_at(self, scale: Array, gradient: Array) -> Array:
+        _, penalty, x, _ = self._live
+        loss = self.form.loss
+        slopes = scale * self.slopes
+        if loss.has_target:
+            slopes += (1 - scale) * loss.target
+        low, high = loss.function.slope_range()
+        if loss.is_quadratic:
+            slopes -= self.u
+            slopes -= self.u
+            rows = loss.total(slopes * slopes) / 4
+        else:
+            terms = loss.function.value(self.u) + loss.function.conjugate(slopes) - self.u * slopes
+            if loss.has_target:
+                terms[(slopes < low) | (slopes > high)] = np.inf
+            rows = loss.total(terms)
+        gap = rows + penalty.fenchel_gap(x, scale * gradient, self.strength)
+        return np.where(gap == gap, np.maximum(gap, 0.0), np.inf)
+
+    def certify(self, tol: float, *, thorough: bool) -> tuple[Array, Array]:
+        """A lower bound for each point, and the relative gap.
+
+        Where that misses `tol`, `thorough` spends a pass over the columns to allow for rounding.
+        """
+        _, penalty, x, gradient = self._live
+        gap = self._gap_at(penalty.dual_scale(gradient, self.strength), gradient)
+        relative = relative_gap(gap, self.objective, 0.0)
+        if not (relative <= tol).all() and (thorough or penalty.ridged or penalty.bounded):
+            noise: Any = 0.0
+            if thorough:
+                slack, noise = self._rounding()
+                imbalance = penalty.imbalance(x, gradient, self.strength)
+                # Assigning the balanced value, rather than subtracting, leaves no rounding behind.
+                balanced = np.where(penalty.unpenalised, -penalty.linear, gradient - imbalance)
+                forgiven = (abs(imbalance) <= slack) & (imbalance != 0)
+                gradient = np.where(forgiven, balanced, gradient)
+                scales = [penalty.dual_scale(gradient, self.strength), np.zeros((len(x), 1))]
+            else:
+                scales = []
+            for scale in [*scales, penalty.dual_scale(gradient, self.strength, to_kinks=True)]:
+                gap = np.minimum(gap, self._gap_at(scale, gradient))
+            relative = relative_gap(gap, self.objective, noise)
+        return self.objective - gap, relative
+
+    def _rounding(self) -> tuple[Array, Array]:
+        """The rounding error of each live coordinate's gradient, and of each objective."""
+        coordinates, penalty, x, _ = self._live
+        form, loss = self.form, self.form.loss
+        chosen = self.part.design
+        if len(coordinates) > chosen.width:
+            chosen = form.design.select(coordinates[coordinates < form.design.features])
+        lengths = chosen.column_norms(loss.curvature_weights)
+        dual_length = np.sqrt(loss.total((self.slopes - loss.target) ** 2))
+        slack = _ROUNDING * (dual_length[:, None] * lengths + abs(penalty.linear))
+
+        # A perfect fit leaves the square of the rounding error in its predictions.
+        offset = np.sqrt(loss.total(spread(loss.offset, chosen.count) ** 2))
+        visible = offset + np.sqrt(loss.total(self.u**2))
+        terms = np.minimum(abs(x) @ lengths + offset, _MOST_CANCELLATION * visible)
+        curvature = np.max(self.curvatures * np.ones(self.u.shape), axis=-1)
+        sizes = loss.magnitude(self.u) + abs(x * penalty.linear).sum(-1) + abs(self.penalty_value)
+        noise = _ROUNDING * (sizes + abs(form.constant)) + curvature * (_ROUNDING * terms) ** 2 / 2
+        return slack, noise
+
+    def points(self, count: int, bounds: Array, gaps: Array) -> list[Point]:
+        """The first `count` points of the batch."""
+        coordinates, penalty = self.part.coordinates, self.form.penalty
+        numbers = zip(self.x, self.objective.tolist(), bounds.tolist(), gaps.tolist(), strict=True)
+        points = [Point(coordinates, *row) for row in numbers][:count]
+        if not (penalty.bounded and count):
+            return points
+        x = np.array([point.dense(len(penalty.l1)) for point in points])
+        prices = penalty.bound_prices(x, self.gradient[:count], self.strength.part(slice(count)))
+        return [point._replace(prices=row) for point, row in zip(points, prices, strict=True)]

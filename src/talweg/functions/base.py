@@ -1,0 +1,84 @@
+"""What every function declares about itself."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import Enum, IntEnum
+from typing import ClassVar
+
+from talweg.arrays import Array
+
+
+class Sign(IntEnum):
+    """Signs multiply as numbers do."""
+
+    NONNEGATIVE = 1
+    NONPOSITIVE = -1
+    UNKNOWN = 0
+
+
+class Curvature(IntEnum):
+    """Multiplying by a `Sign` gives the curvature of the scaled function."""
+
+    CONVEX = 1
+    CONCAVE = -1
+    UNKNOWN = 0
+
+
+class Slope(Enum):
+    INCREASING = "increasing"
+    DECREASING = "decreasing"
+    AWAY_FROM_ZERO = "increasing with the argument's magnitude"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Facts:
+    curvature: Curvature = Curvature.UNKNOWN
+    slope: Slope = Slope.UNKNOWN
+    sign: Sign = Sign.UNKNOWN
+    smooth: bool = True
+
+
+def convex(slope: Slope, sign: Sign = Sign.NONNEGATIVE, *, smooth: bool = True) -> Facts:
+    return Facts(Curvature.CONVEX, slope, sign, smooth)
+
+
+class Function(ABC):
+    name: ClassVar[str]
+    facts: ClassVar[Facts] = Facts()
+
+    def facts_given(self, sign: Sign) -> Facts:
+        """What holds where the argument has this sign."""
+        return self.facts
+
+
+@dataclass(frozen=True)
+class Elementwise(Function):
+    """A function of each entry."""
+
+    @abstractmethod
+    def value(self, u: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Pairwise(Function):
+    """A function of each pair of entries of two arrays."""
+
+    @abstractmethod
+    def value(self, u: Array, v: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Reduction(Function):
+    """One number for each segment of a vector."""
+
+    @abstractmethod
+    def value(self, u: Array, starts: Array) -> Array:
+        """`starts` holds the first position of each segment."""
+
+
+class OfArray(Function):
+    """One number for a whole vector or matrix, which is passed flat."""
+
+    @abstractmethod
+    def value(self, u: Array) -> float: ...

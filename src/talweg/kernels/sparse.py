@@ -1,0 +1,92 @@
+"""Products with, and columns of, a compressed sparse matrix. A "line" is a CSR row or CSC column."""
+
+from numpy import uint64
+
+from talweg.arrays import Array
+from talweg.kernels import kernel
+
+
+@kernel
+def gather(
+    starts: Array, indices: Array, data: Array, first: int, last: int, vectors: Array, out: Array
+) -> None:
+    """out[line] = line @ vectors, for the lines from `first` to `last`. `out` starts at zero."""
+    width = uint64(vectors.shape[1])
+    flat = vectors.ravel()
+    for line in range(uint64(first), uint64(last)):
+        entries = range(uint64(starts[line]), uint64(starts[line + uint64(1)]))
+        if width == 1:
+            total = 0.0
+            for k in entries:
+                total += data[k] * flat[uint64(indices[k])]
+            out[line, 0] = total
+        else:
+            for k in entries:
+                value, index = data[k], uint64(indices[k])
+                for i in range(width):
+                    out[line, i] += value * vectors[index, i]
+
+
+@kernel
+def scatter(
+    starts: Array, indices: Array, data: Array, first: int, last: int, vectors: Array, out: Array
+) -> None:
+    """out += outer(line, vectors[line]), for the lines from `first` to `last`."""
+    width = uint64(vectors.shape[1])
+    flat = out.ravel()
+    for line in range(uint64(first), uint64(last)):
+        entries = range(uint64(starts[line]), uint64(starts[line + uint64(1)]))
+        if width == 1:
+            scale = vectors[line, 0]
+            for k in entries:
+                flat[uint64(indices[k])] += data[k] * scale
+        else:
+            for k in entries:
+                value, index = data[k], uint64(indices[k])
+                for i in range(width):
+                    out[index, i] += value * vectors[line, i]
+
+
+@kernel
+def count_indices(indices: Array, counts: Array) -> None:
+    """Like `numpy.bincount`, which would first copy 32-bit indices to 64 bits."""
+    for index in indices:
+        counts[uint64(index)] += 1
+
+
+@kernel
+def transpose_chosen(
+    starts: Array, indices: Array, data: Array, cursor: Array, out_lines: Array, out_data: Array
+) -> None:
+    """Copy each entry whose index has `cursor >= 0` to that place, and advance the cursor."""
+    for line in range(uint64(len(starts) - 1)):
+        for k in range(uint64(starts[line]), uint64(starts[line + uint64(1)])):
+            index = uint64(indices[k])
+            place = cursor[index]
+            if place >= 0:
+                out_lines[uint64(place)] = line
+                out_data[uint64(place)] = data[k]
+                cursor[index] = place + 1
+
+
+@kernel
+def column_moments(
+    starts: Array, rows: Array, data: Array, weights: Array, total: float, out: Array
+) -> None:
+    """Each CSC column's weighted mean, in `out[0]`, and sum of squares about it, in `out[1]`.
+
+    `total` is the sum of the weights; zero asks for squares about the origin.
+    """
+    for j in range(len(starts) - 1):
+        entries = range(uint64(starts[j]), uint64(starts[j + 1]))
+        mean = covered = squares = 0.0
+        if total > 0.0:
+            for k in entries:
+                mean += weights[uint64(rows[k])] * data[k]
+                covered += weights[uint64(rows[k])]
+            mean /= total
+        for k in entries:
+            squares += weights[uint64(rows[k])] * (data[k] - mean) ** 2
+        if starts[j + 1] - starts[j] < len(weights):
+            squares += max(total - covered, 0.0) * mean * mean
+        out[0, j], out[1, j] = mean, squares

@@ -1,0 +1,1 @@
+"""Linear maps, data matrices and the factorisations of their Gram matrices."""

@@ -1,0 +1,168 @@
+"""Products and sums of linear maps: worked out when that is cheap, lazy over the user's data."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import Array, PerEntry, pick
+from talweg.linear.maps import Entries, LinearMap, Selection, assemble
+from talweg.linear.matrices import Dense, Matrix, as_matrix
+
+#: A lazy map of more pieces is written out, so that a recurrence cannot nest without end.
+_MOST_PIECES = 32
+
+
+class Chain(LinearMap):
+    """factors[0] @ factors[1] @ ..."""
+
+    def __init__(self, factors: tuple[LinearMap, ...]) -> None:
+        self.factors = factors
+        self.shape = (factors[0].shape[0], factors[-1].shape[1])
+        self.pieces = sum(factor.pieces for factor in factors)
+
+    def apply(self, x: Array) -> Array:
+        return reduce(lambda vector, factor: factor.apply(vector), reversed(self.factors), x)
+
+    def adjoint(self, y: Array) -> Array:
+        return reduce(lambda vector, factor: factor.adjoint(vector), self.factors, y)
+
+    def matrix(self) -> Any:
+        if self.shape[0] == 1:
+            return super().matrix()
+        parts = [factor.matrix() for factor in self.factors]
+        return reduce(lambda product, part: product @ part, parts)
+
+    def stored_size(self) -> float:
+        size = self.factors[0].stored_size()
+        for factor in self.factors[1:]:
+            per_row = factor.stored_size() / factor.shape[0]
+            size = min(size * per_row, float(self.shape[0]) * factor.shape[1])
+        return size
+
+
+class Sum(LinearMap):
+    def __init__(self, parts: list[LinearMap]) -> None:
+        self.parts = parts
+        self.shape = parts[0].shape
+        self.pieces = sum(part.pieces for part in parts)
+
+    def apply(self, x: Array) -> Array:
+        return reduce(np.add, (part.apply(x) for part in self.parts))
+
+    def adjoint(self, y: Array) -> Array:
+        return reduce(np.add, (part.adjoint(y) for part in self.parts))
+
+    def matrix(self) -> Any:
+        if any(isinstance(part, Dense) for part in self.parts):
+            return np.asarray(sum(part.matrix() for part in self.parts))
+        return assemble([(0, 0, part) for part in self.parts], self.shape).matrix()
+
+    def stored_size(self) -> float:
+        return min(sum(part.stored_size() for part in self.parts), super().stored_size())
+
+
+def factors_of(linear: LinearMap) -> tuple[LinearMap, ...]:
+    return linear.factors if isinstance(linear, Chain) else (linear,)
+
+
+def chain(factors: tuple[LinearMap, ...]) -> LinearMap:
+    return factors[0] if len(factors) == 1 else _bounded(Chain(factors))
+
+
+def _bounded(linear: LinearMap) -> LinearMap:
+    return linear if linear.pieces <= _MOST_PIECES else as_matrix(linear.matrix())
+
+
+def compose(outer: LinearMap, inner: LinearMap) -> LinearMap:
+    """outer @ inner."""
+    if type(inner) is Selection and inner.is_identity:
+        return outer
+    if type(outer) is Selection and outer.is_identity:
+        return inner
+    before, after = factors_of(outer), factors_of(inner)
+    joint = _multiply(before[-1], after[0])
+    return chain(before + after if joint is None else (*before[:-1], *joint, *after[1:]))
+
+
+def _multiply(outer: LinearMap, inner: LinearMap) -> tuple[LinearMap, ...] | None:
+    """Simpler factors with the same product, if there are any."""
+    shape = (outer.shape[0], inner.shape[1])
+    if type(outer) is Dense and shape[0] == 1:
+        if type(inner) is Selection and inner.index is None:
+            return (Dense(outer.matrix() * inner.scale),)
+        if isinstance(inner, Selection | Entries):
+            inner = inner.entries()
+            values = inner.values * outer.matrix()[0, inner.rows]
+            return (Entries(np.zeros(len(values), int), inner.columns, values, shape).simplified(),)
+    if type(inner) is Selection:
+        if type(outer) is Selection:
+            if outer.index is None:
+                return (Selection(shape[1], inner.index, outer.scale * inner.scale),)
+            index = outer.index if inner.index is None else inner.index[outer.index]
+            return (Selection(shape[1], index, outer.scale * pick(inner.scale, outer.index)),)
+        if type(outer) is Entries:
+            columns = outer.columns if inner.index is None else inner.index[outer.columns]
+            values = outer.values * pick(inner.scale, outer.columns)
+            return (Entries(outer.rows, columns, values, shape),)
+    elif type(inner) is Entries:
+        if isinstance(outer, Selection | Entries):
+            return (inner.after(outer).simplified(),)
+    elif type(outer) is Selection and isinstance(inner, Matrix):
+        if outer.index is not None:
+            rows = inner.take_rows(outer.index)
+            return factors_of(compose(Selection(shape[0], None, outer.scale), rows))
+        if shape[0] == 1 and type(inner) is Dense:
+            return (Dense(inner.matrix() * outer.scale),)
+    return None
+
+
+def scaled(scale: PerEntry, linear: LinearMap) -> LinearMap:
+    """diag(scale) @ linear."""
+    if type(linear) is Dense and linear.shape[0] == 1:
+        return Dense(linear.matrix() * scale)
+    return compose(Selection(linear.shape[0], None, scale), linear)
+
+
+def add(parts: list[LinearMap]) -> LinearMap:
+    """The sum of maps of one shape."""
+    if len(parts) == 1:
+        return parts[0]
+    first = parts[0]
+    if isinstance(first, Selection):
+        alike = [p for p in parts if isinstance(p, Selection) and same(p.index, first.index)]
+        if len(alike) == len(parts):
+            return Selection(first.shape[1], first.index, sum(part.scale for part in alike))
+    if len(parts) > _MOST_PIECES or all(type(part) in (Selection, Entries) for part in parts):
+        return assemble([(0, 0, part) for part in parts], first.shape).simplified()
+    return _bounded(Sum(parts))
+
+
+def split_scale(linear: LinearMap) -> tuple[PerEntry, LinearMap]:
+    """Write a map as diag(scale) @ core."""
+    first, *others = factors_of(linear)
+    if type(first) is not Selection:
+        return 1.0, linear
+    if first.index is None and others:
+        return first.scale, chain(tuple(others))
+    return first.scale, chain((Selection(first.shape[1], first.index), *others))
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether maps, or their parts, are built alike from equal numbers. Others may be equal too."""
+    if a is b:
+        return True
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return a.__array_interface__ == b.__array_interface__ or np.array_equal(a, b)
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    if isinstance(a, LinearMap):
+        cached = vars(type(a))
+        return all(
+            same(part, vars(b)[name]) for name, part in vars(a).items() if name not in cached
+        )
+    if hasattr(a, "indptr"):
+        return all(same(getattr(a, n), getattr(b, n)) for n in ("indptr", "indices", "data"))
+    return bool(a == b)

@@ -1,0 +1,295 @@
+"""The user's data matrices, used where they lie and always multiplied in double precision.
+
+Products take one vector, or a batch of vectors as the rows of a 2-D array.
+"""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from talweg.arrays import Array, PerEntry, pick, spread
+from talweg.linear.maps import LinearMap
+from talweg.linear.threads import WORTH_SHARING, over_blocks
+
+#: Entries in a block of rows that stays in the processor's cache.
+_BLOCK_ENTRIES = 2**16
+#: Columns are copied out of a matrix while they take under this share of it, or this many bytes.
+_COPY_SHARE, _COPY_BYTES = 0.25, 2**22
+
+
+class Matrix(LinearMap):
+    """A linear map whose columns and rows can be read."""
+
+    @abstractmethod
+    def select(self, index: Array) -> "Matrix":
+        """The chosen columns, which are distinct, in that order."""
+
+    @abstractmethod
+    def take_rows(self, index: Array | slice) -> "Matrix":
+        """The chosen rows."""
+
+    @abstractmethod
+    def rows(self, block: slice) -> Array:
+        """A block of rows as a dense array of doubles, which may be a view."""
+
+    @abstractmethod
+    def transposed(self) -> "Matrix": ...
+
+    def row_block(self) -> int:
+        return max(256, _BLOCK_ENTRIES // max(1, self.shape[1]))
+
+    def _weighted_rows(self, block: slice, weights: PerEntry, centre: Array | None) -> Array:
+        rows = self.rows(block)
+        if centre is not None:
+            rows = rows - centre
+        if isinstance(weights, float):
+            return rows
+        return rows * np.sqrt(weights[block])[:, None]
+
+    def means(self, weights: PerEntry) -> Array:
+        """The weighted mean of each column."""
+        weights = spread(weights, self.shape[0])
+        return self.adjoint(weights) / (weights.sum() or 1.0)
+
+    def moments(self, weights: PerEntry, centred: bool) -> tuple[Array, Array]:
+        """Each column's centre (its weighted mean, or zero) and weighted sum of squares there."""
+        centre = self.means(weights) if centred else None
+
+        def squares(block: slice) -> Array:
+            rows = self._weighted_rows(block, weights, centre)
+            return np.einsum("ij,ij->j", rows, rows)
+
+        total = over_blocks(squares, self.shape[0], self.stored_size(), self.row_block())
+        if isinstance(weights, float):
+            total *= weights
+        return np.zeros(self.shape[1]) if centre is None else centre, total
+
+    def gram(self, weights: PerEntry, centre: Array | None = None, first: int = 0) -> Array:
+        """Rows `first` onward of C.T @ diag(weights) @ C, where C = self - centre."""
+
+        def product(block: slice) -> Array:
+            rows = self._weighted_rows(block, weights, centre)
+            return rows[:, first:].T @ rows if first else np.dot(rows.T, rows)
+
+        count, width = self.shape
+        work = count * width * (1 + (width - first) / 16)
+        total = over_blocks(product, count, work, max(self.row_block(), min(2 * width, 1024)))
+        if isinstance(weights, float) and weights != 1:
+            total *= weights
+        return total
+
+
+class Dense(Matrix):
+    """An array of any real type and layout, or those of its columns that `columns` lists."""
+
+    def __init__(self, array: Array, columns: Array | None = None) -> None:
+        self.array, self.columns = array, columns
+        self.shape = (array.shape[0], array.shape[1] if columns is None else len(columns))
+
+    def apply(self, x: Array) -> Array:
+        if self.columns is not None:
+            padded = np.zeros((*x.shape[:-1], self.array.shape[1]))
+            padded[..., self.columns] = x
+            x = padded
+        return _product(x, self.array.T)
+
+    def adjoint(self, y: Array) -> Array:
+        product = _product(y, self.array)
+        return product if self.columns is None else product[..., self.columns]
+
+    def matrix(self) -> Array:
+        return self.rows(slice(None))
+
+    def rows(self, block: slice) -> Array:
+        rows = self.array[block]
+        return np.asarray(rows if self.columns is None else _take(rows, self.columns), float)
+
+    def take_rows(self, index: Array | slice) -> "Dense":
+        return Dense(self.array[index], self.columns)
+
+    def transposed(self) -> "Dense":
+        return Dense((self.array if self.columns is None else self.matrix()).T)
+
+    def select(self, index: Array) -> "Dense":
+        array = self.array
+        columns = index if self.columns is None else self.columns[index]
+        size = len(array) * len(columns)
+        if 8 * size > max(_COPY_SHARE * array.nbytes, _COPY_BYTES):
+            whole = len(columns) == array.shape[1] and (columns[1:] > columns[:-1]).all()
+            return Dense(array, None if whole else columns)
+        if 4 * size < WORTH_SHARING or not array.flags.c_contiguous:
+            return Dense(np.asarray(_take(array, columns), float))
+        chosen = np.empty((len(array), len(columns)))
+
+        def copy(block: slice) -> None:
+            chosen[block] = _take(array[block], columns)
+
+        over_blocks(copy, len(array), 4 * size, max(1, _BLOCK_ENTRIES // len(columns)))
+        return Dense(chosen)
+
+
+def _take(array: Array, columns: Array) -> Array:
+    # `take` is faster, but would first copy an array that is not contiguous.
+    return array.take(columns, axis=1) if array.flags.c_contiguous else array[:, columns]
+
+
+def _product(left: Array, right: Array) -> Array:
+    """left @ right, where `right` may be large: BLAS reads it in place, or it is cast in blocks."""
+    in_place = right.dtype == np.float64 and right.flags.forc
+    work = right.size * (1 if left.ndim == 1 else 1 + len(left) / 8)
+    if work < (WORTH_SHARING if in_place else _BLOCK_ENTRIES):
+        return np.dot(left, right)
+    inner, outer = right.shape
+    block = None if in_place else max(16, _BLOCK_ENTRIES // min(inner, outer))
+    if right.flags.c_contiguous if in_place else inner >= outer:
+        return over_blocks(lambda part: np.dot(left[..., part], right[part]), inner, work, block)
+    product = np.empty((*left.shape[:-1], outer))
+
+    def fill(part: slice) -> None:
+        product[..., part] = np.dot(left, right[:, part])
+
+    over_blocks(fill, outer, work, block)
+    return product
+
+
+class Sparse(Matrix):
+    """A SciPy sparse matrix. CSR and CSC of floats are read in place; others are converted."""
+
+    def __init__(self, matrix: Any) -> None:
+        if matrix.format not in ("csr", "csc"):
+            matrix = matrix.tocsc()
+        if matrix.dtype not in (np.float32, np.float64):
+            matrix = type(matrix)(
+                (matrix.data.astype(float), matrix.indices, matrix.indptr), shape=matrix.shape
+            )
+        self.stored = matrix
+        self.shape = matrix.shape
+        self.by_column = matrix.format == "csc"
+
+    def apply(self, x: Array) -> Array:
+        return self._product(x, self.shape[0], gathers=not self.by_column)
+
+    def adjoint(self, y: Array) -> Array:
+        return self._product(y, self.shape[1], gathers=self.by_column)
+
+    def _product(self, vectors: Array, length: int, gathers: bool) -> Array:
+        from talweg.kernels.sparse import gather, scatter
+
+        stored = self.stored
+        arrays = stored.indptr, stored.indices, stored.data
+        columns = np.ascontiguousarray(np.atleast_2d(vectors).T, float)
+        shape = (length, columns.shape[1])
+        count = int(stored.indptr[-1])
+        product = np.zeros(shape)
+
+        def multiply(entries: slice) -> Array | None:
+            # Threads share the entries evenly, however those are spread over the lines.
+            ends = np.array([entries.start, entries.stop], stored.indptr.dtype)
+            first, last = stored.indptr.searchsorted(ends)
+            out = product if gathers or entries.start == 0 else np.zeros(shape)
+            (gather if gathers else scatter)(*arrays, first, last, columns, out)
+            return None if gathers else out
+
+        over_blocks(multiply, count, count * (5 + shape[1]))
+        return product[:, 0] if vectors.ndim == 1 else np.ascontiguousarray(product.T)
+
+    def matrix(self) -> Any:
+        return (sp.csc_array if self.by_column else sp.csr_array)(self.stored, dtype=float)
+
+    def stored_size(self) -> float:
+        return int(self.stored.indptr[-1])
+
+    @cached_property
+    def _by_row(self) -> Any:
+        return self.stored.tocsr()
+
+    def rows(self, block: slice) -> Array:
+        return np.asarray(self._by_row[block].toarray(), float)
+
+    def take_rows(self, index: Array | slice) -> "Sparse":
+        return Sparse(self._by_row[index])
+
+    def transposed(self) -> "Sparse":
+        return Sparse(self.stored.T)
+
+    @cached_property
+    def column_sizes(self) -> Array:
+        if self.by_column:
+            return np.diff(self.stored.indptr)
+        from talweg.kernels.sparse import count_indices
+
+        counts = np.zeros(self.shape[1], np.int64)
+        count_indices(self.stored.indices[: self.stored.indptr[-1]], counts)
+        return counts
+
+    def select(self, index: Array) -> "Sparse":
+        """The chosen columns as CSC, without repeated entries."""
+        stored = self.stored
+        if self.by_column:
+            chosen = stored[:, index]
+        else:
+            from talweg.kernels.sparse import transpose_chosen
+
+            starts = np.zeros(len(index) + 1, stored.indptr.dtype)
+            np.cumsum(self.column_sizes[index], out=starts[1:])
+            cursor = np.full(self.shape[1], -1, starts.dtype)
+            cursor[index] = starts[:-1]
+            rows, data = np.empty(starts[-1], starts.dtype), np.empty(starts[-1], stored.dtype)
+            transpose_chosen(stored.indptr, stored.indices, stored.data, cursor, rows, data)
+            chosen = sp.csc_array((data, rows, starts), shape=(self.shape[0], len(index)))
+        chosen.sum_duplicates()
+        selected = Sparse(chosen)
+        selected.canonical = selected
+        return selected
+
+    @cached_property
+    def canonical(self) -> "Sparse":
+        """The same matrix as CSC, without repeated entries."""
+        return self.select(np.arange(self.shape[1]))
+
+    def moments(self, weights: PerEntry, centred: bool) -> tuple[Array, Array]:
+        from talweg.kernels.sparse import column_moments
+
+        stored, weights = self.canonical.stored, spread(weights, self.shape[0])
+        out = np.empty((2, self.shape[1]))
+        total = float(weights.sum()) if centred else 0.0
+        column_moments(stored.indptr, stored.indices, stored.data, weights, total, out)
+        return out[0], out[1]
+
+    def gram(self, weights: PerEntry, centre: Array | None = None, first: int = 0) -> Array:
+        count, width = self.shape
+        if self.stored_size() > 0.08 * count * width:
+            return super().gram(weights, centre, first)
+        columns = self.canonical.matrix()
+        weighted = columns[:, first:]
+        weighted.data = weighted.data * pick(weights, weighted.indices)
+        gram = (weighted.T @ columns).toarray()
+        if centre is None:
+            return gram
+        weights = spread(weights, count)
+        gram -= weights.sum() * np.outer(centre[first:], centre)
+        # That subtraction cancels only for a column that is mostly stored; centre those first.
+        for j in np.flatnonzero(self.column_sizes > count / 2):
+            deviation = weights * (columns[:, [j]].toarray()[:, 0] - centre[j])
+            products = self.adjoint(deviation) - centre * deviation.sum()
+            gram[:, j] = products[first:]
+            if j >= first:
+                gram[j - first] = products
+        return gram
+
+
+def as_matrix(data: Any) -> Matrix:
+    """Wrap a NumPy array or a SciPy sparse matrix."""
+    return Dense(data) if isinstance(data, np.ndarray) else Sparse(data)
+
+
+def side_by_side(blocks: list[Matrix]) -> Matrix:
+    """One matrix with the columns of all, sparse if that is smaller."""
+    parts = [block.matrix() for block in blocks]
+    area = blocks[0].shape[0] * sum(block.shape[1] for block in blocks)
+    if sum(block.stored_size() for block in blocks) < area / 2:
+        return Sparse(sp.hstack([sp.csc_array(part) for part in parts], format="csc"))
+    return Dense(np.hstack([block.rows(slice(None)) for block in blocks]))

@@ -1,0 +1,273 @@
+"""Solve weighted, ridged least-squares systems by the cheapest method that is accurate."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import scipy.linalg as la
+from scipy.linalg import lapack
+
+from talweg.arrays import EPSILON, Array, PerEntry, pick, spread
+from talweg.linear.design import Design, is_constant
+from talweg.linear.matrices import Sparse
+from talweg.linear.threads import over_blocks
+
+#: Refinement gains four digits a step from a Gram matrix whose condition number is under this.
+_GRAM_CONDITION = 1e12
+#: The longest side of a matrix that is factored densely, for dense and for sparse data.
+_DENSE_SIDE, _SPARSE_SIDE = 12_000, 1_500
+
+
+class NormalEquations(ABC):
+    """Minimises |A @ x - rows|**2 / 2 + |x|**2 / 2 - columns @ x, in the norms `weights`, `ridge`.
+
+    One solve may be rough; callers refine. Of many minimisers, it gives the shortest.
+    """
+
+    #: An estimate for A with its columns scaled to equal length.
+    condition = 1.0
+    full_rank = True
+
+    def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
+        self.design, self.weights, self.ridge = design, weights, ridge
+
+    def solve(self, rows: Array | None, columns: Array) -> Array:
+        if rows is not None:
+            columns = columns + self.design.adjoint(self.weights * rows)
+        return self._inverse(columns)
+
+    @abstractmethod
+    def _inverse(self, right_side: Array) -> Array: ...
+
+
+def factorise(design: Design, weights: PerEntry, ridge: Array | None = None) -> NormalEquations:
+    ridge = np.zeros(design.width) if ridge is None else ridge
+    sparse = any(isinstance(block, Sparse) for block in design.blocks)
+    if min(design.count, design.width) > (_SPARSE_SIDE if sparse else _DENSE_SIDE):
+        return _Iterative(design, weights, ridge)
+    wide = design.width > design.count
+    try:
+        return (_RowGram if wide else _ColumnGram)(design, weights, ridge)
+    except la.LinAlgError:
+        rows = design.count + np.count_nonzero(ridge)
+        if min(rows, design.width) * design.width > _DENSE_SIDE**2:
+            return _Iterative(design, weights, ridge)
+        return _Orthogonal(design, weights, ridge)
+
+
+def cholesky(gram: Array, worst_condition: float) -> tuple[Array, float]:
+    """Upper R with R.T @ R = gram, and the condition number of `gram` with a unit diagonal."""
+    lengths = np.sqrt(np.maximum(gram.diagonal(), 0.0))
+    if not lengths.all():
+        raise la.LinAlgError("A column is zero.")
+    balanced = gram / lengths / lengths[:, None]
+    factor, failed = lapack.dpotrf(balanced.T)
+    reciprocal = 0.0 if failed else lapack.dpocon(factor, abs(balanced).sum(axis=0).max())[0]
+    if not reciprocal * worst_condition > 1:
+        raise la.LinAlgError("The Gram matrix is too close to singular.")
+    return factor * lengths, 1 / reciprocal
+
+
+def triangular_factor(read: Any, count: int, width: int) -> Array:
+    """R of the QR factorisation of the `count` rows that `read(block)` gives, block by block."""
+    factors: dict[int, Array] = {}
+    block = max(8 * width, 2**16 // width)
+
+    def reduce(share: slice) -> None:
+        factor = np.zeros((0, width))
+        for start in range(share.start, share.stop, block):
+            rows = read(slice(start, min(start + block, share.stop)))
+            factor = _qr(np.vstack([factor, rows]))
+        factors[share.start] = factor
+
+    over_blocks(reduce, count, count * width * width / 8 if count > 2 * block else 0)
+    ordered = [factors[start] for start in sorted(factors)]
+    return ordered[0] if len(ordered) == 1 else _qr(np.vstack(ordered))
+
+
+def _qr(rows: Array) -> Array:
+    return rows if len(rows) <= rows.shape[1] else np.linalg.qr(rows, mode="r")
+
+
+def weighted_rows(design: Design, weights: PerEntry) -> Any:
+    """A reader of blocks of sqrt(weights) * design, the intercept's column included."""
+
+    def read(block: slice) -> Array:
+        return np.sqrt(np.reshape(pick(weights, block), (-1, 1))) * design.rows(block)
+
+    return read
+
+
+class _Centred(NormalEquations):
+    """Takes the intercept out by centring the other columns, which also mends their conditioning."""
+
+    def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
+        super().__init__(design, weights, ridge)
+        self.matrix = design.matrix()
+        self.total_weight = float(spread(weights, design.count).sum())
+        self.centre = self.matrix.means(weights) if design.intercept else None
+        if not self.total_weight > 0 and design.intercept:
+            self.total_weight = np.inf
+
+    def _inverse(self, right_side: Array) -> Array:
+        if self.centre is None:
+            return self._inverse_centred(right_side)
+        x = self._inverse_centred(right_side[:-1] - self.centre * right_side[-1])
+        return np.append(x, right_side[-1] / self.total_weight - self.centre @ x)
+
+    @abstractmethod
+    def _inverse_centred(self, right_side: Array) -> Array: ...
+
+
+class _ColumnGram(_Centred):
+    def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
+        super().__init__(design, weights, ridge)
+        self.factor = np.zeros((0, 0))
+        if not design.features:
+            return
+        gram = self.matrix.gram(weights, self.centre)
+        if self.centre is not None:
+            constant = is_constant(self.centre, gram.diagonal(), self.total_weight)
+            gram[constant] = gram[:, constant] = 0.0
+        gram[np.diag_indices(len(gram))] += ridge[: design.features]
+        self.factor, condition = cholesky(gram, _GRAM_CONDITION)
+        if self.centre is not None:
+            condition *= 1 + (self.total_weight * self.centre**2 / gram.diagonal()).max()
+        self.condition = condition**0.5
+
+    def _inverse_centred(self, right_side: Array) -> Array:
+        return lapack.dpotrs(self.factor, right_side)[0] if len(right_side) else right_side
+
+
+class _RowGram(NormalEquations):
+    """For more columns than rows: factors A @ A.T, and solves for unridged columns apart."""
+
+    def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
+        super().__init__(design, weights, ridge)
+        self.ridged = self.full_rank = bool(ridge.any())
+        self.root = np.sqrt(spread(weights, design.count))
+        self.free = np.flatnonzero(ridge == 0) if self.ridged else np.zeros(0, int)
+        if len(self.free) > design.count:
+            raise la.LinAlgError("The unridged columns are dependent.")
+        self.spread = 1 / np.where(ridge > 0, ridge, np.inf) if self.ridged else np.ones(len(ridge))
+        matrix = design.matrix()
+        gram = matrix.transposed().gram(self.spread[: design.features])
+        if design.intercept:
+            gram += self.spread[-1]
+        gram *= np.outer(self.root, self.root)
+        gram[np.diag_indices(len(gram))] += self.ridged
+        self.factor = cholesky(gram, _GRAM_CONDITION)[0]
+        if len(self.free):
+            chosen = design.select(self.free[self.free < design.features])
+            self.free_columns = weighted_rows(chosen, weights)(slice(None))
+            self.free_solved = lapack.dpotrs(self.factor, self.free_columns)[0]
+            self.free_factor = cholesky(self.free_columns.T @ self.free_solved, _GRAM_CONDITION)[0]
+
+    def solve(self, rows: Array | None, columns: Array) -> Array:
+        design = self.design
+        image = self.root * design.apply(self.spread * columns)
+        target = 0.0 if rows is None else self.root * rows
+        if not self.ridged:
+            dual = lapack.dpotrs(self.factor, target + lapack.dpotrs(self.factor, image)[0])[0]
+            return design.adjoint(self.root * dual)
+        dual = lapack.dpotrs(self.factor, target - image)[0]
+        free_part = np.zeros(0)
+        if len(self.free):
+            pull = self.free_columns.T @ dual + columns[self.free]
+            free_part = lapack.dpotrs(self.free_factor, pull)[0]
+            dual -= self.free_solved @ free_part
+        x = self.spread * (columns + design.adjoint(self.root * dual))
+        x[self.free] = free_part
+        return x
+
+    def _inverse(self, right_side: Array) -> Array:
+        return self.solve(None, right_side)
+
+
+class _Orthogonal(NormalEquations):
+    """QR, then singular values of the equilibrated factor, which decide the rank at rounding level."""
+
+    def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
+        super().__init__(design, weights, ridge)
+        factor = triangular_factor(weighted_rows(design, weights), design.count, design.width)
+        ridged = np.flatnonzero(ridge)
+        ridge_rows = np.zeros((len(ridged), design.width))
+        ridge_rows[np.arange(len(ridged)), ridged] = np.sqrt(ridge[ridged])
+        factor = np.vstack([factor, ridge_rows])
+        lengths = np.linalg.norm(factor, axis=0)
+        self.lengths = np.where(lengths > 0, lengths, 1.0)
+        _, values, basis = la.svd(factor / self.lengths, full_matrices=False, check_finite=False)
+        kept = values > values[0] * EPSILON * (8 + 2 * design.width**0.5)
+        self.values, self.basis = values[kept], basis[kept] * (lengths > 0)
+        self.full_rank = len(self.values) == design.width
+        self.condition = values[0] / self.values[-1] if kept.any() else 1.0
+        if not self.full_rank:
+            # Householder QR copes with rows of very different sizes when the largest come first.
+            self.order = np.argsort(-lengths)
+            self.row_space = la.qr((self.basis * lengths).T[self.order], mode="economic")
+
+    def _inverse(self, right_side: Array) -> Array:
+        coordinates = self.basis @ (right_side / self.lengths) / self.values**2
+        if self.full_rank or not len(coordinates):
+            return coordinates @ self.basis / self.lengths
+        q, r = self.row_space
+        x = np.empty(len(right_side))
+        x[self.order] = q @ la.solve_triangular(r, coordinates, trans="T", check_finite=False)
+        return x
+
+
+class _Iterative(_Centred):
+    """Conjugate gradients, for what is too large to factor."""
+
+    full_rank = False  # Not known to be.
+
+    def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
+        super().__init__(design, weights, ridge)
+        squares = self.matrix.moments(weights, design.intercept)[1] + ridge[: design.features]
+        present = squares > 0
+        # Scaling columns changes which minimiser is found, so without a ridge it has to be needed.
+        if not ridge.any() and squares.max() < 1e6 * squares[present].min(initial=np.inf):
+            squares = np.ones(len(squares))
+        self.preconditioner = present / np.where(present, squares, 1.0)
+
+    def _inverse_centred(self, right_side: Array) -> Array:
+        ridge = self.ridge[: self.design.features]
+
+        def product(x: Array) -> Array:
+            return centred_product(self.matrix, self.weights, self.centre, x) + ridge * x
+
+        return conjugate_gradient(product, right_side, self.preconditioner, 0.0, 1e-18, 2000)
+
+
+def centred_product(matrix: Any, weights: PerEntry, centre: Array | None, x: Array) -> Array:
+    """matrix.gram(weights, centre) @ x, without the Gram matrix."""
+    if centre is None:
+        return matrix.adjoint(weights * matrix.apply(x))
+    response = weights * (matrix.apply(x) - centre @ x)
+    return matrix.adjoint(response) - centre * response.sum()
+
+
+def conjugate_gradient(
+    product: Any, target: Array, scaling: Array, threshold: float, reduction: float, steps: int
+) -> Array:
+    """Solve product(x) = target, until residual @ (scaling * residual) is small enough.
+
+    SciPy's version stops on the unscaled residual, which depends on the columns' units.
+    """
+    x, residual = np.zeros(len(target)), target.copy()
+    direction = scaling * residual
+    size = residual @ direction
+    threshold = max(threshold, reduction * size)
+    for _ in range(steps):
+        if not size > threshold:
+            break
+        image = product(direction)
+        curvature = direction @ image
+        if not curvature > EPSILON * size:
+            break
+        x += size / curvature * direction
+        residual -= size / curvature * image
+        scaled = scaling * residual
+        previous, size = size, residual @ scaled
+        direction = scaled + size / previous * direction
+    return x

@@ -1,0 +1,223 @@
+"""An objective with constraints: the object that users solve."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from talweg.errors import ConvergenceWarning, ModelError
+from talweg.explanation import Explanation, explain
+from talweg.expressions.constraints import Constraint
+from talweg.expressions.data import describe
+from talweg.expressions.expression import Expression, in_order
+from talweg.expressions.leaves import Parameter, Variable, as_expression
+from talweg.linear.threads import own_threads
+from talweg.results.certificate import Status
+from talweg.results.result import Path, Result, preformatted, table
+from talweg.solvers.driver import Driver
+from talweg.solving import Instance, Statement, Sweep
+
+_SHOWN = 12
+
+
+class Problem:
+    """Minimise or maximise a scalar expression, subject to constraints.
+
+    With neither `minimize` nor `maximize`, any feasible point is sought. A problem is immutable,
+    picklable and safe to solve from several threads.
+    """
+
+    __slots__ = ("_statement",)
+
+    def __init__(
+        self,
+        minimize: Any = None,
+        *,
+        maximize: Any = None,
+        subject_to: Iterable[Any] | Constraint = (),
+    ) -> None:
+        if minimize is not None and maximize is not None:
+            raise ModelError("Give `minimize` or `maximize`, not both.")
+        goal = minimize if maximize is None else maximize
+        objective = as_expression(0.0 if goal is None else goal, "The objective")
+        if objective.size != 1:
+            raise ModelError(
+                f"The objective `{objective}` has shape {objective.shape}, but has to be one number. "
+                "Reduce it with tw.sum, tw.sum_squares or a norm."
+            )
+        constraints = tuple({c.key: c for c in _flatten(subject_to)}.values())
+        self._statement = Statement(objective, 1.0 if maximize is None else -1.0, constraints)
+
+    @property
+    def objective(self) -> Expression:
+        return self._statement.objective
+
+    @property
+    def maximizes(self) -> bool:
+        return self._statement.sense < 0
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]:
+        return self._statement.constraints
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(self._statement.analysis.variables)
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return tuple(self._statement.analysis.parameters.values())
+
+    def solve(
+        self,
+        *,
+        tol: float = 1e-6,
+        method: str | None = None,
+        time_limit: float | None = None,
+        max_iter: int | None = None,
+        parameters: Mapping[Parameter, Any] | None = None,
+        start: Result | Mapping[Variable, Any] | None = None,
+        seed: int | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Solve, and check the answer on the problem as it was written.
+
+        `tol` is the relative gap that earns `optimal`. `method` names a route, and by default is
+        the fastest that applies. `time_limit` is in seconds. `parameters` overrides parameters'
+        values for this solve. `start` is an earlier result or values for some variables. `seed`
+        is for routes that draw random numbers. A `progress` bar shows, by default, on long solves
+        in a terminal or a notebook.
+        """
+        with _solving(tol, time_limit, max_iter, progress) as driver:
+            instance = Instance(self._statement, self._statement.values(parameters))
+            result = instance.solve(method, start, driver)
+        _warn([result])
+        return result
+
+    def path(
+        self,
+        parameter: Parameter,
+        values: Iterable[Any] | None = None,
+        *,
+        count: int = 100,
+        ratio: float | None = None,
+        tol: float = 1e-6,
+        method: str | None = None,
+        time_limit: float | None = None,
+        max_iter: int | None = None,
+        parameters: Mapping[Parameter, Any] | None = None,
+        start: Result | Mapping[Variable, Any] | None = None,
+        seed: int | None = None,
+        progress: bool | None = None,
+    ) -> Path:
+        """Solve for each of a parameter's `values`, each from the last; results keep their order.
+
+        For a penalty's weight, `values` may be left out: `count` geometric values then run from
+        the largest useful one down to `ratio` times it. `time_limit` is for the whole path and
+        `max_iter` for each value; the other options are those of `solve`.
+        """
+        if count < 1 or not (ratio is None or 0 < ratio < 1):
+            raise ModelError(f"A grid needs count >= 1 and 0 < ratio < 1, not {count} and {ratio}.")
+        with _solving(tol, time_limit, max_iter, progress) as driver:
+            sweep = Sweep(self._statement, parameter, self._statement.values(parameters), method)
+            grid = sweep.grid(count, ratio) if values is None else sweep.checked(values)
+            path = Path(parameter.name, grid, sweep.solve(grid, start, driver))
+        _warn(list(path))
+        return path
+
+    def explain(
+        self, *, method: str | None = None, parameters: Mapping[Parameter, Any] | None = None
+    ) -> Explanation:
+        """The problem's characteristics, the model recognised, its route and why no faster one."""
+        with np.errstate(all="ignore"):
+            return explain(
+                Instance(self._statement, self._statement.values(parameters)).model, method
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickling nodes from the leaves up keeps its recursion shallow, however deep the graph.
+        nodes = in_order([self.objective, *(c.excess for c in self.constraints)])
+        return _restore, (nodes, self.objective, self.maximizes, self.constraints)
+
+    def __repr__(self) -> str:
+        lines = [("maximize" if self.maximizes else "minimize", str(self.objective))]
+        if self.constraints:
+            lines.append(
+                (
+                    "subject to",
+                    "\n".join(_listed(map(str, self.constraints[:_SHOWN]), self.constraints)),
+                )
+            )
+        lines.append(
+            ("over", ", ".join(_listed(map(_declared, self.variables[:_SHOWN]), self.variables)))
+        )
+        if self.parameters:
+            given = (f"{p.name} = {describe(p.value)}" for p in self.parameters[:_SHOWN])
+            lines.append(("given", ", ".join(_listed(given, self.parameters))))
+        return table(lines)
+
+    def _repr_html_(self) -> str:
+        return preformatted(repr(self))
+
+
+def _restore(_: Any, objective: Expression, maximizes: bool, constraints: Any) -> Problem:
+    return Problem(**{"maximize" if maximizes else "minimize": objective}, subject_to=constraints)
+
+
+def _listed(shown: Iterable[str], everything: tuple[Any, ...]) -> list[str]:
+    hidden = len(everything) - _SHOWN
+    return [*shown, f"... and {hidden:,} more"] if hidden > 0 else list(shown)
+
+
+def _declared(variable: Variable) -> str:
+    shape = f" ({' x '.join(map(str, variable.shape))})" if variable.shape else ""
+    lower = "" if variable.lower is None else f"{variable.lower} <= "
+    upper = "" if variable.upper is None else f" <= {variable.upper}"
+    return f"{lower}{variable.name}{shape}{upper}"
+
+
+def _flatten(items: Any) -> Iterator[Constraint]:
+    if isinstance(items, Constraint):
+        if items.relation in "<>":
+            raise ModelError(
+                f"`{items}` is strict, and so may have no best point. Use `{items.relation}=`."
+            )
+        yield items
+    elif isinstance(items, Iterable) and not isinstance(items, Expression | str | np.ndarray):
+        for item in items:
+            yield from _flatten(item)
+    else:
+        raise ModelError(
+            f"`subject_to` holds `{items}`, which is not a constraint. Compare an expression of "
+            "variables with <=, >= or ==."
+        )
+
+
+@contextmanager
+def _solving(
+    tol: float, time_limit: float | None, max_iter: int | None, progress: bool | None
+) -> Iterator[Driver]:
+    if not 0 < tol < math.inf:
+        raise ModelError(f"`tol` has to be a positive number, not {tol}.")
+    if time_limit is not None and not time_limit >= 0:
+        raise ModelError(f"`time_limit` has to be a number of seconds or None, not {time_limit}.")
+    if max_iter is not None and not max_iter >= 1:
+        raise ModelError(f"`max_iter` has to be at least 1 or None, not {max_iter}.")
+    driver = Driver(tol, time_limit, max_iter, progress)
+    # Solvers test for infinities and NaN where those matter; NumPy's warnings would be noise.
+    with own_threads, np.errstate(all="ignore"):
+        try:
+            yield driver
+        finally:
+            driver.close()
+
+
+def _warn(results: list[Result]) -> None:
+    unfinished = [r for r in results if r.status in (Status.LIMIT, Status.FAILED)]
+    if unfinished:
+        share = f" for {len(unfinished)} of {len(results)} values" if len(results) > 1 else ""
+        first = unfinished[0]
+        warnings.warn(f"Status {first.status!r}{share}. {first.message}", ConvergenceWarning, 3)

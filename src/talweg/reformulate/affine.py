@@ -1,0 +1,208 @@
+"""The normal form of an expression: an affine function of variables and of nonlinear calls.
+
+Everything here is flat, in C order, and numeric: parameters have their values.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import numpy as np
+
+from talweg.arrays import Array, PerEntry, compact, pick, spread
+from talweg.expressions.expression import Expression
+from talweg.expressions.leaves import Variable
+from talweg.functions.base import Elementwise, Function, OfArray, Pairwise, Reduction
+from talweg.linear import algebra
+from talweg.linear.maps import Entries, LinearMap, Selection, assemble
+from talweg.linear.matrices import Dense
+
+#: More calls of one function than this, in one sum or array, are stacked into a single call.
+_MANY_CALLS = 8
+
+
+class Call:
+    """function(*args). A reduction's segments begin at `starts`; `origin` is for messages."""
+
+    __slots__ = ("args", "function", "origin", "size", "starts")
+
+    def __init__(
+        self,
+        function: Function,
+        args: "tuple[Affine, ...]",
+        origin: Expression,
+        starts: Array | None = None,
+    ) -> None:
+        self.function, self.args, self.origin, self.starts = function, args, origin, starts
+        if starts is not None:
+            self.size = len(starts)
+        else:
+            self.size = 1 if isinstance(function, OfArray) else args[0].size
+
+    def value(self, *args: Array) -> Array:
+        function = self.function
+        if isinstance(function, Reduction):
+            assert self.starts is not None
+            return function.value(args[0], self.starts)
+        if isinstance(function, OfArray):
+            return np.array([function.value(args[0])])
+        assert isinstance(function, Elementwise | Pairwise)
+        return function.value(*args)
+
+
+Source: TypeAlias = Variable | Call
+
+
+class Affine:
+    """offset + the sum of terms[source] @ source."""
+
+    __slots__ = ("offset", "size", "terms")
+
+    def __init__(self, terms: dict[Source, LinearMap], offset: PerEntry, size: int) -> None:
+        self.terms, self.offset, self.size = terms, offset, size
+
+    @staticmethod
+    def of(source: Source) -> "Affine":
+        return Affine({source: Selection(source.size)}, 0.0, source.size)
+
+    @property
+    def has_offset(self) -> bool:
+        return self.offset != 0 if isinstance(self.offset, float) else bool(self.offset.any())
+
+    @property
+    def calls(self) -> list[Call]:
+        return [source for source in self.terms if type(source) is Call]
+
+    def mapped(self, linear: LinearMap) -> "Affine":
+        terms = {source: algebra.compose(linear, inner) for source, inner in self.terms.items()}
+        if len(terms) > _MANY_CALLS:
+            terms = {s: m for s, m in terms.items() if type(m) is not Entries or len(m.values)}
+        offset = self.offset
+        if type(linear) is Selection:
+            offset = linear.scale * (offset if linear.index is None else pick(offset, linear.index))
+        elif not isinstance(offset, float) or offset != 0:
+            offset = linear.apply(spread(offset, self.size))
+        return Affine(terms, offset, linear.shape[0])
+
+    def scaled(self, scale: PerEntry) -> "Affine":
+        return self.mapped(Selection(self.size, None, scale))
+
+    def shifted(self, offset: PerEntry) -> "Affine":
+        return Affine(self.terms, self.offset + offset, self.size)
+
+    def take(self, index: Array | None) -> "Affine":
+        return self if index is None else self.mapped(Selection(self.size, index))
+
+
+def call(function: Function, origin: Expression, *args: Affine) -> Affine:
+    return Affine.of(Call(function, args, origin))
+
+
+def weights_of(linear: LinearMap) -> Array:
+    """The one row of a map."""
+    if type(linear) is Dense:
+        return linear.matrix()[0]
+    return linear.adjoint(np.ones(1))
+
+
+def combine(parts: Iterable[tuple[float, Affine]], size: int) -> Affine:
+    """The sum of coefficient * part, in time linear in the number of parts."""
+    maps: dict[Source, list[LinearMap]] = defaultdict(list)
+    offset: PerEntry = 0.0
+    for coefficient, part in parts:
+        if not isinstance(part.offset, float) or part.offset != 0:
+            offset = offset + coefficient * part.offset
+        for source, linear in part.terms.items():
+            maps[source].append(linear if coefficient == 1 else algebra.scaled(coefficient, linear))
+    if len(maps) > _MANY_CALLS:
+        placed = {source: [(0, linear) for linear in listed] for source, listed in maps.items()}
+        return Affine(_assembled(placed, size), offset, size)
+    return Affine({source: algebra.add(listed) for source, listed in maps.items()}, offset, size)
+
+
+def concatenate(parts: list[Affine]) -> Affine:
+    if len(parts) == 1:
+        return parts[0]
+    placed: dict[Source, list[tuple[int, LinearMap]]] = defaultdict(list)
+    size = 0
+    for part in parts:
+        for source, linear in part.terms.items():
+            placed[source].append((size, linear))
+        size += part.size
+    terms = _assembled(placed, size)
+    offset = np.concatenate([spread(part.offset, part.size) for part in parts])
+    return Affine(terms, offset if offset.any() else 0.0, size)
+
+
+def _assembled(
+    placed: dict[Source, list[tuple[int, LinearMap]]], size: int
+) -> dict[Source, LinearMap]:
+    """One map for each source, from pieces that each begin at a row.
+
+    A model written in a loop makes one call for each turn. Stacking them gives what the vectorised
+    spelling would have given.
+    """
+    alike: dict[Function, list[Call]] = defaultdict(list)
+    for source in placed:
+        if type(source) is Call and not isinstance(source.function, OfArray):
+            alike[source.function].append(source)
+    terms: dict[Source, LinearMap] = {}
+    for calls in alike.values():
+        if len(calls) > _MANY_CALLS:
+            blocks, column = [], 0
+            for each in calls:
+                blocks += [(row, column, linear) for row, linear in placed.pop(each)]
+                column += each.size
+            terms[stack(calls)] = assemble(blocks, (size, column)).simplified()
+    for source, pieces in placed.items():
+        if all(linear.shape[0] == size for _, linear in pieces):
+            terms[source] = algebra.add([linear for _, linear in pieces])
+        else:
+            blocks = [(row, 0, linear) for row, linear in pieces]
+            terms[source] = assemble(blocks, (size, source.size)).simplified()
+    return terms
+
+
+def stack(calls: list[Call]) -> Call:
+    """One call whose value is those of `calls`, which share a function, end to end."""
+    first = calls[0]
+    args = tuple(concatenate([each.args[i] for each in calls]) for i in range(len(first.args)))
+    starts = None
+    if first.starts is not None:
+        shifts = np.cumsum([0] + [each.args[0].size for each in calls])
+        starts = np.concatenate([c.starts + shift for c, shift in zip(calls, shifts, strict=False)])
+    return Call(first.function, args, first.origin, starts)
+
+
+def ratio(a: Affine, b: Affine) -> PerEntry | None:
+    """The w with a = w * b, entry by entry, if the two are visibly built so."""
+    if a is b:
+        return 1.0
+    if len(a.terms) != len(b.terms) or not a.terms:
+        return None
+    pairs = []
+    for (source, left), (other, right) in zip(a.terms.items(), b.terms.items(), strict=True):
+        if source in b.terms:
+            right = b.terms[source]
+        elif not _same_call(source, other):
+            return None
+        (top, left), (bottom, right) = algebra.split_scale(left), algebra.split_scale(right)
+        if not algebra.same(left, right):
+            return None
+        pairs.append((spread(top, a.size), spread(bottom, a.size)))
+    w = pairs[0][0] / np.where(pairs[0][1] == 0, np.inf, pairs[0][1])
+    pairs.append((spread(a.offset, a.size), spread(b.offset, a.size)))
+    if all((abs(top - w * bottom) <= 1e-15 * abs(top)).all() for top, bottom in pairs):
+        return compact(w)
+    return None
+
+
+def same(a: Affine, b: Affine) -> bool:
+    w = ratio(a, b) if a.size == b.size else None
+    return isinstance(w, float) and w == 1
+
+
+def _same_call(a: Source, b: Source) -> bool:
+    if not (type(a) is Call and type(b) is Call and a.function == b.function):
+        return False
+    return np.array_equal(a.starts, b.starts) and all(map(same, a.args, b.args))  # type: ignore[arg-type]

@@ -1,0 +1,122 @@
+"""Read scale * (design @ x) + offset off a normal form, without copying the user's matrices."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from talweg.arrays import Array, PerEntry, compact, spread
+from talweg.expressions.leaves import Variable
+from talweg.linear import algebra
+from talweg.linear.maps import LinearMap, Selection, assemble
+from talweg.linear.matrices import Dense, Matrix, Sparse, as_matrix
+from talweg.reformulate.affine import Affine
+from talweg.reformulate.model import Declined, Layout
+
+#: An operator is written out if that takes at most this many entries.
+_MOST_ENTRIES = 2e8
+
+
+class Block(NamedTuple):
+    """diag(scale) @ matrix, acting on the flat coordinates `positions`."""
+
+    scale: PerEntry
+    matrix: Matrix
+    positions: Array
+
+
+def written_out(linear: LinearMap) -> Matrix:
+    """The map as a matrix, dense or sparse as suits its entries."""
+    if linear.stored_size() > _MOST_ENTRIES:
+        raise Declined(
+            f"a {linear.shape[0]:,} x {linear.shape[1]:,} operator is too large to write out"
+        )
+    matrix = linear.matrix()
+    if sp.issparse(matrix) and (
+        matrix.nnz > np.prod(matrix.shape) / 3 or np.prod(matrix.shape) < 1e4
+    ):
+        matrix = matrix.toarray()
+    return as_matrix(matrix)
+
+
+def parts_of(linear: LinearMap) -> list[tuple[PerEntry, LinearMap]]:
+    """A map as a sum of diag(scale) @ core."""
+    scale, core = algebra.split_scale(linear)
+    if type(core) is not algebra.Sum:
+        return [(scale, core)]
+    return [(scale * inner, piece) for part in core.parts for inner, piece in parts_of(part)]
+
+
+def _block(scale: PerEntry, core: LinearMap, variable: Variable, layout: Layout) -> Block:
+    if isinstance(core, Matrix):
+        return Block(scale, core, layout.positions(variable))
+    if type(core) is Selection and core.index is not None and (core.index == core.index[0]).all():
+        ones = Dense(np.ones((core.shape[0], 1)))
+        return Block(scale, ones, layout.positions(variable, core.index[:1]))
+    first, *rest = algebra.factors_of(core)
+    if isinstance(first, Matrix) and len(rest) == 1 and type(inner := rest[0]) is Selection:
+        factor = inner.scale if isinstance(inner.scale, float) else compact(inner.scale)
+        if isinstance(factor, float) and len(np.unique(inner.positions())) == inner.shape[0]:
+            return Block(scale * factor, first, layout.positions(variable, inner.index))
+    return Block(scale, written_out(core), layout.positions(variable))
+
+
+def blocks_of(form: Affine, layout: Layout) -> list[Block]:
+    """Blocks on distinct coordinates, the largest first. `form` has no calls."""
+    blocks = []
+    for variable, linear in form.terms.items() if len(form.terms) <= 16 else ():
+        assert isinstance(variable, Variable)
+        found = [_block(scale, core, variable, layout) for scale, core in parts_of(linear)]
+        if len(found) > 1:
+            positions = np.concatenate([block.positions for block in found])
+            if len(np.unique(positions)) < len(positions):
+                found = [Block(1.0, written_out(linear), layout.positions(variable))]
+        blocks += found
+    if not blocks:
+        placed = [(0, layout.slots[v.key].start, m) for v, m in form.terms.items()]  # type: ignore[union-attr]
+        whole = assemble(placed, (form.size, layout.size))
+        return [Block(1.0, written_out(whole), np.arange(layout.size))]
+    return sorted(blocks, key=lambda block: -block.matrix.stored_size())
+
+
+def share_scale(blocks: list[Block]) -> tuple[PerEntry, list[Block]]:
+    """The largest block's row scale, and blocks with a scale of one that give the same product."""
+    scale = blocks[0].scale
+    if len(blocks) == 1:
+        return scale, blocks
+    count = blocks[0].matrix.shape[0]
+    vanishes = spread(scale, count) == 0
+    if vanishes.any() and any(spread(b.scale, count)[vanishes].any() for b in blocks[1:]):
+        return 1.0, [_rescaled(block, block.scale) for block in blocks]
+    relative = [np.where(vanishes, 1.0, block.scale / spread(scale, count)) for block in blocks[1:]]
+    return scale, [blocks[0], *map(_rescaled, blocks[1:], map(compact, relative))]
+
+
+def _rescaled(block: Block, scale: PerEntry) -> Block:
+    if isinstance(scale, float) and scale == 1:
+        return block
+    return block._replace(matrix=as_matrix(algebra.scaled(scale, block.matrix).matrix()))
+
+
+def split_intercept(blocks: list[Block], free: Array) -> tuple[list[Block], int, float] | None:
+    """Take out a constant column on a `free` coordinate: the rest, its position and its value."""
+    for i, (scale, matrix, positions) in reversed(list(enumerate(blocks))):
+        candidates = free[positions].nonzero()[0]
+        if not len(candidates):
+            continue
+        if matrix.shape[1] > 1:
+            if isinstance(matrix, Sparse):
+                candidates = candidates[matrix.column_sizes[candidates] >= matrix.shape[0]]
+            else:
+                top = matrix.rows(slice(16))[:, candidates]
+                candidates = candidates[(top == top[0]).all(axis=0)]
+        for j in candidates[:4]:
+            column = matrix if matrix.shape[1] == 1 else matrix.select(np.array([j]))
+            level = compact(column.rows(slice(None))[:, 0])
+            if isinstance(level, float) and level != 0:
+                rest = blocks[:i] + blocks[i + 1 :]
+                if matrix.shape[1] > 1 or not rest:
+                    others = np.delete(np.arange(len(positions)), j)
+                    rest.insert(i, Block(scale, matrix.select(others), positions[others]))
+                return rest, int(positions[j]), level
+    return None

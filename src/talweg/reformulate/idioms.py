@@ -1,0 +1,261 @@
+"""Apply a function to normal forms, fusing the ways in which people spell one function.
+
+This happens before curvature is judged: log(1 + exp(u)) is convex only once it is a softplus.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.arrays import Array, PerEntry, compact, spread
+from talweg.errors import ModelError
+from talweg.expressions.expression import Expression
+from talweg.functions.base import Elementwise, Function
+from talweg.functions.elementary import (
+    Divide,
+    Log,
+    Log1p,
+    Power,
+    Raise,
+    Sigmoid,
+    Times,
+    XLogX,
+    XLogY,
+)
+from talweg.functions.losses import Exp, Softplus, Square, SquaredHinge
+from talweg.functions.piecewise import Abs, Max, Maximum, Pinball, Pos
+from talweg.functions.reductions import LogSumExp, Norm, segment_lengths
+from talweg.linear.maps import Entries, Selection
+from talweg.reformulate.affine import Affine, Call, call, concatenate, ratio, same
+from talweg.reformulate.quadratic import QuadraticForm
+
+
+class _Wrapped(NamedTuple):
+    """scale * function(inner) + offset."""
+
+    function: Function
+    inner: Affine
+    scale: PerEntry
+    offset: PerEntry
+
+
+def _unwrap(a: Affine) -> _Wrapped | None:
+    if len(a.terms) != 1:
+        return None
+    ((source, linear),) = a.terms.items()
+    if (
+        type(source) is Call
+        and type(linear) is Selection
+        and isinstance(source.function, Elementwise)
+    ):
+        return _Wrapped(source.function, source.args[0].take(linear.index), linear.scale, a.offset)
+    return None
+
+
+def _positive(values: PerEntry) -> bool:
+    return bool(np.min(values) > 0)
+
+
+def _log(values: PerEntry) -> PerEntry:
+    return float(np.log(values)) if isinstance(values, float) else np.log(values)
+
+
+def apply(
+    function: Function, args: list[Affine], starts: Array | None, origin: Expression
+) -> Affine:
+    """function(*args), where some argument depends on a variable."""
+    if starts is not None:
+        if len(starts) == args[0].size:  # Segments of one entry.
+            return _abs(args[0], origin) if isinstance(function, Norm) else args[0]
+        if function == Norm(1.0):
+            return _segment_sums(_abs(args[0], origin), starts)
+        return Affine.of(Call(function, (args[0],), origin, starts))
+    if isinstance(function, Power):
+        return power(args[0], function.exponent, origin)
+    rule = _RULES.get(type(function))
+    return rule(*args, origin) if rule else call(function, origin, *args)
+
+
+def _segment_sums(a: Affine, starts: Array) -> Affine:
+    rows = np.arange(len(starts)).repeat(segment_lengths(starts, a.size))
+    return a.mapped(Entries(rows, np.arange(a.size), np.ones(a.size), (len(starts), a.size)))
+
+
+def _abs(a: Affine, origin: Expression) -> Affine:
+    return call(Abs(), origin, a)
+
+
+def _square(a: Affine, origin: Expression) -> Affine:
+    if len(a.terms) == 1:
+        ((source, linear),) = a.terms.items()
+        if type(source) is Call and type(linear) is Selection and not a.has_offset:
+            squared = None
+            if isinstance(source.function, Abs):
+                squared = _square(source.args[0], origin)
+            elif isinstance(source.function, Pos):
+                squared = call(SquaredHinge(), origin, source.args[0])
+            elif source.function == Norm(2.0) and source.starts is not None:
+                squared = _segment_sums(_square(source.args[0], origin), source.starts)
+            if squared is not None:
+                return squared.take(linear.index).scaled(linear.scale * linear.scale)
+    return call(Square(), origin, a)
+
+
+def _gather(a: Affine, kind: type) -> tuple[Affine, Array, Array] | None:
+    """If each entry of `a` is a sum of weight * kind(u), all positive: the u, weights and rows."""
+    parts, weights, rows = [], [], []
+    for source, linear in a.terms.items():
+        if type(source) is not Call or type(source.function) is not kind:
+            return None
+        entries = linear.entries()
+        kept = entries.values != 0
+        parts.append(source.args[0].take(_unless_all(entries.columns[kept], source.size)))
+        weights.append(entries.values[kept])
+        rows.append(entries.rows[kept])
+    offset = spread(a.offset, a.size)
+    rows.append(offset.nonzero()[0])
+    if len(rows[-1]):  # A constant is kind(u) at the u where that is one.
+        parts.append(Affine({}, float(kind is Square), len(rows[-1])))
+        weights.append(offset[rows[-1]])
+    row, weight = np.concatenate(rows), np.concatenate(weights)
+    counts = np.bincount(row, minlength=a.size)
+    if not (counts.all() and _positive(weight)):
+        return None
+    order = np.argsort(row, kind="stable")
+    inner = concatenate(parts).take(_unless_all(order, len(order)))
+    return inner, weight[order], counts.cumsum() - counts
+
+
+def _unless_all(index: Array, size: int) -> Array | None:
+    return None if len(index) == size and (index == np.arange(size)).all() else index
+
+
+def _sqrt(a: Affine, origin: Expression) -> Affine:
+    if len(a.terms) == 1 and a.size == 1:
+        ((source, linear),) = a.terms.items()
+        if type(source) is Call and isinstance(source.function, QuadraticForm):
+            squares = source.function.as_squares(source.args[0], origin)
+            a = a if squares is None else squares.mapped(linear).shifted(a.offset)
+    if gathered := _gather(a, Square):
+        inner, weights, starts = gathered
+        return apply(Norm(2.0), [inner.scaled(compact(np.sqrt(weights)))], starts, origin)
+    return call(Power(0.5), origin, a)
+
+
+def _logarithm(a: Affine, origin: Expression) -> Affine:
+    if wrapped := _unwrap(a):
+        function, inner, scale, offset = wrapped
+        if isinstance(function, Exp) and _positive(scale) and _positive(offset):
+            if np.any(scale != offset):
+                inner = inner.shifted(_log(scale / offset))
+            return call(Softplus(), origin, inner).shifted(_log(offset))
+        if isinstance(function, Sigmoid) and _positive(scale) and not np.any(offset):
+            return call(Softplus(), origin, inner.scaled(-1.0)).scaled(-1.0).shifted(_log(scale))
+        if isinstance(function, Sigmoid) and _positive(offset) and not np.any(scale + offset):
+            return call(Softplus(), origin, inner).scaled(-1.0).shifted(_log(offset))
+    if gathered := _gather(a, Exp):
+        inner, weights, starts = gathered
+        return apply(LogSumExp(), [inner.shifted(compact(np.log(weights)))], starts, origin)
+    return call(Log(), origin, a)
+
+
+def power(a: Affine, exponent: float, origin: Expression) -> Affine:
+    if exponent == 0:
+        return Affine({}, 1.0, a.size)
+    if exponent == 1:
+        return a
+    if exponent == 2:
+        return _square(a, origin)
+    if exponent == 0.5:
+        return _sqrt(a, origin)
+    wrapped = _unwrap(a)
+    if exponent == -1 and wrapped and isinstance(wrapped.function, Exp):
+        _, inner, scale, offset = wrapped
+        if _positive(scale) and _positive(offset):
+            inner = inner.shifted(_log(scale / offset)).scaled(-1.0)
+            return call(Sigmoid(), origin, inner).scaled(1 / offset)
+    return call(Power(exponent), origin, a)
+
+
+def times(a: Affine, b: Affine, origin: Expression) -> Affine:
+    if not a.terms or not b.terms:
+        return a.scaled(b.offset) if a.terms else b.scaled(a.offset)
+    for left, right in (a, b), (b, a):
+        if (weights := ratio(left, right)) is not None:
+            return _square(right, origin).scaled(weights)
+        wrapped, other = _unwrap(right), _unwrap(left)
+        if wrapped is None or np.any(wrapped.offset):
+            continue
+        if (
+            isinstance(wrapped.function, Log)
+            and (weights := ratio(left, wrapped.inner)) is not None
+        ):
+            return call(XLogX(), origin, wrapped.inner).scaled(weights * wrapped.scale)
+        odds = other and isinstance(other.function, Exp) and not np.any(other.offset)
+        if other and odds and isinstance(wrapped.function, Sigmoid):
+            if same(other.inner.scaled(-1.0), wrapped.inner):
+                return call(Sigmoid(), origin, other.inner).scaled(other.scale * wrapped.scale)
+    return call(Times(), origin, a, b)
+
+
+def _divide(a: Affine, b: Affine, origin: Expression) -> Affine:
+    if not b.terms:
+        if not np.all(b.offset):
+            raise ModelError(f"`{origin}` divides by zero. Drop or change those entries.")
+        return a.scaled(1 / b.offset)
+    return times(a, power(b, -1.0, origin), origin)
+
+
+def _raise(base: Affine, exponent: Affine, origin: Expression) -> Affine:
+    if not exponent.terms:
+        values, group = np.unique(spread(exponent.offset, base.size), return_inverse=True)
+        members = [np.flatnonzero(group == i) for i in range(len(values))]
+        parts = [
+            power(base.take(m), float(p), origin) for p, m in zip(values, members, strict=True)
+        ]
+        return concatenate(parts).take(np.argsort(np.concatenate(members)))
+    if not base.terms and _positive(base.offset):
+        return call(Exp(), origin, exponent.scaled(_log(base.offset)))
+    return call(Raise(), origin, base, exponent)
+
+
+def _x_log_y(x: Affine, y: Affine, origin: Expression) -> Affine:
+    if not y.terms:
+        if not _positive(y.offset):
+            raise ModelError(f"`{origin}` takes the logarithm of data that is not positive.")
+        return x.scaled(_log(y.offset))
+    if x.terms or np.all(x.offset):
+        return times(x, _logarithm(y, origin), origin)
+    # Where x is zero, y need not be positive.
+    factors = spread(x.offset, x.size)
+    rows = factors.nonzero()[0]
+    if not len(rows):
+        return Affine({}, 0.0, x.size)
+    spread_out = Entries(rows, np.arange(len(rows)), factors[rows], (x.size, len(rows)))
+    return _logarithm(y.take(rows), origin).mapped(spread_out)
+
+
+def _maximum(a: Affine, b: Affine, origin: Expression) -> Affine:
+    if not a.terms or not b.terms:
+        varying, fixed = (a, b.offset) if a.terms else (b, a.offset)
+        return call(Pos(), origin, varying.shifted(-fixed)).shifted(fixed)
+    slope = ratio(a, b)
+    if isinstance(slope, float) and slope < 0:
+        if slope == -1:
+            return _abs(b, origin)
+        return call(Pinball(1 / (1 - slope)), origin, b).scaled(1 - slope)
+    pairs = np.arange(2 * a.size).reshape(2, -1).T.ravel()
+    return apply(Max(), [concatenate([a, b]).take(pairs)], np.arange(0, 2 * a.size, 2), origin)
+
+
+_RULES: dict[type, Callable[..., Affine]] = {
+    Square: _square,
+    Log: _logarithm,
+    Log1p: lambda a, origin: _logarithm(a.shifted(1.0), origin),
+    Times: times,
+    Divide: _divide,
+    Raise: _raise,
+    XLogY: _x_log_y,
+    Maximum: _maximum,
+}

@@ -1,0 +1,155 @@
+"""A whole problem in normal form, with its variables laid out in one flat vector."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from talweg.arrays import Array, spread
+from talweg.expressions import data
+from talweg.expressions.constraints import Constraint
+from talweg.expressions.expression import Expression
+from talweg.expressions.leaves import Variable
+from talweg.linear.maps import Selection
+from talweg.reformulate.affine import Affine, Call
+from talweg.reformulate.normalise import Forms, broadcast
+from talweg.results.result import Slot
+
+T = TypeVar("T")
+
+
+class Declined(Exception):
+    """A route cannot take this model. The message says why."""
+
+
+class Layout:
+    """The places of a problem's variables, and of its constraints' rows."""
+
+    def __init__(self, variables: list[Variable], constraints: Sequence[Constraint]) -> None:
+        self.variables, self.slots, self.size = variables, {}, 0
+        for variable in variables:
+            self.slots[variable.key] = Slot(variable.name, self.size, variable.size, variable.shape)
+            self.size += variable.size
+        self.rows, self.row_count = {}, 0
+        for constraint in constraints:
+            excess = constraint.excess
+            self.rows[constraint.key] = Slot("", self.row_count, excess.size, excess.shape)
+            self.row_count += excess.size
+
+    def span(self, variable: Variable) -> slice:
+        start = self.slots[variable.key].start
+        return slice(start, start + variable.size)
+
+    def positions(self, variable: Variable, index: Array | None = None) -> Array:
+        start = self.slots[variable.key].start
+        return np.arange(start, start + variable.size) if index is None else start + index
+
+
+class Condition(NamedTuple):
+    """excess <= 0, or == 0. Its rows are numbered from `first_row` among the problem's."""
+
+    excess: Affine
+    is_equality: bool
+    first_row: int
+    constraint: Constraint
+
+
+class Box(NamedTuple):
+    """Bounds on every coordinate. `rows` and `scales` say which constraint row gave each, or -1."""
+
+    limits: Array
+    rows: Array
+    scales: Array
+
+    def add_multipliers(self, multipliers: Array, prices: Array) -> None:
+        """Credit each price, positive at a lower bound, to the row that set that bound."""
+        for side, pressed in enumerate((prices > 0, prices < 0)):
+            owned = pressed & (self.rows[side] >= 0)
+            multipliers[self.rows[side, owned]] -= prices[owned] / self.scales[side, owned]
+
+
+class Model:
+    """Minimise `objective`, subject to `conditions` and to `box`, which is None if there is none."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        forms: Forms,
+        objective: Expression,
+        sense: float,
+        constraints: Sequence[Constraint],
+    ) -> None:
+        self.layout, self.sense = layout, sense
+        self._derived: dict[object, Any] = {}
+        self.objective = broadcast(objective, forms, (), 1)
+        if sense < 0:
+            self.objective = self.objective.scaled(-1.0)
+        self.conditions: list[Condition] = []
+        bounds = []
+        for constraint in constraints:
+            node = constraint.excess
+            excess = broadcast(node, forms, node.shape, node.size)
+            first_row = layout.rows[constraint.key].start
+            condition = Condition(excess, constraint.is_equality, first_row, constraint)
+            (bounds if _is_bound(excess) else self.conditions).append(condition)
+        declared = any(v.lower is not None or v.upper is not None for v in layout.variables)
+        self.box = _box(layout, forms, bounds) if bounds or declared else None
+
+    def remember(self, derive: Callable[["Model"], T], key: object = None) -> T:
+        """derive(self), worked out once for all the routes that need it."""
+        key = key or derive
+        if key not in self._derived:
+            self._derived[key] = derive(self)
+        return self._derived[key]
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        """Every call, after those in its arguments."""
+        roots = [self.objective] + [condition.excess for condition in self.conditions]
+        pending = [(each, False) for root in reversed(roots) for each in reversed(root.calls)]
+        ordered: dict[Call, None] = {}
+        while pending:
+            each, ready = pending.pop()
+            if ready:
+                ordered[each] = None
+            elif each not in ordered:
+                pending.append((each, True))
+                pending += [(inner, False) for arg in each.args for inner in arg.calls]
+        return list(ordered)
+
+
+def _is_bound(excess: Affine) -> bool:
+    if len(excess.terms) != 1:
+        return False
+    ((source, linear),) = excess.terms.items()
+    return type(source) is Variable and type(linear) is Selection and bool(np.all(linear.scale))
+
+
+def _box(layout: Layout, forms: Forms, bounds: list[Condition]) -> Box:
+    limits = np.repeat([[-np.inf], [np.inf]], layout.size, axis=1)
+    for variable in layout.variables:
+        for side, bound in enumerate((variable.lower, variable.upper)):
+            if bound is not None:
+                value = np.broadcast_to(data.dense(forms[id(bound)]), variable.shape)
+                limits[side, layout.span(variable)] = value.ravel()
+    box = Box(limits, np.full(limits.shape, -1), np.ones(limits.shape))
+    if not bounds:
+        return box
+    listed = []
+    for excess, is_equality, first_row, _ in bounds:
+        ((variable, linear),) = excess.terms.items()
+        assert isinstance(variable, Variable)
+        assert isinstance(linear, Selection)
+        size = excess.size
+        places, rows = layout.positions(variable, linear.index), first_row + np.arange(size)
+        numbers = spread(linear.scale, size), spread(excess.offset, size)
+        listed.append((places, rows, *numbers, np.full(size, is_equality)))
+    places, rows, scales, offsets, equalities = map(np.concatenate, zip(*listed, strict=True))
+    values = -offsets / scales + 0.0
+    for side, (applies, tighter) in enumerate([(scales < 0, np.maximum), (scales > 0, np.minimum)]):
+        applies |= equalities
+        tighter.at(limits[side], places[applies], values[applies])
+        sets = applies & (values == limits[side, places])
+        box.rows[side, places[sets]], box.scales[side, places[sets]] = rows[sets], scales[sets]
+    return box

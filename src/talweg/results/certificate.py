@@ -1,0 +1,57 @@
+"""Statuses, and the evidence behind them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Status(StrEnum):
+    """What has been shown. Each compares equal to its name in lower case."""
+
+    OPTIMAL = "optimal"
+    LOCAL = "local"
+    STATIONARY = "stationary"
+    BEST_FOUND = "best_found"
+    INFEASIBLE = "infeasible"
+    UNBOUNDED = "unbounded"
+    UNATTAINED = "unattained"
+    LIMIT = "limit"
+    FAILED = "failed"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Evidence recomputed from the user's data."""
+
+    kind: str
+    #: No feasible point does better than this.
+    bound: float
+    #: |objective - bound| / |objective|, not counting rounding error in the objective's terms.
+    gap: float
+    #: The worst constraint row's violation, relative to the size of its terms.
+    violation: float = 0.0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.kind}: bound {self.bound:.10g}, relative gap {self.gap:.1e}, "
+            f"violation {self.violation:.1e}"
+        )
+
+
+class Iterate(NamedTuple):
+    """One line of a result's history. `gap` is NaN where it was not worth computing."""
+
+    iteration: int
+    seconds: float
+    objective: float
+    gap: float
+
+
+def relative_gap(difference: Any, objective: Any, rounding: Any) -> Any:
+    """`difference` as a share of the objective, not counting `rounding`. So 0 / 0 is zero."""
+    return np.maximum(difference - rounding, 0.0) / np.maximum(abs(objective), rounding + 5e-324)

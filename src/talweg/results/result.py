@@ -1,0 +1,217 @@
+"""The outcome of one solve, and of a path of them."""
+
+import html
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from talweg.arrays import Array, Shape
+from talweg.errors import NoValueError
+from talweg.results.certificate import Certificate, Iterate, Status
+
+
+class Slot(NamedTuple):
+    """Where a variable, or a constraint's rows, lie in a flat vector."""
+
+    name: str
+    start: int
+    size: int
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Values(Mapping[int, Array]):
+    """Arrays by key, stored as some entries of one flat vector: a path's zeros take no memory."""
+
+    slots: Mapping[int, Slot]
+    entries: Array
+    #: Where the entries lie; None if they are all there.
+    positions: Array | None = None
+
+    def __getitem__(self, key: int) -> Array:
+        _, start, size, shape = self.slots[key]
+        if self.positions is None:
+            return self.entries[start : start + size].reshape(shape).copy()
+        values = np.zeros(size + 1)  # The last place collects the entries of other keys.
+        if len(self.slots) == 1:
+            values[self.positions] = self.entries
+        else:
+            values[np.minimum((self.positions - start).astype(np.uintp), size)] = self.entries
+        return values[:size].reshape(shape)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.slots)
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+
+class _Lookup(dict[int, Array]):
+    """Parameter values, and behind them the variables'."""
+
+    def __init__(self, parameters: Mapping[int, Array], variables: Values) -> None:
+        super().__init__(parameters)
+        self.variables = variables
+
+    def __missing__(self, key: int) -> Array:
+        return self.variables[key]
+
+
+def preformatted(text: str) -> str:
+    """Text for a notebook. Names are the user's, so they are escaped."""
+    return f"<pre>{html.escape(text)}</pre>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """What a solve showed. `result[expression]` is the value of any expression at the solution."""
+
+    status: Status
+    #: The route that produced the answer.
+    method: str
+    certificate: Certificate
+    history: tuple[Iterate, ...]
+    #: Why the status is not `optimal`, and which routes were tried before this one.
+    message: str = ""
+    _objective: float | None = None
+    _values: Values | None = None
+    _parameters: Mapping[int, Array] = field(default_factory=dict)
+    _multipliers: Values | None = None
+    _direction: Values | None = None
+
+    def _missing(self, what: str) -> NoValueError:
+        return NoValueError(f"There is no {what}: the status is {self.status!r}. {self.message}")
+
+    @property
+    def objective(self) -> float:
+        """The objective's value; for `unattained` and `unbounded`, the value that it approaches."""
+        if self._objective is None:
+            raise self._missing("objective value")
+        return self._objective
+
+    @property
+    def iterations(self) -> int:
+        return self.history[-1].iteration if self.history else 0
+
+    def __getitem__(self, expression: Any) -> Any:
+        if self._values is None:
+            raise self._missing("solution")
+        return self._evaluate(expression, self._values)
+
+    def _evaluate(self, expression: Any, values: Values) -> Any:
+        if getattr(expression, "key", None) in values.slots:
+            return values[expression.key][()]
+        if not hasattr(expression, "evaluate"):
+            raise TypeError(
+                f"A result is indexed by a variable or an expression, not {expression!r}. "
+                "For a constraint, use result.multiplier(constraint)."
+            )
+        value = expression.evaluate(_Lookup(self._parameters, values))
+        return np.array(value, float)[()] if isinstance(value, np.ndarray) else value
+
+    def multiplier(self, constraint: Any) -> Any:
+        """The Lagrange multiplier nu of `constraint`, in f + nu * h, with -f when maximising.
+
+        For an inequality h is the smaller side minus the larger, so nu >= 0. For an equality it is
+        the expression minus the constant, or else left minus right.
+        """
+        if self._multipliers is None:
+            raise self._missing("multiplier")
+        if getattr(constraint, "key", None) not in self._multipliers.slots:
+            raise NoValueError(
+                f"`{constraint}` is not a constraint of the solved problem. Keep the object that "
+                "was passed in `subject_to`, and pass that same one."
+            )
+        return self._multipliers[constraint.key][()]
+
+    def direction(self, variable: Any) -> Any:
+        """For `unattained` and `unbounded`: this variable's part of a ray that improves for ever."""
+        if self._direction is None:
+            raise self._missing("improving ray")
+        if getattr(variable, "key", None) not in self._direction.slots:
+            raise NoValueError(f"`{variable}` is not a variable of the solved problem.")
+        return self._direction[variable.key][()]
+
+    def __repr__(self) -> str:
+        lines = [("status", str(self.status))]
+        if self._objective is not None:
+            lines.append(("objective", f"{self._objective:.10g}"))
+        seconds = self.history[-1].seconds if self.history else 0.0
+        lines.append(("method", f"{self.method}, {self.iterations} iterations, {seconds:.3g} s"))
+        lines.append(("certificate", str(self.certificate)))
+        if self.message:
+            lines.append(("note", self.message))
+        if self._values is not None:
+            slots = list(self._values.slots.items())
+            lines += [(slot.name, _summary(self._values[key])) for key, slot in slots[:10]]
+            if len(slots) > 10:
+                lines.append(("...", f"{len(slots) - 10} more variables"))
+        return table(lines)
+
+    def _repr_html_(self) -> str:
+        return preformatted(repr(self))
+
+
+def table(lines: Sequence[tuple[str, str]]) -> str:
+    """Labels and texts in two columns."""
+    width = max(len(label) for label, _ in lines) + 2
+    return "\n".join(
+        label.ljust(width) + text.replace("\n", "\n" + " " * width) for label, text in lines
+    )
+
+
+def _summary(values: Array) -> str:
+    text = np.array2string(values, precision=6, threshold=12, edgeitems=3, max_line_width=84)
+    if values.size <= 12:
+        return text
+    return f"{text} ({np.count_nonzero(values):,} of {values.size:,} nonzero)"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Path(Sequence[Result]):
+    """One `Result` for each of `values`. `path[expression]` stacks their values, one row each."""
+
+    name: str
+    values: Array
+    _results: tuple[Result, ...]
+
+    @overload
+    def __getitem__(self, item: int) -> Result: ...
+    @overload
+    def __getitem__(self, item: Any) -> Any: ...
+    def __getitem__(self, item: Any) -> Any:
+        if isinstance(item, int | np.integer):
+            return self._results[item]
+        if isinstance(item, slice):
+            return Path(self.name, self.values[item], self._results[item])
+        stacked = np.empty((len(self), *getattr(item, "shape", ())))
+        for i, result in enumerate(self._results):
+            stacked[i] = result[item]
+        return stacked
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    @property
+    def objectives(self) -> Array:
+        return np.array([result.objective for result in self._results])
+
+    def __repr__(self) -> str:
+        lines = [(self.name, f"{'status':<12}{'objective':<18}{'gap':<10}nonzeros")]
+        for i, (value, result) in enumerate(zip(self.values, self._results, strict=True)):
+            if len(self) > 12 and 6 <= i < len(self) - 5:
+                lines += [("...", f"{len(self) - 11} more")] * (i == 6)
+                continue
+            objective = "" if result._objective is None else f"{result._objective:.10g}"
+            nonzeros = "" if result._values is None else np.count_nonzero(result._values.entries)
+            text = f"{result.status:<12}{objective:<18}{result.certificate.gap:<10.1e}{nonzeros}"
+            lines.append((np.array2string(np.asarray(value), precision=6, threshold=4), text))
+        return table(lines)
+
+    def _repr_html_(self) -> str:
+        return preformatted(repr(self))

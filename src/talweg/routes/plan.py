@@ -1,0 +1,49 @@
+"""What a route offers, and what it hands back."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+from talweg.arrays import Array
+from talweg.results.certificate import Status
+from talweg.solvers.driver import Driver
+
+
+class Outcome(NamedTuple):
+    """A route's answer for the minimised model, on its flat coordinates and constraint rows."""
+
+    status: Status
+    objective: float | None
+    bound: float
+    gap: float
+    entries: Array | None = None
+    #: Where `entries` lie, the other coordinates being zero; None if they are all there.
+    positions: Array | None = None
+    multipliers: Array | None = None
+    direction: Array | None = None
+    violation: float = 0.0
+    kind: str = "duality gap"
+    message: str = ""
+
+
+class Plan(ABC):
+    """Made from a model; making it raises `Declined` if the route does not apply."""
+
+    name: ClassVar[str]
+    algorithm: ClassVar[str]
+
+    @abstractmethod
+    def recognised(self) -> str:
+        """The model, in a statistician's or an optimiser's words."""
+
+    @abstractmethod
+    def solve(self, start: Array | None, driver: Driver) -> Outcome: ...
+
+
+def unfinished(driver: Driver, gap: float) -> str:
+    """Why a point is not certified."""
+    if limit := driver.limit_reached():
+        return f"Stopped at {limit}, with a relative gap of {gap:.1e}. Raise the limit to go on."
+    return (
+        f"Rounding error stopped progress at a relative gap of {gap:.1e}, above tol={driver.tol:g}. "
+        "Loosen `tol`, or remove nearly dependent columns."
+    )

@@ -1,0 +1,78 @@
+"""What every solver shares: the tolerance, limits, history and the progress bar."""
+
+import math
+import time
+from typing import Any
+
+from talweg.results.certificate import Iterate
+
+#: Unless asked for, a bar appears only after this many seconds, and only where someone can see it.
+_QUIET_SECONDS = 1.5
+
+
+class Driver:
+    """Solvers return to Python every fraction of a second and ask `out_of_time`.
+
+    That is also what lets Ctrl-C through.
+    """
+
+    def __init__(
+        self,
+        tol: float,
+        time_limit: float | None = None,
+        max_iter: int | None = None,
+        progress: bool | None = None,
+        problems: int = 1,
+    ) -> None:
+        self.tol, self.time_limit, self.max_iter = tol, time_limit, max_iter
+        self.progress, self.problems = progress, problems
+        self.started = time.perf_counter()
+        self.history: list[Iterate] = []
+        self.finished = 0
+        self._bar: Any = None
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self.started
+
+    def time_left(self) -> float:
+        return math.inf if self.time_limit is None else self.time_limit - self.elapsed()
+
+    def out_of_time(self) -> bool:
+        return self.time_limit is not None and self.elapsed() >= self.time_limit
+
+    def limit_reached(self) -> str:
+        """The limit that the current problem has run into, or an empty string."""
+        if self.out_of_time():
+            return f"time_limit={self.time_limit:g}"
+        if self.max_iter is not None and len(self.history) >= self.max_iter:
+            return f"max_iter={self.max_iter}"
+        return ""
+
+    def record(self, objective: float, gap: float = math.nan) -> None:
+        """Count an iteration on the current problem."""
+        seconds = self.elapsed()
+        self.history.append(Iterate(len(self.history) + 1, seconds, objective, gap))
+        if self.progress or (self.progress is None and seconds > _QUIET_SECONDS):
+            self._show(objective, gap)
+
+    def next_problem(self) -> tuple[Iterate, ...]:
+        """Close the current problem's history, and return it."""
+        history, self.history = tuple(self.history), []
+        self.finished += 1
+        return history
+
+    def _show(self, objective: float, gap: float) -> None:
+        if self._bar is None:
+            from tqdm.auto import tqdm
+
+            total = self.problems if self.problems > 1 else None
+            unit = " values" if total else " iterations"
+            hidden = False if self.progress else None  # None hides it from files and pipes.
+            self._bar = tqdm(total=total, desc="talweg", unit=unit, disable=hidden, leave=False)
+        self._bar.set_postfix_str(f"objective {objective:.8g}, gap {gap:.1e}", refresh=False)
+        done = self.finished if self.problems > 1 else len(self.history)
+        self._bar.update(max(done - self._bar.n, 0))
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,77 @@
+"""Linear least squares and ridge: one factorisation, then iterative refinement."""
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array, spread
+from talweg.forms.composite import AS_WRITTEN, Composite, Point
+from talweg.forms.duality import Balance, Survey
+from talweg.linear.design import Design
+from talweg.linear.matrices import Dense
+from talweg.linear.normal_equations import NormalEquations, factorise
+from talweg.solvers.driver import Driver
+
+_MOST_REFINEMENTS = 10
+
+
+def solve(form: Composite, level: float, driver: Driver) -> Point:
+    """Minimise a quadratic loss with no L1 terms and no bounds.
+
+    Of many minimisers it finds the shortest, with the intercept measured in units of `level`.
+    """
+    design, loss, penalty = form.design, form.loss, form.penalty
+    weights = 2 * loss.curvature_weights
+    response = loss.response(design.count)
+    equations = factorise(design, weights, penalty.l2)
+    # The error of a fit with residuals grows as the condition number squared, unless the gradient
+    # is summed in more than double precision. That is slow, so large data needs a stronger reason.
+    compensate = equations.condition > (30 if design.stored_size() < 1e6 else 1e4)
+    compensate &= all(isinstance(block, Dense) for block in design.blocks)
+
+    x = equations.solve(response, -penalty.linear)
+    previous = np.inf
+    for _ in range(_MOST_REFINEMENTS):
+        pull = -penalty.linear - penalty.l2 * x
+        if compensate:
+            step = equations.solve(None, pull - _exact_gradient(design, weights, response, x))
+        else:
+            step = equations.solve(response - design.apply(x), pull)
+        size = abs(step).max()
+        if not size < previous / 2:
+            break
+        x, previous = x + step, size
+        if (abs(step) <= EPSILON**0.75 * abs(x)).all() or driver.out_of_time():
+            break
+
+    if level not in (1, -1) and not equations.full_rank:
+        x = _shorten(equations, x, level)
+
+    for balance in Balance.INTERCEPT, Balance.UNPENALISED:
+        known = None if penalty.l2.any() else equations
+        survey = Survey(form, form.whole(), x[None], AS_WRITTEN, balance, known)
+        point = survey.points(1, *survey.certify(driver.tol, thorough=True))[0]
+        if point.gap <= driver.tol:
+            break
+    driver.record(point.objective, point.gap)
+    return point
+
+
+def _shorten(equations: NormalEquations, x: Array, level: float) -> Array:
+    """From the shortest minimiser to the shortest when the last coordinate is divided by `level`."""
+    unit = np.eye(1, len(x), len(x) - 1)[0]
+    unseen = unit - equations.solve(equations.design.apply(unit), equations.ridge * unit)
+    if unseen[-1] < 1e-9:
+        return x
+    excess = level**-2 - 1
+    return x - excess * x[-1] / (1 + excess * unseen[-1]) * unseen
+
+
+def _exact_gradient(design: Design, weights: Array | float, response: Array, x: Array) -> Array:
+    from talweg.kernels.compensated import add_gradient
+
+    high, low = np.zeros((2, design.width))
+    weights, step = spread(weights, design.count), design.blocks[0].row_block()
+    for start in range(0, design.count, step):
+        block = slice(start, start + step)
+        rows = np.array(design.rows(block), order="C")
+        add_gradient(rows, x, response[block], weights[block], high, low)
+    return high + low

@@ -1,0 +1,307 @@
+"""Two ways to minimise a weighted least-squares model plus a `Penalty`, on a working set.
+
+Both eliminate the intercept by centring the columns, so they see the features alone.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy.linalg import lapack
+
+from talweg.arrays import Array, PerEntry, spread
+from talweg.forms.composite import Restriction
+from talweg.functions.penalty import Strength
+from talweg.linear.design import is_constant
+from talweg.linear.matrices import Matrix, Sparse
+from talweg.linear.normal_equations import centred_product, conjugate_gradient
+from talweg.solvers.driver import Driver
+
+
+class QuadraticModel(ABC):
+    def __init__(self, part: Restriction, driver: Driver) -> None:
+        self.driver = driver
+        self._move_to(part)
+        self.centre: Array | None = None
+        self.total_weight = 0.0
+
+    def _move_to(self, part: Restriction) -> None:
+        self.part, self.matrix, self.size = part, part.design.blocks[0], part.design.features
+        self.terms = part.penalty.terms
+
+    @abstractmethod
+    def set_curvature(self, weights: PerEntry) -> None:
+        """Take the loss's second derivative with respect to each prediction."""
+
+    @abstractmethod
+    def _anchor(self, slope: Array) -> None: ...
+
+    @abstractmethod
+    def _minimise(self, x: Array, strength: Strength, threshold: float, reduction: float) -> None:
+        """Improve the features' values in place."""
+
+    def anchor(self, x: Array, gradient: Array) -> None:
+        """Expand the model about `x`, where the loss has this gradient."""
+        self.x, self.origin = x.copy(), x
+        slope = gradient[: self.size].copy()
+        if self.centre is not None:
+            slope -= self.centre * gradient[-1]
+            slope[self.flat] = 0.0
+            self.level = x[-1] + self.centre @ x[:-1] - gradient[-1] / self.total_weight
+        if self.part.penalty.tilted:
+            slope += self.part.penalty.linear[: self.size]
+        self._anchor(slope)
+
+    def minimise(self, strength: Strength, threshold: float, reduction: float) -> Array:
+        """The model's minimiser, from the last one; the array is reused by the next call.
+
+        It is sought until a sweep's progress, in the objective's units, is under `threshold` or
+        under `reduction` times the first sweep's.
+        """
+        features = self.x[: self.size]
+        if self.size:
+            self._minimise(features, strength, threshold, reduction)
+        if self.centre is not None:
+            self.x[-1] = self.level - self.centre @ features
+        return self.x
+
+    def _note_centre(self, centre: Array, squares: Array) -> None:
+        self.centre = centre
+        #: The columns that the intercept already explains.
+        self.flat = is_constant(centre, squares, self.total_weight).nonzero()[0]
+
+
+class GramModel(QuadraticModel):
+    """Works on the Gram matrix, and finishes exactly. It can follow a changing working set."""
+
+    def __init__(self, part: Restriction, driver: Driver) -> None:
+        super().__init__(part, driver)
+        self.gram = self.factor = np.empty((0, 0))
+        self.count = 0
+        self.l2_factor = 0.0
+        self._reserve(0)
+
+    def _reserve(self, kept: int) -> None:
+        """Make room for the working set, keeping the leading entries."""
+        if self.size <= len(self.gram) and self.gram.size:
+            return
+        room = self.size + (self.size // 4 if kept else 0) + 1
+        gram, factor, count = self.gram, self.factor, self.count
+        self.gram = np.empty((room, room))
+        self.gram[:kept, :kept] = gram[:kept, :kept]
+        del gram
+        self.factor, order = np.empty((room, room)), np.empty(room, np.intp)
+        self.factored, self.scratch = np.zeros(room, bool), np.empty((5, room))
+        if count:
+            self.factor[:count, :count] = factor[:count, :count]
+            order[:count] = self.order[:count]
+            self.factored[order[:count]] = True
+        self.order: Array = order
+
+    def _forget_factor(self) -> None:
+        self.count = 0
+        self.factored.fill(False)
+
+    def set_curvature(self, weights: PerEntry, sample: Array | None = None) -> None:
+        """With a `sample` of rows, the Gram matrix is only estimated."""
+        self.weights, matrix = weights, self.matrix
+        if sample is not None:
+            share = len(sample) / matrix.shape[0]
+            matrix, weights = (
+                matrix.take_rows(sample),
+                spread(weights, matrix.shape[0])[sample] / share,
+            )
+        self._forget_factor()
+        self._fill(matrix, weights, 0)
+
+    def _fill(self, matrix: Matrix, weights: PerEntry, first: int) -> None:
+        size, gram, centre = self.size, self.gram, None
+        if self.part.design.intercept:
+            weights_each = spread(weights, matrix.shape[0])
+            self.total_weight = weights_each.sum() or np.inf
+            centre = matrix.adjoint(weights_each) / self.total_weight
+        if first < size:
+            gram[first:size, :size] = matrix.gram(weights, centre, first)
+            gram[:first, first:size] = gram[first:size, :first].T
+        if centre is not None:
+            self._note_centre(centre, gram.diagonal()[:size])
+            if len(self.flat):
+                gram[self.flat] = gram[:, self.flat] = 0.0
+
+    def follow(self, part: Restriction, kept: Array) -> None:
+        """Move to a working set that begins with these positions of the last, at the same curvature."""
+        if len(kept) < self.size:
+            places = np.full(self.size, -1)
+            places[kept] = np.arange(len(kept))
+            order = places[self.order[: self.count]]
+            self._forget_factor()
+            if (order >= 0).all():
+                self.count = len(order)
+                self.order[: self.count], self.factored[order] = order, True
+            self.gram[: len(kept), : len(kept)] = self.gram[kept].take(kept, axis=1)
+        self._move_to(part)
+        self._reserve(len(kept))
+        self._fill(self.matrix, self.weights, len(kept))
+
+    def _anchor(self, slope: Array) -> None:
+        self.slope = slope
+
+    def _minimise(self, x: Array, strength: Strength, threshold: float, reduction: float) -> None:
+        from talweg.kernels import active_set
+
+        if strength.l2 != self.l2_factor and self.part.penalty.ridged:
+            self._forget_factor()
+        self.l2_factor = strength.l2
+        descent_work = 0.0
+        while True:
+            state, self.count, descent_work, threshold = active_set.minimise(
+                self.gram,
+                self.slope,
+                x,
+                self.terms,
+                *strength,
+                self.factor,
+                self.order,
+                self.factored,
+                self.scratch,
+                self.count,
+                descent_work,
+                threshold,
+                reduction,
+            )
+            reduction = 0.0
+            if state == active_set.CONVERGED or self.driver.out_of_time():
+                return
+            if state == active_set.NEEDS_FACTOR and not self._refactor(active_set.DAMPING):
+                return
+
+    def _refactor(self, damping: float) -> bool:
+        penalty, size = self.part.penalty, self.size
+        curvature = self.gram.diagonal()[:size] + self.l2_factor * penalty.l2[:size]
+        moving = np.flatnonzero(penalty.interior(self.x)[:size] & (curvature > 0))
+        # The largest come first: those least likely to leave are the dearest to remove.
+        moving = moving[np.argsort(-(self.x[moving] ** 2) * curvature[moving])]
+        self._forget_factor()
+        while damping < 1:
+            hessian = self.gram[moving[:, None], moving]
+            np.fill_diagonal(hessian, curvature[moving] * (1 + damping))
+            lower, failed = lapack.dpotrf(hessian.T, lower=True, overwrite_a=True, clean=False)
+            if not failed:
+                self.count = len(moving)
+                self.factor[: self.count, : self.count] = lower.T
+                self.order[: self.count], self.factored[moving] = moving, True
+                return True
+            damping *= 100
+        return False
+
+
+class ColumnModel(QuadraticModel):
+    """Works on the columns: coordinate descent, and conjugate gradients where that is slow."""
+
+    #: Sweeps after which conjugate gradients take a turn on the coordinates that are moving.
+    _SWEEPS_PER_TURN = 40
+
+    def __init__(self, part: Restriction, driver: Driver) -> None:
+        super().__init__(part, driver)
+        penalty = part.penalty
+        self.smooth = not (penalty.bounded or penalty.l1.any())
+        #: Entries read so far, for deciding when a Gram matrix would have been cheaper.
+        self.work = 0.0
+        if isinstance(self.matrix, Sparse):
+            stored = self.matrix.canonical.stored
+            self.columns = stored.indptr, stored.indices, stored.data
+        elif not self.smooth:
+            starts = np.arange(self.size + 1) * self.matrix.shape[0]
+            self.columns = starts, np.zeros(0, starts.dtype), self.matrix.matrix().ravel("F")
+
+    def set_curvature(self, weights: PerEntry) -> None:
+        self.weights, intercept = weights, self.part.design.intercept
+        self.moments = np.array(self.matrix.moments(weights, intercept))
+        if intercept:
+            self.total_weight = float(spread(weights, self.matrix.shape[0]).sum()) or np.inf
+            self._note_centre(*self.moments)
+            self.moments[1, self.flat] = 0.0
+
+    def _anchor(self, slope: Array) -> None:
+        self.slope = slope
+        self.response, self.response_sum = np.zeros(self.matrix.shape[0]), 0.0
+
+    def _shift(self, x: Array, step: Array) -> None:
+        x += step
+        self.response += self.weights * self.matrix.apply(step)
+        self.response_sum = float(self.response.sum())
+
+    def _minimise(self, x: Array, strength: Strength, threshold: float, reduction: float) -> None:
+        if self.smooth:
+            self._conjugate_gradients(x, strength, threshold, reduction)
+            return
+        everything = visit = np.arange(self.size)
+        relaxation, progress = 1.0, np.inf
+        for sweeps in range(1, 25 * self._SWEEPS_PER_TURN):
+            previous, progress = progress, self._sweep(x, strength, visit, relaxation)
+            if sweeps == 1:
+                threshold = max(threshold, reduction * progress)
+            if self.driver.out_of_time() or not (progress > threshold or visit is not everything):
+                return
+            if sweeps % self._SWEEPS_PER_TURN == 0:
+                self._conjugate_gradients(x, strength, threshold, 1e-4)
+            if not progress > threshold or sweeps % 8 == 0:
+                visit = everything
+            elif visit is everything and sweeps > 1:
+                visit = x.nonzero()[0]
+            if sweeps == 3:
+                rate = min(progress / previous, 1.0) ** 0.5
+                relaxation = min(2 / (1 + (1 - rate) ** 0.5), 1.5)
+
+    def _sweep(self, x: Array, strength: Strength, visit: Array, relaxation: float) -> float:
+        from talweg.kernels.coordinate_descent import sweep
+
+        self.work += 2 * len(self.columns[2]) * len(visit) / self.size
+        progress, self.response_sum = sweep(
+            *self.columns,
+            np.atleast_1d(self.weights),
+            self.moments,
+            0.0 if self.centre is None else self.total_weight,
+            self.slope,
+            self.terms,
+            *strength,
+            visit,
+            relaxation,
+            x,
+            self.response,
+            self.response_sum,
+        )
+        return progress
+
+    def _conjugate_gradients(
+        self, x: Array, strength: Strength, threshold: float, reduction: float
+    ) -> None:
+        penalty = self.part.penalty.select(np.arange(self.size))
+        ridge = strength.l2 * penalty.l2
+        curvature = self.moments[1] + ridge
+        moving = penalty.interior(x) & (curvature > 0)
+        slope = self.slope + self.matrix.adjoint(self.response)
+        slope -= self.moments[0] * self.response_sum
+
+        def product(direction: Array) -> Array:
+            self.work += 2 * self.matrix.stored_size()
+            if self.driver.out_of_time():
+                return np.zeros(len(direction))
+            image = centred_product(self.matrix, self.weights, self.centre, direction)
+            return image + ridge * direction
+
+        pull = -(slope + ridge * x + strength.l1 * penalty.l1 * np.sign(x))
+        scaling = np.where(moving, 1 / curvature, 0.0)
+        step = conjugate_gradient(product, pull, scaling, threshold, reduction, 250)
+        if self.smooth:
+            self._shift(x, step)
+            return
+        # Coordinates stop at the kinks they meet; shorten the step until it still descends.
+        low = np.where((x > 0) & (penalty.l1 > 0), np.maximum(penalty.lower, 0), penalty.lower)
+        high = np.where((x < 0) & (penalty.l1 > 0), np.minimum(penalty.upper, 0), penalty.upper)
+        for length in 0.25 ** np.arange(8):
+            target = np.clip(x + length * step, low, high)
+            change = target - x
+            if change @ product(change) / 2 < change @ pull:
+                self._shift(x, change)
+                x[:] = target
+                return

@@ -1,0 +1,192 @@
+"""The working-set engine: any smooth loss with an elastic net and bounds, for one penalty or a path.
+
+Each iteration solves on a few features, for the next few penalties, and then checks all the
+features for all those penalties in one matrix product. Features that fail the check join the set.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array
+from talweg.forms import recession
+from talweg.forms.composite import Composite, Point
+from talweg.forms.duality import Balance, Survey
+from talweg.functions.penalty import Strength
+from talweg.linear.matrices import Sparse
+from talweg.solvers.driver import Driver
+from talweg.solvers.proximal_newton import ProximalNewton
+
+#: Progress, as a share of the objective, under which only rounding is left.
+_FINEST = 1e-30
+#: Designs with fewer entries are solved to `_EXACT`, whatever the tolerance: it costs little.
+_SMALL, _EXACT = 2e4, 1e-21
+#: While many features are still joining, a solve only cuts its first sweep's progress by this.
+_ROUGH = 1e-3
+#: Iterations without any gain after which the engine gives up.
+_PATIENCE = 3
+
+
+def solve(
+    form: Composite, strengths: Strength, start: Array | None, driver: Driver
+) -> Iterator[Point]:
+    """A point for each row of `strengths`, which should run from strong to weak.
+
+    The driver's history is that of the point just yielded.
+    """
+    return _WorkingSet(form, strengths, start, driver).run()
+
+
+class _WorkingSet:
+    def __init__(
+        self, form: Composite, strengths: Strength, start: Array | None, driver: Driver
+    ) -> None:
+        self.form, self.strengths, self.driver = form, strengths, driver
+        design, penalty = form.design, form.penalty
+        self.newton = ProximalNewton(form, driver)
+        self.total, self.done = len(strengths.l1), 0
+        self.exact = design.stored_size() < _SMALL
+        self.accuracy = _EXACT if self.exact else min(driver.tol, 1e-3) ** 2
+        self.stalls, self.best = 0, (np.inf, np.inf)
+
+        # Features that zero cannot hold, for want of a kink or a bound there, never leave.
+        self.permanent = penalty.l1[: design.features] == 0
+        x = np.zeros(design.width) if start is None else start
+        if penalty.bounded:
+            x = np.clip(x, penalty.lower, penalty.upper)
+            self.permanent &= ((penalty.lower != 0) & (penalty.upper != 0))[: design.features]
+            self.permanent |= ((penalty.lower > 0) | (penalty.upper < 0))[: design.features]
+        features = (self.permanent | (x[: design.features] != 0)).nonzero()[0]
+        self.part = form.restrict(features)
+        self.x = x[self.part.coordinates]
+        self.has_unpenalised = bool(np.count_nonzero(penalty.unpenalised[: design.features]))
+        self.receding = None
+        if np.any(form.loss.function.recedes) and (self.has_unpenalised or design.intercept):
+            self.receding = form.loss.receding_rows(design.count)
+
+        # As many features join at once as cost about one pass over the data.
+        if isinstance(design.blocks[0], Sparse):
+            self.intake = 50 + design.features // 25
+            self.widest = 4
+        else:
+            cost = (design.features + 2e5 / design.count) * self.total**0.5
+            self.intake = int(2 * cost**0.5)
+            room = max(design.stored_size() / 64, 2**17) / (design.count + design.width)
+            self.widest = int(min(max(room, 1), 50))
+        self.lookahead = min(self.widest, 8)
+
+    def run(self) -> Iterator[Point]:
+        survey = Survey(self.form, self.part, self.x[None], self.strengths.part(slice(1)))
+        index, rough = 0, self.total == 1
+        while self.done < self.total:
+            joined = self._revise(survey, index)
+            rough = rough and joined > np.count_nonzero(self.x) / 8
+            size = abs(survey.loss_value[index]) + abs(survey.penalty_value[index])
+            strengths = self.strengths.part(slice(self.done, self.done + self.lookahead))
+            x = self.newton.solve(self.x, strengths, self.accuracy * size, _ROUGH * rough)
+            survey = Survey(self.form, self.part, x, strengths, self._balance(rough))
+            if rough and len(survey.violators) and not self._last_iteration():
+                self.driver.record(float(survey.objective[0]))
+                self.x = x[0]
+                continue
+            points = self._judge(survey, rough)
+            for point in points:
+                self.driver.record(point.objective, point.gap)
+                yield point
+                self.done += 1
+            index, rough = min(len(points), len(x) - 1), False
+            self.x = x[index]
+            wanted = 2 * self.lookahead if len(points) == len(x) else len(points) + 1
+            self.lookahead = min(max(wanted, self.lookahead // 2), self.widest)
+
+    def _last_iteration(self) -> bool:
+        driver = self.driver
+        return driver.out_of_time() or len(driver.history) + 1 >= (driver.max_iter or np.inf)
+
+    def _balance(self, rough: bool) -> Balance:
+        if self.stalls > 1:
+            return Balance.MOVING
+        # Newton's method balances a quadratic loss to rounding by itself.
+        needed = self.stalls or not self.form.loss.is_quadratic or self._last_iteration()
+        if self.has_unpenalised and needed and (not rough or self._last_iteration()):
+            return Balance.UNPENALISED
+        return Balance.INTERCEPT
+
+    def _revise(self, survey: Survey, index: int) -> int:
+        """Let the features under most pressure join, and idle ones leave. Returns how many had to."""
+        form, features = self.form, self.part.features
+        count, pressure = form.design.features, survey.pressure
+        violators = len(survey.violators)
+        used = (survey.x[index:, : len(features)] != 0).any(axis=0) | self.permanent[features]
+        support = np.count_nonzero(used)
+        ahead = self.total - self.done > 1
+        intake = min(max(self.intake, support // 2), count - len(features))
+        if not ahead:
+            intake = min(intake, 2 * violators + 10 if violators else 0)
+        if not intake and self.newton.model is not None:
+            self.newton.reconsider()
+            return 0
+        l1 = form.penalty.l1[:count]
+        urgency = pressure[:count] / (l1 + 1e-100)
+        joining = urgency.argpartition(count - intake)[count - intake :] if intake else features[:0]
+        if not ahead:
+            joining = joining[urgency[joining] > 0.8]
+        joining.sort()
+
+        kept = np.arange(len(features))
+        if len(features) - support > self.intake / 2 and not self.stalls:
+            # Idle features that are close to moving stay, so that none leaves and returns for ever.
+            pull = abs(survey.gradient[index, features]) / survey.strength.l1[index]
+            closeness = np.where(used, np.inf, pull / (l1[features] + 1e-100))
+            kept = np.flatnonzero(closeness >= min(urgency[joining].min(initial=0.8), 0.8))
+        self.part = form.restrict(np.concatenate((features[kept], joining)))
+        self.x = np.concatenate((self.x[kept], np.zeros(len(joining)), self.x[len(features) :]))
+        self.newton.move_to(self.part, kept)
+        return violators
+
+    def _judge(self, survey: Survey, rough: bool) -> list[Point]:
+        """The leading points of the batch that are finished. Otherwise, tighten the next solve."""
+        driver, tol = self.driver, self.driver.tol
+        last = self._last_iteration()
+        thorough = self.has_unpenalised or self.stalls > 0 or last
+        bounds, gaps = survey.certify(tol, thorough=thorough)
+        finished = gaps <= tol
+        complete = np.ones(len(gaps), bool)
+        if len(survey.violators):
+            outside = self.form.penalty.select(survey.violators)
+            pull = outside.imbalance(0.0, survey.gradient[:, survey.violators], survey.strength)
+            complete = ~(abs(pull) > 1e-10 * survey.strength.l1 * outside.l1).any(axis=1)
+        if self.exact and not (self.stalls or last):
+            finished &= complete & (not rough)
+        if self.receding is not None:
+            finished &= ~recession.is_drifting(survey, self.receding)
+            found = recession.find_direction(survey, 0, self.receding)
+            if found is not None:
+                return self._unattained(survey, *found)
+        count = len(gaps) if finished.all() else int(finished.argmin())
+        if count:
+            self.stalls, self.best = 0, (np.inf, np.inf)
+        elif last or self.stalls >= _PATIENCE:
+            # Out of time, the remaining points are reported as they stand.
+            count = len(gaps) if driver.out_of_time() else 1
+            gaps = np.where(finished | (gaps > tol), gaps, np.inf)
+            self.stalls, self.best = 0, (np.inf, np.inf)
+        else:
+            driver.record(float(survey.objective[0]), float(gaps[0]))
+            objective, gap = self.best
+            gained = survey.objective[0] < objective - 8 * EPSILON * abs(survey.objective[0])
+            self.stalls = 0 if gaps[0] < gap / 2 else self.stalls + (not gained)
+            self.best = min(objective, survey.objective[0]), min(gap, gaps[0])
+        if count < len(gaps) and complete[count] and not rough:
+            self.accuracy = max(
+                self.accuracy * min(max((tol / gaps[count]) ** 2, 1e-6), 1) / 10, _FINEST
+            )
+            self.newton.may_sample &= self.accuracy > 1e-8 * tol**2
+        return survey.points(count, bounds, gaps)
+
+    def _unattained(self, survey: Survey, direction: Array, rows: Array) -> list[Point]:
+        """The infimum is the minimum without the separated rows, whatever the penalty's strength."""
+        form, driver = recession.without_rows(self.form, rows), self.driver
+        strengths = self.strengths.part(slice(self.done, self.done + len(survey.x)))
+        inner = Driver(driver.tol, driver.time_left(), progress=False)
+        return [p._replace(direction=direction) for p in solve(form, strengths, None, inner)]
