@@ -59,18 +59,19 @@ class Survey:
         if balance != Balance.INTERCEPT:
             self.drift = np.array([self._balance(i, equations) for i in range(len(x))])
         elif form.design.intercept:
-            total = (loss.curvature_weights * self.curvatures * np.ones(self.u.shape[1])).sum(-1)
-            shift = np.where(total > 0, -loss.dual(self.slopes).sum(axis=-1) / total, 0.0)
-            self.drift = loss.scale * shift[:, None]
+            total = loss.curvature_weights * self.curvatures
+            total = total * self.u.shape[1] if isinstance(total, float) else total.sum(axis=-1)
+            self.intercept_step = loss.dual(self.slopes).sum(axis=-1) / -(total + 1e-300)
+            self.drift = loss.scale * self.intercept_step[:, None]
             self.slopes += self.curvatures * self.drift
         balanced = form.design.intercept and balance == Balance.INTERCEPT
         if not (loss.is_quadratic or isinstance(self.drift, float)):
-            moved, self.slopes = self.slopes, np.clip(self.slopes, *loss.function.slope_range())
-            balanced = balanced and bool(total.all()) and not (moved != self.slopes).any()
+            low, high = loss.function.slope_range()
+            moved, self.slopes = self.slopes, np.minimum(np.maximum(self.slopes, low), high)
+            balanced = balanced and bool(np.all(total)) and not (moved != self.slopes).any()
         self.gradient = form.design.adjoint(loss.dual(self.slopes))
         if balanced:
             self.gradient[:, -1] = 0.0
-        self.intercept_balanced = balanced
 
     def _balance(self, index: int, equations: NormalEquations | None) -> Array:
         """Move one row of `slopes` as Newton's method would, and return the change in `u`."""
@@ -97,15 +98,16 @@ class Survey:
 
     @cached_property
     def pressure(self) -> Array:
-        """`Penalty.pressure` on the coordinates outside `part`; -1 inside."""
-        pressure = self.form.penalty.pressure(self.gradient, self.strength)
-        pressure[self.part.coordinates] = -1.0
-        return pressure
+        return self.form.penalty.pressure(self.gradient, self.strength)
 
     @cached_property
     def violators(self) -> Array:
         """The coordinates outside `part` that some point of the batch should move."""
-        return (self.pressure > self.form.penalty.l1).nonzero()[0]
+        return self._outside(self.pressure > self.form.penalty.l1)
+
+    def _outside(self, chosen: Array) -> Array:
+        chosen[self.part.coordinates] = False
+        return chosen.nonzero()[0]
 
     @cached_property
     def _live(self) -> tuple[Array, Penalty, Array, Array]:
@@ -113,7 +115,7 @@ class Survey:
         coordinates, penalty, x = self.part.coordinates, self.part.penalty, self.x
         others = self.violators
         if penalty.tilted:
-            others = np.flatnonzero(self.pressure >= 0)
+            others = self._outside(np.ones(len(self.pressure), bool))
         if len(others):
             coordinates = np.concatenate((others, coordinates))
             penalty = self.form.penalty.select(coordinates)

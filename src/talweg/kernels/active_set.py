@@ -43,7 +43,7 @@ def _remove(factor: Array, order: Array, count: int, position: int) -> None:
     last = uint64(count - 1)
     one = uint64(1)
     for row in range(uint64(count)):
-        for i in range(max(row, uint64(position) + one) - one, last):
+        for i in range(row - one if row > uint64(position) else uint64(position), last):
             factor[row, i] = factor[row, i + one]
     for row in range(uint64(position), last):
         order[row] = order[row + one]
@@ -84,15 +84,17 @@ def minimise(
     lower, upper = terms[2], terms[3]
     for j in range(size):
         l1[j], l2[j] = l1_factor * terms[0, j], l2_factor * terms[1, j]
+        origin[j], residual[j] = x[j], gradient[j]
     work = 0.0
-    lowest = math.inf
+    lowest = previous = math.inf
+    run = 0.0
     patience = _PATIENCE
     after_newton = False
     # A factor left by the last call predicts better than a sweep, which would let too many enter.
     predicting = count > 0 and descent_work == 0.0
-    while work < _WORK_PER_CALL:
+    while True:
         progress = 0.0
-        entering = moving = 0
+        entering = moving = flips = 0
         for j in range(size):
             curvature = gram[j, j] + l2[j]
             pull = gram[j, j] * x[j] - gradient[j]
@@ -106,6 +108,7 @@ def minimise(
             if change != 0.0 and abs(target) < math.inf:
                 progress += curvature * change * change
                 if not (predicting or (after_newton and factored[j])):
+                    flips += (target == 0.0) != (origin[j] == 0.0)
                     x[j] = target
                     _add_row(gradient, change, gram, j, 0, size)
                     descent_work += size
@@ -123,12 +126,26 @@ def minimise(
         if not progress > threshold or patience <= 0:
             return CONVERGED, count, 0.0, threshold
 
-        # Descend until that has cost as much as the Newton step would.
+        if work > _WORK_PER_CALL:
+            return PAUSED, count, descent_work, threshold
+
+        # Descend until that has cost as much as the Newton step would. Each coordinate that is
+        # still flipping between zero and not stands for several that Newton's method must drop.
         refactor = moving >= _LAPACK_SIZE and changes > moving / 4
-        cost = moving * moving * (moving / 24 if refactor else changes / 4)
+        cost = moving * moving * ((moving / 12 if refactor else changes / 4) + 12 * flips)
         descend = descent_work < cost and (refactor or not (predicting or after_newton))
         predicting = after_newton = False
+        run = run + 1 if descend and progress < 1.5 * previous else 0.0
+        previous = progress
         if descend:
+            # Momentum between sweeps takes the square root of their number.
+            momentum = max(run - 1, 0.0) / (run + 5)
+            for j in range(size):
+                x[j], origin[j] = x[j] + momentum * (x[j] - origin[j]), x[j]
+                gradient[j], residual[j] = (
+                    gradient[j] + momentum * (gradient[j] - residual[j]),
+                    gradient[j],
+                )
             continue
         if refactor:
             return NEEDS_FACTOR, count, 0.0, threshold
@@ -191,4 +208,4 @@ def minimise(
         for j in range(size):
             if x[j] != origin[j]:
                 _add_row(gradient, x[j] - origin[j], gram, j, 0, size)
-    return PAUSED, count, descent_work, threshold
+                origin[j] = x[j]

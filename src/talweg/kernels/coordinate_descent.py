@@ -21,7 +21,6 @@ def sweep(
     l1_factor: float,
     l2_factor: float,
     visit: Array,
-    relaxation: float,
     x: Array,
     response: Array,
     response_sum: float,
@@ -30,7 +29,7 @@ def sweep(
 
     The columns are CSC, or dense when `rows` is empty, and count as centred on `moments[0]`, with
     curvatures `moments[1]`. `gradient` belongs to the model's anchor, and `response` is
-    weights * (columns @ (x - anchor)). Steps within a smooth piece are stretched by `relaxation`.
+    weights * (columns @ (x - anchor)).
     """
     dense, uniform = len(rows) == 0, len(weights) == 1
     progress = 0.0
@@ -57,9 +56,6 @@ def sweep(
         if target == x[j] or not abs(target) < math.inf:
             continue
         progress += curvature * (target - x[j]) ** 2
-        stretched = x[j] + relaxation * (target - x[j])
-        if stretched * target > 0.0 and x[j] * target > 0.0:
-            target = min(max(stretched, terms[2, j]), terms[3, j])
         change = target - x[j]
         x[j] = target
         response_sum += change * moments[0, j] * total_weight

@@ -16,6 +16,9 @@ from talweg.linear.matrices import Matrix, Sparse
 from talweg.linear.normal_equations import centred_product, conjugate_gradient
 from talweg.solvers.driver import Driver
 
+#: The features' values, and the `response` and `response_sum` that go with them.
+_State = tuple[Array, Array, float]
+
 
 class QuadraticModel(ABC):
     def __init__(self, part: Restriction, driver: Driver) -> None:
@@ -41,11 +44,12 @@ class QuadraticModel(ABC):
 
     def anchor(self, x: Array, gradient: Array) -> None:
         """Expand the model about `x`, where the loss has this gradient."""
-        self.x, self.origin = x.copy(), x
+        self.x = x.copy()
         slope = gradient[: self.size].copy()
         if self.centre is not None:
             slope -= self.centre * gradient[-1]
-            slope[self.flat] = 0.0
+            if len(self.flat):
+                slope[self.flat] = 0.0
             self.level = x[-1] + self.centre @ x[:-1] - gradient[-1] / self.total_weight
         if self.part.penalty.tilted:
             slope += self.part.penalty.linear[: self.size]
@@ -102,14 +106,10 @@ class GramModel(QuadraticModel):
         self.factored.fill(False)
 
     def set_curvature(self, weights: PerEntry, sample: Array | None = None) -> None:
-        """With a `sample` of rows, the Gram matrix is only estimated."""
+        """With a `sample` of rows, which `weights` then belong to, the Gram matrix is estimated."""
         self.weights, matrix = weights, self.matrix
         if sample is not None:
-            share = len(sample) / matrix.shape[0]
-            matrix, weights = (
-                matrix.take_rows(sample),
-                spread(weights, matrix.shape[0])[sample] / share,
-            )
+            matrix = matrix.take_rows(sample)
         self._forget_factor()
         self._fill(matrix, weights, 0)
 
@@ -198,7 +198,7 @@ class ColumnModel(QuadraticModel):
     """Works on the columns: coordinate descent, and conjugate gradients where that is slow."""
 
     #: Sweeps after which conjugate gradients take a turn on the coordinates that are moving.
-    _SWEEPS_PER_TURN = 40
+    _SWEEPS_PER_TURN = 60
 
     def __init__(self, part: Restriction, driver: Driver) -> None:
         super().__init__(part, driver)
@@ -224,6 +224,7 @@ class ColumnModel(QuadraticModel):
     def _anchor(self, slope: Array) -> None:
         self.slope = slope
         self.response, self.response_sum = np.zeros(self.matrix.shape[0]), 0.0
+        self.factors: list[float] = []
 
     def _shift(self, x: Array, step: Array) -> None:
         x += step
@@ -235,24 +236,47 @@ class ColumnModel(QuadraticModel):
             self._conjugate_gradients(x, strength, threshold, reduction)
             return
         everything = visit = np.arange(self.size)
-        relaxation, progress = 1.0, np.inf
+        previous, run = np.inf, 0
+        self._predict(x, strength.l1)
+        last = x.copy(), self.response.copy(), self.response_sum
         for sweeps in range(1, 25 * self._SWEEPS_PER_TURN):
-            previous, progress = progress, self._sweep(x, strength, visit, relaxation)
+            progress = self._sweep(x, strength, visit)
             if sweeps == 1:
                 threshold = max(threshold, reduction * progress)
             if self.driver.out_of_time() or not (progress > threshold or visit is not everything):
                 return
+            run, previous = run + 1 if progress < 1.5 * previous else 0, progress
             if sweeps % self._SWEEPS_PER_TURN == 0:
                 self._conjugate_gradients(x, strength, threshold, 1e-4)
-            if not progress > threshold or sweeps % 8 == 0:
+                run = 0
+            # Momentum between sweeps takes the square root of their number.
+            last = self._extrapolate(x, last, run / (run + 10))
+            if not progress > 30 * threshold or sweeps % 4 == 0:
                 visit = everything
-            elif visit is everything and sweeps > 1:
-                visit = x.nonzero()[0]
-            if sweeps == 3:
-                rate = min(progress / previous, 1.0) ** 0.5
-                relaxation = min(2 / (1 + (1 - rate) ** 0.5), 1.5)
+            elif visit is everything:
+                visit = np.flatnonzero((x != 0) | (last[0] != 0))
+        self._sweep(x, strength, everything)
 
-    def _sweep(self, x: Array, strength: Strength, visit: Array, relaxation: float) -> float:
+    def _extrapolate(self, x: Array, earlier: _State, share: float) -> _State:
+        """Move on by `share` of the way from `earlier`, and return the state before that."""
+        state = x.copy(), self.response.copy(), self.response_sum
+        for now, before in (x, earlier[0]), (self.response, earlier[1]):
+            before -= now
+            before *= share
+            now -= before
+        self.response_sum += share * (self.response_sum - earlier[2])
+        return state
+
+    def _predict(self, x: Array, l1_factor: float) -> None:
+        """Along a path, solutions are piecewise linear in the L1 weight."""
+        if len(self.factors) > 1 and self.factors[-2] != self.factors[-1]:
+            share = (l1_factor - self.factors[-1]) / (self.factors[-1] - self.factors[-2])
+            self.earlier = self._extrapolate(x, self.earlier, min(share, 2.0))
+        else:
+            self.earlier = x.copy(), self.response.copy(), self.response_sum
+        self.factors.append(l1_factor)
+
+    def _sweep(self, x: Array, strength: Strength, visit: Array) -> float:
         from talweg.kernels.coordinate_descent import sweep
 
         self.work += 2 * len(self.columns[2]) * len(visit) / self.size
@@ -265,7 +289,6 @@ class ColumnModel(QuadraticModel):
             self.terms,
             *strength,
             visit,
-            relaxation,
             x,
             self.response,
             self.response_sum,

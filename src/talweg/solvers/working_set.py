@@ -15,7 +15,7 @@ from talweg.forms.duality import Balance, Survey
 from talweg.functions.penalty import Strength
 from talweg.linear.matrices import Sparse
 from talweg.solvers.driver import Driver
-from talweg.solvers.proximal_newton import ProximalNewton
+from talweg.solvers.proximal_newton import Known, ProximalNewton
 
 #: Progress, as a share of the objective, under which only rounding is left.
 _FINEST = 1e-30
@@ -23,6 +23,8 @@ _FINEST = 1e-30
 _SMALL, _EXACT = 2e4, 1e-21
 #: While many features are still joining, a solve only cuts its first sweep's progress by this.
 _ROUGH = 1e-3
+#: Features under this share of the pressure that would move them do not join early.
+_NEAR = 0.7
 #: Iterations without any gain after which the engine gives up.
 _PATIENCE = 3
 
@@ -46,11 +48,12 @@ class _WorkingSet:
         self.newton = ProximalNewton(form, driver)
         self.total, self.done = len(strengths.l1), 0
         self.exact = design.stored_size() < _SMALL
-        self.accuracy = _EXACT if self.exact else min(driver.tol, 1e-3) ** 2
+        self.accuracy = _EXACT if self.exact else min(driver.tol, 1e-3) ** 2 / 30
         self.stalls, self.best = 0, (np.inf, np.inf)
 
         # Features that zero cannot hold, for want of a kink or a bound there, never leave.
         self.permanent = penalty.l1[: design.features] == 0
+        self.thresholds = penalty.l1[: design.features] + 1e-100
         x = np.zeros(design.width) if start is None else start
         if penalty.bounded:
             x = np.clip(x, penalty.lower, penalty.upper)
@@ -64,26 +67,27 @@ class _WorkingSet:
         if np.any(form.loss.function.recedes) and (self.has_unpenalised or design.intercept):
             self.receding = form.loss.receding_rows(design.count)
 
-        # As many features join at once as cost about one pass over the data.
+        # As many features may join at once as cost about one pass over the data.
         if isinstance(design.blocks[0], Sparse):
-            self.intake = 50 + design.features // 25
-            self.widest = 4
+            self.intake, self.spare, self.widest = 50 + design.features // 25, 10, 8
         else:
-            cost = (design.features + 2e5 / design.count) * self.total**0.5
-            self.intake = int(2 * cost**0.5)
-            room = max(design.stored_size() / 64, 2**17) / (design.count + design.width)
+            overhead = 2e5 / design.count  # Python's, in columns.
+            self.intake = int(2 * (design.features + overhead) ** 0.5)
+            self.spare = int(overhead**0.5 / (1 if form.loss.is_quadratic else 4))
+            room = max(design.stored_size() / 64, 2**18) / (design.count + design.width)
             self.widest = int(min(max(room, 1), 50))
-        self.lookahead = min(self.widest, 8)
+        self.lookahead = min(self.widest, 16)
 
     def run(self) -> Iterator[Point]:
         survey = Survey(self.form, self.part, self.x[None], self.strengths.part(slice(1)))
-        index, rough = 0, self.total == 1
+        index, rough = 0, bool(self.total == 1)
         while self.done < self.total:
-            joined = self._revise(survey, index)
-            rough = rough and joined > np.count_nonzero(self.x) / 8
-            size = abs(survey.loss_value[index]) + abs(survey.penalty_value[index])
             strengths = self.strengths.part(slice(self.done, self.done + self.lookahead))
-            x = self.newton.solve(self.x, strengths, self.accuracy * size, _ROUGH * rough)
+            joined = self._revise(survey, index, float(strengths.l1[-1, 0]))
+            rough = rough and joined > int(np.count_nonzero(self.x)) / 8
+            size = abs(survey.loss_value[index]) + abs(survey.penalty_value[index])
+            known = self._known(survey, index)
+            x = self.newton.solve(self.x, known, strengths, self.accuracy * size, _ROUGH * rough)
             survey = Survey(self.form, self.part, x, strengths, self._balance(rough))
             if rough and len(survey.violators) and not self._last_iteration():
                 self.driver.record(float(survey.objective[0]))
@@ -96,8 +100,16 @@ class _WorkingSet:
                 self.done += 1
             index, rough = min(len(points), len(x) - 1), False
             self.x = x[index]
-            wanted = 2 * self.lookahead if len(points) == len(x) else len(points) + 1
-            self.lookahead = min(max(wanted, self.lookahead // 2), self.widest)
+            wanted = self.lookahead * 3 // 2 + 1 if len(points) == len(x) else len(points) + 1
+            self.lookahead = min(max(wanted, self.lookahead * 2 // 3), self.widest)
+
+    def _known(self, survey: Survey, index: int) -> Known:
+        """For a quadratic loss, the survey's gradient is exact once the intercept has moved too."""
+        if not (self.form.loss.is_quadratic and survey.balance == Balance.INTERCEPT):
+            return survey.u[index], None
+        if self.form.design.intercept:
+            self.x = np.append(self.x[:-1], self.x[-1] + survey.intercept_step[index])
+        return survey.u[index], survey.gradient[index].take(self.part.coordinates)
 
     def _last_iteration(self) -> bool:
         driver = self.driver
@@ -112,33 +124,45 @@ class _WorkingSet:
             return Balance.UNPENALISED
         return Balance.INTERCEPT
 
-    def _revise(self, survey: Survey, index: int) -> int:
-        """Let the features under most pressure join, and idle ones leave. Returns how many had to."""
+    def _revise(self, survey: Survey, index: int, weakest: float) -> int:
+        """Let the features under most pressure join, and idle ones leave. Returns how many had to.
+
+        `weakest` is the smallest L1 factor that the next solve will reach.
+        """
         form, features = self.form, self.part.features
-        count, pressure = form.design.features, survey.pressure
-        violators = len(survey.violators)
-        used = (survey.x[index:, : len(features)] != 0).any(axis=0) | self.permanent[features]
-        support = np.count_nonzero(used)
-        ahead = self.total - self.done > 1
-        intake = min(max(self.intake, support // 2), count - len(features))
-        if not ahead:
-            intake = min(intake, 2 * violators + 10 if violators else 0)
-        if not intake and self.newton.model is not None:
+        count, factors = form.design.features, survey.strength.l1[:, 0]
+        pressure = survey.pressure
+        if weakest < factors[-1]:
+            # Gradients are piecewise linear along a path: see where they are heading.
+            ahead, earlier = survey.gradient[-1:], len(factors) // 3
+            if factors[earlier] > factors[-1]:
+                share = (factors[-1] - weakest) / (factors[earlier] - factors[-1])
+                ahead = ahead + min(share, 3.0) * (ahead - survey.gradient[earlier])
+            pressure = np.maximum(pressure, form.penalty.pressure(ahead, Strength(weakest, 1.0)))
+        urgency = pressure[:count] / self.thresholds
+        inside = urgency[features]
+        urgency[features] = 0.0
+        violators = int(np.count_nonzero(urgency > 1))
+        if not violators and self.newton.model is not None and weakest >= factors[-1]:
             self.newton.reconsider()
             return 0
-        l1 = form.penalty.l1[:count]
-        urgency = pressure[:count] / (l1 + 1e-100)
-        joining = urgency.argpartition(count - intake)[count - intake :] if intake else features[:0]
-        if not ahead:
-            joining = joining[urgency[joining] > 0.8]
-        joining.sort()
+
+        used = survey.x[index, : len(features)] != 0
+        support = int(np.count_nonzero(used))
+        intake = min(2 * violators + self.spare, max(self.intake, support // 2))
+        joining = (urgency > _NEAR).nonzero()[0]
+        bar = _NEAR
+        if len(joining) > intake:
+            order = urgency[joining].argpartition(len(joining) - intake - 1)
+            bar = min(urgency[joining[order[-intake - 1]]], 0.95)
+            joining = np.sort(joining[order[len(order) - intake :]])
 
         kept = np.arange(len(features))
-        if len(features) - support > self.intake / 2 and not self.stalls:
-            # Idle features that are close to moving stay, so that none leaves and returns for ever.
-            pull = abs(survey.gradient[index, features]) / survey.strength.l1[index]
-            closeness = np.where(used, np.inf, pull / (l1[features] + 1e-100))
-            kept = np.flatnonzero(closeness >= min(urgency[joining].min(initial=0.8), 0.8))
+        if not self.stalls:
+            # Features near the bar stay, so that none leaves and returns for ever.
+            stays = (inside > 0.9 * bar) | used | self.permanent[features]
+            if np.count_nonzero(stays) < self.newton.thrift * len(features):
+                kept = stays.nonzero()[0]
         self.part = form.restrict(np.concatenate((features[kept], joining)))
         self.x = np.concatenate((self.x[kept], np.zeros(len(joining)), self.x[len(features) :]))
         self.newton.move_to(self.part, kept)
@@ -154,7 +178,7 @@ class _WorkingSet:
         complete = np.ones(len(gaps), bool)
         if len(survey.violators):
             outside = self.form.penalty.select(survey.violators)
-            pull = outside.imbalance(0.0, survey.gradient[:, survey.violators], survey.strength)
+            pull = outside.imbalance(np.zeros(1), survey.gradient[:, survey.violators], survey.strength)
             complete = ~(abs(pull) > 1e-10 * survey.strength.l1 * outside.l1).any(axis=1)
         if self.exact and not (self.stalls or last):
             finished &= complete & (not rough)
