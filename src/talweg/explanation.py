@@ -32,7 +32,8 @@ def _count(number: int, noun: str) -> str:
 def explain(model: Model, method: str | None) -> Explanation:
     layout, convexity = model.layout, model.remember(Convexity)
     declined: dict[str, str] = {}
-    plan, *fallbacks = [*routes.plans(model, method, declined)] or [None]
+    plans = list(routes.plans(model, method, declined))
+    plan, fallbacks = plans[0] if plans else None, plans[1:]
     if plan is not None:
         faster = list(routes.ROUTES)[: list(routes.ROUTES).index(plan.name)]
         declined = {name: reason for name, reason in declined.items() if name in faster}
@@ -42,11 +43,9 @@ def explain(model: Model, method: str | None) -> Explanation:
     counts = {"equality row": equalities, "inequality row": inequalities, "bound": bounds}
     limits = ", ".join(_count(number, noun) for noun, number in counts.items() if number)
     kinked = [each.origin for each, shape in convexity.shapes.items() if not shape.smooth]
+    size = f"{_count(layout.size, 'unknown')} in {_count(len(layout.variables), 'variable')}"
     lines = [
-        (
-            "size",
-            f"{_count(layout.size, 'unknown')} in {_count(len(layout.variables), 'variable')}",
-        ),
+        ("size", size),
         ("convex", f"not shown: {convexity.obstacle}" if convexity.obstacle else "yes"),
         ("smooth", f"no, because of `{kinked[0]}`" if kinked else "yes"),
         ("constrained", f"yes: {limits}" if limits else "no"),
@@ -56,7 +55,7 @@ def explain(model: Model, method: str | None) -> Explanation:
     else:
         lines += [("model", plan.recognised()), ("route", f"{plan.name} ({plan.algorithm})")]
     if fallbacks:
-        names = ", then ".join(fallback.name for fallback in fallbacks if fallback)
+        names = ", then ".join(fallback.name for fallback in fallbacks)
         lines.append(("fall-back", f"{names}, if the certificate fails"))
     lines += [("declined", f"{name}: {reason}") for name, reason in declined.items()]
 

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -45,8 +45,8 @@ class Problem:
         objective = as_expression(0.0 if goal is None else goal, "The objective")
         if objective.size != 1:
             raise ModelError(
-                f"The objective `{objective}` has shape {objective.shape}, but has to be one number. "
-                "Reduce it with tw.sum, tw.sum_squares or a norm."
+                f"The objective `{objective}` has shape {objective.shape}, but has to be one "
+                "number. Reduce it with tw.sum, tw.sum_squares or a norm."
             )
         constraints = tuple({c.key: c for c in _flatten(subject_to)}.values())
         self._statement = Statement(objective, 1.0 if maximize is None else -1.0, constraints)
@@ -133,9 +133,8 @@ class Problem:
     ) -> Explanation:
         """The problem's characteristics, the model recognised, its route and why no faster one."""
         with np.errstate(all="ignore"):
-            return explain(
-                Instance(self._statement, self._statement.values(parameters)).model, method
-            )
+            instance = Instance(self._statement, self._statement.values(parameters))
+            return explain(instance.model, method)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling nodes from the leaves up keeps its recursion shallow, however deep the graph.
@@ -145,18 +144,11 @@ class Problem:
     def __repr__(self) -> str:
         lines = [("maximize" if self.maximizes else "minimize", str(self.objective))]
         if self.constraints:
-            lines.append(
-                (
-                    "subject to",
-                    "\n".join(_listed(map(str, self.constraints[:_SHOWN]), self.constraints)),
-                )
-            )
-        lines.append(
-            ("over", ", ".join(_listed(map(_declared, self.variables[:_SHOWN]), self.variables)))
-        )
+            lines.append(("subject to", "\n".join(_listed(str, self.constraints))))
+        lines.append(("over", ", ".join(_listed(_declared, self.variables))))
         if self.parameters:
-            given = (f"{p.name} = {describe(p.value)}" for p in self.parameters[:_SHOWN])
-            lines.append(("given", ", ".join(_listed(given, self.parameters))))
+            given = _listed(lambda p: f"{p.name} = {describe(p.value)}", self.parameters)
+            lines.append(("given", ", ".join(given)))
         return table(lines)
 
     def _repr_html_(self) -> str:
@@ -167,9 +159,9 @@ def _restore(_: Any, objective: Expression, maximizes: bool, constraints: Any) -
     return Problem(**{"maximize" if maximizes else "minimize": objective}, subject_to=constraints)
 
 
-def _listed(shown: Iterable[str], everything: tuple[Any, ...]) -> list[str]:
-    hidden = len(everything) - _SHOWN
-    return [*shown, f"... and {hidden:,} more"] if hidden > 0 else list(shown)
+def _listed(write: Callable[[Any], str], items: tuple[Any, ...]) -> list[str]:
+    shown, hidden = list(map(write, items[:_SHOWN])), len(items) - _SHOWN
+    return [*shown, f"... and {hidden:,} more"] if hidden > 0 else shown
 
 
 def _declared(variable: Variable) -> str:

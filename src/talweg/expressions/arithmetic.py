@@ -55,9 +55,8 @@ def pairwise(function: Any, left: Any, symbol: str, right: Any, template: str) -
 
 
 def add(left: Any, right: Any) -> Expression:
-    if (
-        type(left) is int and left == 0 and isinstance(right, Expression)
-    ):  # Python's `sum` starts so.
+    # Python's `sum` starts from zero.
+    if type(left) is int and left == 0 and isinstance(right, Expression):
         return right
     left, right = operands(left, "+", right)
     return Combination(joint_shape(left, "+", right), (left, right), (1.0, 1.0), "{} + {}")

@@ -34,6 +34,8 @@ def take(value: Any, role: str, *, infinite: bool = False, copy: bool = False) -
     `role` names it in messages. Borrowed data is left for `check_finite` at each solve.
     """
     if type(value) is not np.ndarray:
+        if value is None:
+            raise ModelError(f"{role} is None. Give a number, an array or an expression.")
         if is_operator(value):
             return value, True
         if np.ma.is_masked(value):
@@ -62,7 +64,7 @@ def _as_array(value: Any, role: str) -> Array:
     try:
         array = np.asarray(value)
         # Data frames with mixed or nullable columns arrive as objects.
-        return array.astype(float) if array.dtype == object and value is not None else array
+        return array.astype(float) if array.dtype == object else array
     except (TypeError, ValueError) as error:
         raise ModelError(
             f"{role} is not an array of numbers ({error}). Encode text, fill or drop missing "

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from talweg.expressions import arithmetic, atoms, constraints, shaping
+from talweg.expressions import arithmetic, atoms, constraints, data, shaping
 from talweg.expressions.expression import VARIABLE, Expression
-from talweg.expressions.nodes import written
+from talweg.expressions.nodes import Concatenation, written
 
 
 def _log_add_exp(a: Any, b: Any) -> Expression:
@@ -23,46 +23,82 @@ def _comparison(relation: str) -> Callable[[Any, Any], Any]:
 
 
 _SAME_NAME = "abs square sqrt exp log log1p sin cos tan arctan tanh erf gammaln xlogy"
-_UFUNCS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(atoms, name) for name in [*_SAME_NAME.split(), "maximum", "minimum"]},
-    "add": arithmetic.add,
-    "subtract": arithmetic.subtract,
-    "multiply": arithmetic.multiply,
-    "divide": arithmetic.divide,
-    "negative": arithmetic.negative,
-    "power": arithmetic.power,
-    "float_power": arithmetic.power,
-    "matmul": arithmetic.matmul,
-    "positive": lambda x: x,
-    "reciprocal": lambda x: 1 / x,
-    "absolute": atoms.abs,
-    "fabs": atoms.abs,
-    "fmax": atoms.maximum,
-    "fmin": atoms.minimum,
-    "expm1": lambda x: atoms.exp(x) - 1,
-    "exp2": lambda x: 2.0**x,
-    "log2": lambda x: atoms.log(x) / math.log(2),
-    "log10": lambda x: atoms.log(x) / math.log(10),
-    "cosh": lambda x: (atoms.exp(x) + atoms.exp(-x)) / 2,
-    "sinh": lambda x: (atoms.exp(x) - atoms.exp(-x)) / 2,
-    "hypot": lambda a, b: atoms.sqrt(a**2 + b**2),
-    "logaddexp": _log_add_exp,
-    "expit": atoms.sigmoid,
-    "log_expit": lambda x: -atoms.softplus(-x),
-    "entr": lambda x: -atoms.xlogy(x, x),
-    "huber": lambda delta, r: atoms.huber(r, delta),
-    "less_equal": _comparison("<="),
-    "greater_equal": _comparison(">="),
-    "less": _comparison("<"),
-    "greater": _comparison(">"),
-    "equal": _comparison("=="),
-}
 
 
-def _rearrange(function: Any, x: Expression, *args: Any, **options: Any) -> Expression:
+@cache
+def _ufuncs() -> dict[str, Callable[..., Any]]:
+    return {
+        **{name: getattr(atoms, name) for name in [*_SAME_NAME.split(), "maximum", "minimum"]},
+        "add": arithmetic.add,
+        "subtract": arithmetic.subtract,
+        "multiply": arithmetic.multiply,
+        "divide": arithmetic.divide,
+        "negative": arithmetic.negative,
+        "power": arithmetic.power,
+        "float_power": arithmetic.power,
+        "matmul": arithmetic.matmul,
+        "matvec": arithmetic.matmul,
+        "vecmat": arithmetic.matmul,
+        "vecdot": lambda a, b, axis=-1: shaping.sum(a * b, axis),
+        "conjugate": lambda x: x,
+        "add.reduce": lambda x, axis=0, keepdims=False: x.sum(axis, keepdims),
+        "add.accumulate": lambda x, axis=0: x.cumsum(axis),
+        "maximum.reduce": lambda x, axis=0, keepdims=False: x.max(axis, keepdims),
+        "minimum.reduce": lambda x, axis=0, keepdims=False: x.min(axis, keepdims),
+        "logaddexp.reduce": lambda x, axis=0: atoms.log_sum_exp(x, axis),
+        "positive": lambda x: x,
+        "reciprocal": lambda x: 1 / x,
+        "absolute": atoms.abs,
+        "fabs": atoms.abs,
+        "fmax": atoms.maximum,
+        "fmin": atoms.minimum,
+        "expm1": lambda x: atoms.exp(x) - 1,
+        "exp2": lambda x: 2.0**x,
+        "log2": lambda x: atoms.log(x) / math.log(2),
+        "log10": lambda x: atoms.log(x) / math.log(10),
+        "cosh": lambda x: (atoms.exp(x) + atoms.exp(-x)) / 2,
+        "sinh": lambda x: (atoms.exp(x) - atoms.exp(-x)) / 2,
+        "hypot": lambda a, b: atoms.sqrt(a**2 + b**2),
+        "logaddexp": _log_add_exp,
+        "expit": atoms.sigmoid,
+        "log_expit": lambda x: -atoms.softplus(-x),
+        "entr": lambda x: -atoms.xlogy(x, x),
+        "xlog1py": lambda x, y: atoms.xlogy(x, 1 + y),
+        "huber": lambda delta, r: atoms.huber(r, delta),
+        "less_equal": _comparison("<="),
+        "greater_equal": _comparison(">="),
+        "less": _comparison("<"),
+        "greater": _comparison(">"),
+        "equal": _comparison("=="),
+    }
+
+
+def _rearrange(function: Any, x: Expression, *args: Any, **options: Any) -> Any:
     """Any NumPy function that only moves entries about."""
     positions = function(x.positions(), *args, **options)
-    return shaping.rearranged(x, positions, function.__name__ + "({})")
+    template = function.__name__ + "({})"
+    if isinstance(positions, list | tuple):
+        return [shaping.rearranged(x, part, template) for part in positions]
+    return shaping.rearranged(x, positions, template)
+
+
+def _triangle(function: Any, x: Expression, k: int = 0) -> Expression:
+    return _where(function(np.ones(x.shape, bool), k), x, 0.0)
+
+
+def _like(function: Any, x: Expression, *args: Any, **options: Any) -> Any:
+    """Any NumPy function that only reads the shape."""
+    return function(np.broadcast_to(0.0, x.shape), *args, **options)
+
+
+def _variance(x: Expression, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    squares = atoms.sum_squares(x - x.mean(axis, keepdims=True), axis, keepdims=keepdims)
+    return squares / (x.size // squares.size - ddof)
+
+
+def _polynomial(coefficients: Any, x: Any) -> Expression:
+    coefficients, x = arithmetic.operands(coefficients, "polyval", x)
+    return x[..., None] ** np.arange(len(coefficients))[::-1] @ coefficients
 
 
 def _average(x: Any, axis: Any = None, weights: Any = None) -> Expression:
@@ -74,16 +110,26 @@ def _average(x: Any, axis: Any = None, weights: Any = None) -> Expression:
     return shaping.sum(weights * x, axis) / shaping.sum(weights, axis)
 
 
-def _clip(x: Any, a_min: Any = None, a_max: Any = None) -> Expression:
-    x = x if a_min is None else atoms.maximum(x, a_min)
-    return x if a_max is None else atoms.minimum(x, a_max)
+def _clip(
+    x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Expression:
+    limits = [(atoms.maximum, limit, -math.inf) for limit in (a_min, min)]
+    limits += [(atoms.minimum, limit, math.inf) for limit in (a_max, max)]
+    for clamp, limit, absent in limits:
+        if limit is not None and not (isinstance(limit, float) and limit == absent):
+            x = clamp(x, limit)
+    return x
 
 
 def _where(condition: Any, a: Any, b: Any) -> Expression:
     if isinstance(condition, constraints.Constraint | Expression):
         bool(condition)
-    mask = np.asarray(condition, bool)
-    return arithmetic.multiply(mask, a) + arithmetic.multiply(~mask, b)
+    a, b = arithmetic.operands(a, "where", b)
+    arithmetic.joint_shape(a, "where", b)
+    # Entries are picked, not multiplied by a mask: the others may well be undefined.
+    positions = np.where(condition, a.positions(), a.size + b.positions())
+    picked = shaping.rearranged(Concatenation((a, b)), positions, "where(...)")
+    return written(picked, f"where({data.describe(np.asarray(condition))}, {{}}, {{}})", a, b)
 
 
 def _outer(a: Any, b: Any) -> Expression:
@@ -100,40 +146,48 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     return atoms.norm(x, ord, axis, keepdims=keepdims)
 
 
-_MOVES = "flip fliplr flipud roll repeat tile take swapaxes moveaxis expand_dims squeeze diagonal"
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{
-        getattr(np, name): partial(_rearrange, getattr(np, name))
-        for name in [*_MOVES.split(), "broadcast_to", "atleast_1d", "atleast_2d", "delete"]
-    },
-    **{join: partial(shaping.joined, join) for join in (np.hstack, np.vstack, np.column_stack)},
-    **{
-        getattr(np, name): getattr(shaping, name)
-        for name in ("sum", "mean", "diff", "cumsum", "diag", "trace", "convolve", "transpose")
-    },
-    np.concatenate: shaping.concatenate,
-    np.stack: shaping.stack,
-    np.append: lambda a, values, axis=None: shaping.concatenate([a, values], axis),
-    np.reshape: lambda x, shape, order="C": shaping.reshape(x, shape, order=order),
-    np.ravel: Expression.ravel,
-    np.max: atoms.max,
-    np.amax: atoms.max,
-    np.min: atoms.min,
-    np.amin: atoms.min,
-    np.average: _average,
-    np.var: lambda x, axis=None: shaping.mean((x - x.mean(axis, keepdims=True)) ** 2, axis),
-    np.clip: _clip,
-    np.where: _where,
-    np.dot: arithmetic.dot,
-    np.inner: _inner,
-    np.outer: _outer,
-    np.count_nonzero: atoms.norm0,
-    np.linalg.norm: _norm,
-    np.linalg.matrix_rank: atoms.rank,
-    np.shape: lambda x: x.shape,
-    np.ndim: lambda x: x.ndim,
-    np.size: lambda x: x.size,
-}
+_MOVES = """
+    array_split atleast_1d atleast_2d broadcast_to copy delete diagonal expand_dims flip fliplr
+    flipud hsplit matrix_transpose moveaxis real repeat roll rot90 split squeeze swapaxes take
+    take_along_axis tile vsplit
+"""
+_SHAPE_ONLY = "shape ndim size zeros_like ones_like full_like"
+
+
+@cache
+def _functions() -> dict[Any, Callable[..., Any]]:
+    return {
+        **{getattr(np, name): partial(_rearrange, getattr(np, name)) for name in _MOVES.split()},
+        **{getattr(np, name): partial(_like, getattr(np, name)) for name in _SHAPE_ONLY.split()},
+        **{triangle: partial(_triangle, triangle) for triangle in (np.triu, np.tril)},
+        **{join: partial(shaping.joined, join) for join in (np.hstack, np.vstack, np.column_stack)},
+        **{
+            getattr(np, name): getattr(shaping, name)
+            for name in ("sum", "mean", "diff", "cumsum", "diag", "trace", "convolve", "transpose")
+        },
+        np.concatenate: shaping.concatenate,
+        np.stack: shaping.stack,
+        np.append: lambda a, values, axis=None: shaping.concatenate([a, values], axis),
+        np.reshape: lambda x, shape, order="C": shaping.reshape(x, shape, order=order),
+        np.ravel: Expression.ravel,
+        np.max: atoms.max,
+        np.amax: atoms.max,
+        np.min: atoms.min,
+        np.amin: atoms.min,
+        np.average: _average,
+        np.var: _variance,
+        np.std: lambda *args, **options: atoms.sqrt(_variance(*args, **options)),
+        np.polyval: _polynomial,
+        np.vdot: lambda a, b: arithmetic.matmul(np.ravel(a), np.ravel(b)),
+        np.clip: _clip,
+        np.where: _where,
+        np.dot: arithmetic.dot,
+        np.inner: _inner,
+        np.outer: _outer,
+        np.count_nonzero: atoms.norm0,
+        np.linalg.norm: _norm,
+        np.linalg.matrix_rank: atoms.rank,
+    }
 
 
 def _unknown(name: str) -> TypeError:
@@ -144,17 +198,17 @@ def _unknown(name: str) -> TypeError:
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) -> Any:
-    name = ufunc.__name__
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     if "out" in options:
         raise TypeError(
             "An array cannot hold an expression: write `a = a + expression`, not `a += expression`."
         )
-    if method != "__call__" or name not in _UFUNCS:
-        raise _unknown(name if method == "__call__" else f"{name}.{method}")
-    return _UFUNCS[name](*inputs, **options)
+    if name not in _ufuncs():
+        raise _unknown(name)
+    return _ufuncs()[name](*inputs, **options)
 
 
 def call_function(function: Any, args: Any, options: dict[str, Any]) -> Any:
-    if function not in _FUNCTIONS:
+    if function not in _functions():
         raise _unknown(f"{function.__module__}.{function.__name__}")
-    return _FUNCTIONS[function](*args, **options)
+    return _functions()[function](*args, **options)

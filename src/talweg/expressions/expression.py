@@ -32,9 +32,10 @@ class Expression:
         #: How the node prints: a template, and the expressions that fill it.
         self.notation = (template, args)
         self._positions: Array | None = None
-        self.flags = 0
+        flags = 0
         for arg in args:
-            self.flags |= arg.flags
+            flags |= arg.flags
+        self.flags: int = flags
 
     def compute(self, *args: Any) -> Any:
         """This node's value, from the values of its arguments."""
@@ -90,6 +91,24 @@ class Expression:
     def min(self, axis: Any = None, keepdims: bool = False) -> Expression:
         return ex.atoms.min(self, axis, keepdims=keepdims)
 
+    def var(self, axis: Any = None, **options: Any) -> Expression:
+        return ex.dispatch.call_function(np.var, (self, axis), options)
+
+    def std(self, axis: Any = None, **options: Any) -> Expression:
+        return ex.dispatch.call_function(np.std, (self, axis), options)
+
+    def clip(self, min: Any = None, max: Any = None) -> Expression:
+        return ex.dispatch.call_function(np.clip, (self, min, max), {})
+
+    def trace(self) -> Expression:
+        return ex.shaping.trace(self)
+
+    def diagonal(self, offset: int = 0) -> Expression:
+        return ex.dispatch.call_function(np.diagonal, (self, offset), {})
+
+    def copy(self) -> Expression:
+        return self
+
     def cumsum(self, axis: int | None = None) -> Expression:
         return ex.shaping.cumsum(self, axis)
 
@@ -98,6 +117,12 @@ class Expression:
 
     def __getitem__(self, key: Any) -> Expression:
         return ex.shaping.index(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise TypeError(
+            f"`{self}` cannot be assigned to. Fix entries with a constraint, such as x[0] == 1, "
+            "or build the array with tw.concatenate or numpy.where."
+        )
 
     def __len__(self) -> int:
         if not self.shape:

@@ -3,8 +3,8 @@
 import itertools
 import operator
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class Variable(Symbol):
     `lower` and `upper` are bounds, which may be infinite in places, and `start` is a first guess.
     """
 
-    __slots__ = ("lower", "start", "upper")
+    __slots__ = ("_lower", "_start", "_upper")
 
     def __init__(
         self,
@@ -87,9 +87,25 @@ class Variable(Symbol):
     ) -> None:
         super().__init__(_as_shape(shape), name, "var")
         self.flags = VARIABLE
-        self.lower = None if lower is None else self._bound(lower, "lower")
-        self.upper = None if upper is None else self._bound(upper, "upper")
-        self.start = None if start is None else self.fit(start, f"The start of `{self.name}`")
+        self._lower = None if lower is None else self._bound(lower, "lower")
+        self._upper = None if upper is None else self._bound(upper, "upper")
+        self._start = None if start is None else self.fit(start, f"The start of `{self.name}`")
+
+    @property
+    def lower(self) -> Expression | None:
+        return self._lower
+
+    @property
+    def upper(self) -> Expression | None:
+        return self._upper
+
+    @property
+    def start(self) -> Array | None:
+        return None if self._start is None else self._start.copy()
+
+    @property
+    def value(self) -> NoReturn:
+        raise AttributeError(f"A variable holds no solution. Read it with result[{self.name}].")
 
     def _bound(self, value: Any, side: str) -> Expression:
         role = f"The {side} bound of `{self.name}`"
@@ -120,7 +136,13 @@ class Parameter(Symbol):
     @property
     def value(self) -> Any:
         """The value used when a solve gives no other."""
-        return self._value.copy()
+        return self._value.copy() if self.shape else self._value[()]
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        raise AttributeError(
+            f"A parameter is immutable. Write problem.solve(parameters={{{self.name}: value}})."
+        )
 
     def lookup(self, values: Mapping[int, Array], *args: Any) -> Any:
         return values.get(self.key, self._value)
@@ -141,12 +163,25 @@ def as_expression(value: Any, role: str, *, infinite: bool = False) -> Expressio
     if isinstance(value, Expression):
         return value
     if isinstance(value, np.ndarray) and value.dtype == object:
+        _check_entries_are_scalars(value, role)
         value = value.tolist()
+    elif isinstance(value, Iterator):
+        value = list(value)
     if isinstance(value, list | tuple) and _holds_expression(value):
         return ex.shaping.stack(value)
     if isinstance(value, ex.constraints.Constraint):
         raise ModelError(f"{role}, `{value}`, is a constraint. Put it in `subject_to`.")
     return value if isinstance(value, Expression) else Constant(value, role, infinite=infinite)
+
+
+def _check_entries_are_scalars(array: Array, role: str) -> None:
+    # NumPy takes an expression for one number, so `A.dot(x)` has multiplied each entry by all of x.
+    for entry in array.flat if array.ndim else ():
+        if isinstance(entry, Expression) and entry.shape:
+            raise ModelError(
+                f"{role} is a NumPy array whose entries, such as `{entry}`, are themselves arrays. "
+                "Write `A @ x` in place of `A.dot(x)`, and tw.stack in place of numpy.array."
+            )
 
 
 def _holds_expression(items: list[Any] | tuple[Any, ...]) -> bool:

@@ -11,7 +11,7 @@ from talweg.arrays import Array, Shape
 from talweg.expressions.data import dense, is_operator
 from talweg.expressions.expression import NEW_AXIS, PARAMETER, VARIABLE, Expression
 from talweg.functions.base import Elementwise, Function, OfArray, Pairwise, Reduction
-from talweg.functions.elementary import Times
+from talweg.functions.elementary import Divide, Times
 from talweg.linear.maps import LinearMap
 from talweg.linear.matrices import as_matrix
 from talweg.linear.operators import Operator
@@ -49,7 +49,7 @@ class MatMul(Expression):
 
     def compute(self, *args: Any) -> Any:
         left, right = args
-        if self.args[0].flags & VARIABLE:
+        if self.args[0].flags & VARIABLE or (isinstance(left, np.ndarray) and is_operator(right)):
             return linear_map(right, transposed=True).apply(dense(left)).reshape(self.shape)
         return linear_map(left).apply(dense(right).T).T.reshape(self.shape)
 
@@ -114,10 +114,11 @@ class Apply(Expression):
 
     def compute(self, *args: Any) -> Any:
         function = self.function(args)
-        if isinstance(function, Times) and self.shape and min(arg.size for arg in self.args) == 1:
-            matrix, number = args if self.args[0].size > 1 else reversed(args)
-            if sp.issparse(matrix):
-                return matrix * dense(number).item()
+        if isinstance(function, Times | Divide) and self.ndim == 2:  # Sparse data stays sparse.
+            swapped = isinstance(function, Times) and sp.issparse(args[1])
+            matrix, factor = args[::-1] if swapped else args
+            if sp.issparse(matrix) and matrix.shape == self.shape and not sp.issparse(factor):
+                return sp.csr_array(matrix.multiply(function.value(np.ones(()), dense(factor))))
         operands = [dense(arg) for arg in args[: self.arity]]
         if isinstance(function, Reduction):
             assert self.starts is not None

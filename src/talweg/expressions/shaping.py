@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from talweg.arrays import Array, Shape
 from talweg.errors import ModelError
@@ -72,7 +72,7 @@ def reshape(x: Any, shape: int | Shape, *, order: str = "C") -> Expression:
     """The same entries in another shape; in C order unless `order="F"`."""
     x = argument(x, "reshape")
     try:
-        positions = x.positions().reshape(shape, order=order)  # type: ignore[call-overload]
+        positions = x.positions().reshape(shape, order=order)
     except ValueError as error:
         raise ModelError(f"`{x}` has shape {x.shape}: {error}.") from None
     template = f"reshape({{}}, {positions.shape})"
@@ -128,14 +128,18 @@ def stack(parts: Iterable[Any], axis: int = 0) -> Expression:
     return joined(np.stack, parts, axis)
 
 
+def _axes(x: Expression, axis: Any) -> tuple[int, ...]:
+    try:
+        return normalize_axis_tuple(axis, x.ndim)
+    except (TypeError, ValueError):
+        raise ModelError(f"`{x}` has shape {x.shape}, so it has no axis {axis}.") from None
+
+
 def segments(x: Expression, axis: Any, keepdims: bool) -> tuple[Array | None, int, Shape]:
     """For a reduction: the order that makes its segments consecutive, their length, its shape."""
     if axis is None:
         return None, x.size, (1,) * x.ndim if keepdims else ()
-    try:
-        axes = normalize_axis_tuple(axis, x.ndim)
-    except (TypeError, ValueError):
-        raise ModelError(f"`{x}` has shape {x.shape}, so it has no axis {axis}.") from None
+    axes = _axes(x, axis)
     kept = [a for a in range(x.ndim) if a not in axes]
     shape = tuple(x.shape[a] if a in kept else 1 for a in range(x.ndim) if keepdims or a in kept)
     order = x.positions().transpose([*kept, *axes]).ravel()
@@ -169,7 +173,7 @@ def mean(x: Any, axis: Any = None, *, keepdims: bool = False) -> Expression:
 def diff(x: Any, n: int = 1, axis: int = -1) -> Expression:
     """Differences of neighbours, taken `n` times."""
     x = argument(x, "diff")
-    axis = normalize_axis_index(axis, x.ndim)
+    (axis,) = _axes(x, axis)
     if not 0 <= n < x.shape[axis]:
         raise ModelError(f"diff of order {n} needs more entries than `{x}` has, {x.shape[axis]}.")
     windows = np.lib.stride_tricks.sliding_window_view(x.positions(), n + 1, axis)
@@ -185,7 +189,7 @@ def cumsum(x: Any, axis: int | None = None) -> Expression:
     """Running sums along `axis`, or of all the entries."""
     x = argument(x, "cumsum")
     shape = (x.size,) if axis is None else x.shape
-    along = normalize_axis_index(axis or 0, len(shape))
+    along = 0 if axis is None else _axes(x, axis)[0]
     before, after = math.prod(shape[:along]), math.prod(shape[along + 1 :])
     linear = AlongAxis(CumulativeSum(shape[along]), before, after)
     return Mapped(shape, x, linear, call_template("cumsum", axis))

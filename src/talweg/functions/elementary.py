@@ -36,6 +36,15 @@ class Power(Elementwise):
         return u**self.exponent
 
 
+class Identity(Elementwise):
+    """u itself. It makes a long sum one term, and has that sum's curvature."""
+
+    name = "identity"
+
+    def value(self, u: Array) -> Array:
+        return u
+
+
 class Log(Elementwise):
     name = "log"
     facts = Facts(Curvature.CONCAVE, Slope.INCREASING)

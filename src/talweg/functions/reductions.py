@@ -22,7 +22,7 @@ class Norm(Reduction):
     def __post_init__(self) -> None:
         if not self.order >= 1:
             raise ModelError(
-                f"norm needs p >= 1 or p = 0, not {self.order}. Write sum(abs(x)**p) for such a sum."
+                f"norm needs p >= 1 or p = 0, not {self.order}. Write sum(abs(x)**p) instead."
             )
 
     def value(self, u: Array, starts: Array) -> Array:

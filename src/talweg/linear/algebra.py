@@ -148,6 +148,14 @@ def split_scale(linear: LinearMap) -> tuple[PerEntry, LinearMap]:
     return first.scale, chain((Selection(first.shape[1], first.index), *others))
 
 
+def parts_of(linear: LinearMap) -> list[tuple[PerEntry, LinearMap]]:
+    """A map as a sum of diag(scale) @ core."""
+    scale, core = split_scale(linear)
+    if type(core) is not Sum:
+        return [(scale, core)]
+    return [(scale * inner, piece) for part in core.parts for inner, piece in parts_of(part)]
+
+
 def same(a: Any, b: Any) -> bool:
     """Whether maps, or their parts, are built alike from equal numbers. Others may be equal too."""
     if a is b:

@@ -13,18 +13,21 @@ from talweg.arrays import Array, PerEntry, compact, pick, spread
 from talweg.expressions.expression import Expression
 from talweg.expressions.leaves import Variable
 from talweg.functions.base import Elementwise, Function, OfArray, Pairwise, Reduction
+from talweg.functions.elementary import Identity
 from talweg.linear import algebra
 from talweg.linear.maps import Entries, LinearMap, Selection, assemble
 from talweg.linear.matrices import Dense
 
 #: More calls of one function than this, in one sum or array, are stacked into a single call.
 _MANY_CALLS = 8
+#: Calls nested deeper than this come from a recurrence. They are neither stacked nor compared.
+_SHALLOW = 8
 
 
 class Call:
     """function(*args). A reduction's segments begin at `starts`; `origin` is for messages."""
 
-    __slots__ = ("args", "function", "origin", "size", "starts")
+    __slots__ = ("args", "depth", "function", "origin", "size", "starts")
 
     def __init__(
         self,
@@ -34,6 +37,11 @@ class Call:
         starts: Array | None = None,
     ) -> None:
         self.function, self.args, self.origin, self.starts = function, args, origin, starts
+        self.depth: int = 1
+        for arg in args:
+            for source in arg.terms:
+                if type(source) is Call and source.depth >= self.depth:
+                    self.depth = source.depth + 1
         if starts is not None:
             self.size = len(starts)
         else:
@@ -98,6 +106,16 @@ def call(function: Function, origin: Expression, *args: Affine) -> Affine:
     return Affine.of(Call(function, args, origin))
 
 
+def bundled(form: Affine, origin: Expression) -> Affine:
+    """The form as a single call, if it is the growing state of a nonlinear recurrence.
+
+    Otherwise each step would carry a term for every step before it.
+    """
+    if len(form.terms) > _MANY_CALLS and sum(c.depth > _SHALLOW for c in form.calls) > _MANY_CALLS:
+        return call(Identity(), origin, form)
+    return form
+
+
 def weights_of(linear: LinearMap) -> Array:
     """The one row of a map."""
     if type(linear) is Dense:
@@ -142,10 +160,15 @@ def _assembled(
     A model written in a loop makes one call for each turn. Stacking them gives what the vectorised
     spelling would have given.
     """
-    alike: dict[Function, list[Call]] = defaultdict(list)
+    # Calls of one depth cannot contain each other, so stacking them repeats nothing.
+    alike: dict[tuple[Function, int], list[Call]] = defaultdict(list)
     for source in placed:
-        if type(source) is Call and not isinstance(source.function, OfArray):
-            alike[source.function].append(source)
+        if (
+            type(source) is Call
+            and source.depth <= _SHALLOW
+            and not isinstance(source.function, OfArray)
+        ):
+            alike[source.function, source.depth].append(source)
     terms: dict[Source, LinearMap] = {}
     for calls in alike.values():
         if len(calls) > _MANY_CALLS:
@@ -181,20 +204,33 @@ def ratio(a: Affine, b: Affine) -> PerEntry | None:
     if len(a.terms) != len(b.terms) or not a.terms:
         return None
     pairs = []
-    for (source, left), (other, right) in zip(a.terms.items(), b.terms.items(), strict=True):
-        if source in b.terms:
-            right = b.terms[source]
-        elif not _same_call(source, other):
+    unshared = (source for source in b.terms if source not in a.terms)
+    for source, linear in a.terms.items():
+        twin = source if source in b.terms else next(unshared)
+        if source not in b.terms and not _same_call(source, twin):
             return None
-        (top, left), (bottom, right) = algebra.split_scale(left), algebra.split_scale(right)
-        if not algebra.same(left, right):
+        if (matched := _coefficients(linear, b.terms[twin])) is None:
             return None
-        pairs.append((spread(top, a.size), spread(bottom, a.size)))
-    w = pairs[0][0] / np.where(pairs[0][1] == 0, np.inf, pairs[0][1])
+        pairs += matched
     pairs.append((spread(a.offset, a.size), spread(b.offset, a.size)))
-    if all((abs(top - w * bottom) <= 1e-15 * abs(top)).all() for top, bottom in pairs):
-        return compact(w)
-    return None
+    top, bottom = (np.concatenate(side).reshape(-1, a.size) for side in zip(*pairs, strict=True))
+    first = (bottom != 0).argmax(axis=0), np.arange(a.size)
+    w = top[first] / np.where(bottom[first] == 0, np.inf, bottom[first])
+    return compact(w) if (abs(top - w * bottom) <= 1e-15 * abs(top)).all() else None
+
+
+def _coefficients(left: LinearMap, right: LinearMap) -> list[tuple[Array, Array]] | None:
+    """Each map's row scales on the parts that they share, if they share them all."""
+    size = left.shape[0]
+    if size == 1:
+        return [(weights_of(left), weights_of(right))]
+    pairs, others = [], algebra.parts_of(right)
+    for scale, core in algebra.parts_of(left):
+        match = next((i for i, other in enumerate(others) if algebra.same(core, other[1])), None)
+        if match is None:
+            return None
+        pairs.append((spread(scale, size), spread(others.pop(match)[0], size)))
+    return None if others else pairs
 
 
 def same(a: Affine, b: Affine) -> bool:
@@ -203,6 +239,7 @@ def same(a: Affine, b: Affine) -> bool:
 
 
 def _same_call(a: Source, b: Source) -> bool:
-    if not (type(a) is Call and type(b) is Call and a.function == b.function):
+    if not (type(a) is Call and type(b) is Call and a.depth == b.depth <= _SHALLOW):
         return False
-    return np.array_equal(a.starts, b.starts) and all(map(same, a.args, b.args))  # type: ignore[arg-type]
+    alike = a.function == b.function and algebra.same(a.starts, b.starts)
+    return alike and all(map(same, a.args, b.args))

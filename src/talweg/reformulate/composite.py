@@ -19,7 +19,7 @@ from talweg.linear.maps import LinearMap, Selection
 from talweg.linear.matrices import Dense, Sparse
 from talweg.reformulate import affine
 from talweg.reformulate.affine import Affine, Call, weights_of
-from talweg.reformulate.design import Block, blocks_of, share_scale, split_intercept
+from talweg.reformulate.design import Block, as_selection, blocks_of, share_scale, split_intercept
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.quadratic import QuadraticForm
 
@@ -71,10 +71,11 @@ class Terms:
             lightest = weights.min()
             if lightest <= 0 and not weights.any():
                 continue
-            if isinstance(function, QuadraticForm):
-                if (squares := function.as_squares(argument, source.origin)) is not None:
-                    self._sort(squares.mapped(linear))
-                    continue
+            if isinstance(function, QuadraticForm) and (
+                squares := function.as_squares(argument, source.origin)
+            ):
+                self._sort(squares.mapped(linear))
+                continue
             if not isinstance(function, SmoothLoss | Abs):
                 raise Declined(
                     f"`{source.origin}` is neither a smooth loss nor an L1 or L2 penalty"
@@ -100,10 +101,13 @@ class Terms:
         if len(argument.terms) != 1 or argument.has_offset:
             return False
         ((variable, linear),) = argument.terms.items()
-        if type(linear) is not Selection:
-            return False
-        assert isinstance(variable, Variable)
         row = int(isinstance(source.function, Square))
+        if type(linear) is not Selection:
+            # A square of any other map is a loss, so only a kink is worth looking into.
+            if row or (selection := as_selection(linear)) is None:
+                return False
+            linear = selection
+        assert isinstance(variable, Variable)
         if row or not linear.is_identity:
             weights = weights * (2 * linear.scale**2 if row else abs(linear.scale))
         if linear.index is not None:
@@ -126,7 +130,10 @@ class Terms:
 
 @dataclass(frozen=True)
 class Lowered:
-    """A `Composite`, whose coordinate i is the model's `positions[i]`; the intercept's times `level`."""
+    """A `Composite` whose coordinate i is the model's `positions[i]`.
+
+    The intercept is the model's coordinate times `level`, the value in its constant column.
+    """
 
     form: Composite
     positions: Array

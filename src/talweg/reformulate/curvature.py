@@ -7,6 +7,7 @@ import numpy as np
 
 from talweg.expressions.leaves import Variable
 from talweg.functions.base import Curvature, Sign, Slope
+from talweg.functions.elementary import Identity
 from talweg.linear.algebra import factors_of
 from talweg.linear.maps import LinearMap, Selection
 from talweg.reformulate.affine import Affine, Call
@@ -50,19 +51,16 @@ class Convexity:
     def _obstacle(self) -> str:
         model = self.model
         if reason := self._breach(model.objective, Curvature.CONVEX, model.sense):
-            goal = (
-                "minimised, so it has to be convex"
-                if model.sense > 0
-                else "maximised, so it has to be concave"
-            )
-            return f"the objective is {goal}, but {reason}"
+            goal, need = ("minimised", "convex") if model.sense > 0 else ("maximised", "concave")
+            return f"the objective is {goal}, so it has to be {need}, but {reason}"
         for excess, is_equality, _, constraint in model.conditions:
             if is_equality and excess.calls:
                 return (
                     f"`{constraint}` is an equality, but `{excess.calls[0].origin}` is not affine"
                 )
             if reason := self._breach(excess, Curvature.CONVEX):
-                return f"in `{constraint}`, the smaller side minus the larger has to be convex, but {reason}"
+                need = "the smaller side minus the larger has to be convex"
+                return f"in `{constraint}`, {need}, but {reason}"
         return ""
 
     def _breach(self, form: Affine, wanted: int, sense: float = 1.0) -> str:
@@ -103,6 +101,11 @@ class Convexity:
         sign = self.sign(argument)
         facts = each.function.facts_given(sign)
         reason = ""
+        if isinstance(each.function, Identity):
+            if not self._breach(argument, Curvature.CONCAVE):
+                return Shape(Curvature.CONCAVE, sign, smooth=True)
+            reason = self._breach(argument, Curvature.CONVEX)
+            return Shape(Curvature.UNKNOWN if reason else Curvature.CONVEX, sign, True, reason)
         if facts.curvature == Curvature.UNKNOWN:
             reason = f"`{each.origin}` is not known to be convex or concave"
             if each.function.facts_given(Sign.NONNEGATIVE).curvature != Curvature.UNKNOWN:

@@ -1,6 +1,6 @@
 """Read scale * (design @ x) + offset off a normal form, without copying the user's matrices."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,6 +15,8 @@ from talweg.reformulate.model import Declined, Layout
 
 #: An operator is written out if that takes at most this many entries.
 _MOST_ENTRIES = 2e8
+#: With more variables than this, their blocks are written out as one matrix.
+_MOST_BLOCKS = 16
 
 
 class Block(NamedTuple):
@@ -39,12 +41,19 @@ def written_out(linear: LinearMap) -> Matrix:
     return as_matrix(matrix)
 
 
-def parts_of(linear: LinearMap) -> list[tuple[PerEntry, LinearMap]]:
-    """A map as a sum of diag(scale) @ core."""
-    scale, core = algebra.split_scale(linear)
-    if type(core) is not algebra.Sum:
-        return [(scale, core)]
-    return [(scale * inner, piece) for part in core.parts for inner, piece in parts_of(part)]
+def as_selection(linear: LinearMap) -> Selection | None:
+    """The same map, if no row has more than one entry: diag(weights), say."""
+    if linear.stored_size() > _MOST_ENTRIES:
+        return None
+    matrix, (count, width) = linear.matrix(), linear.shape
+    if (matrix != 0).sum(axis=1).max() > 1:
+        return None
+    entries = as_matrix(matrix).entries()
+    index, scale = np.zeros(count, np.intp), np.zeros(count)
+    kept = entries.values != 0
+    index[entries.rows[kept]] = entries.columns[kept]
+    np.add.at(scale, entries.rows, entries.values)
+    return Selection(width, index, scale)
 
 
 def _block(scale: PerEntry, core: LinearMap, variable: Variable, layout: Layout) -> Block:
@@ -64,16 +73,16 @@ def _block(scale: PerEntry, core: LinearMap, variable: Variable, layout: Layout)
 def blocks_of(form: Affine, layout: Layout) -> list[Block]:
     """Blocks on distinct coordinates, the largest first. `form` has no calls."""
     blocks = []
-    for variable, linear in form.terms.items() if len(form.terms) <= 16 else ():
-        assert isinstance(variable, Variable)
-        found = [_block(scale, core, variable, layout) for scale, core in parts_of(linear)]
+    terms = cast("dict[Variable, LinearMap]", form.terms)
+    for variable, linear in terms.items() if len(terms) <= _MOST_BLOCKS else ():
+        found = [_block(scale, core, variable, layout) for scale, core in algebra.parts_of(linear)]
         if len(found) > 1:
             positions = np.concatenate([block.positions for block in found])
             if len(np.unique(positions)) < len(positions):
                 found = [Block(1.0, written_out(linear), layout.positions(variable))]
         blocks += found
     if not blocks:
-        placed = [(0, layout.slots[v.key].start, m) for v, m in form.terms.items()]  # type: ignore[union-attr]
+        placed = [(0, layout.span(variable).start, linear) for variable, linear in terms.items()]
         whole = assemble(placed, (form.size, layout.size))
         return [Block(1.0, written_out(whole), np.arange(layout.size))]
     return sorted(blocks, key=lambda block: -block.matrix.stored_size())

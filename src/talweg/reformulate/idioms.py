@@ -23,11 +23,11 @@ from talweg.functions.elementary import (
     XLogX,
     XLogY,
 )
-from talweg.functions.losses import Exp, Softplus, Square, SquaredHinge
+from talweg.functions.losses import Exp, Huber, Softplus, Square, SquaredHinge
 from talweg.functions.piecewise import Abs, Max, Maximum, Pinball, Pos
 from talweg.functions.reductions import LogSumExp, Norm, segment_lengths
 from talweg.linear.maps import Entries, Selection
-from talweg.reformulate.affine import Affine, Call, call, concatenate, ratio, same
+from talweg.reformulate.affine import Affine, Call, call, combine, concatenate, ratio, same
 from talweg.reformulate.quadratic import QuadraticForm
 
 
@@ -65,16 +65,43 @@ def apply(
     function: Function, args: list[Affine], starts: Array | None, origin: Expression
 ) -> Affine:
     """function(*args), where some argument depends on a variable."""
+    if isinstance(function, Abs | Huber | Norm):
+        args = [_without_abs(args[0])]
     if starts is not None:
         if len(starts) == args[0].size:  # Segments of one entry.
             return _abs(args[0], origin) if isinstance(function, Norm) else args[0]
         if function == Norm(1.0):
             return _segment_sums(_abs(args[0], origin), starts)
+        if (
+            isinstance(function, LogSumExp)
+            and not args[0].calls
+            and (segment_lengths(starts, args[0].size) == 2).all()
+        ):
+            return _log_add_exp(args[0].take(starts), args[0].take(starts + 1), origin)
         return Affine.of(Call(function, (args[0],), origin, starts))
     if isinstance(function, Power):
         return power(args[0], function.exponent, origin)
     rule = _RULES.get(type(function))
     return rule(*args, origin) if rule else call(function, origin, *args)
+
+
+def _without_abs(a: Affine) -> Affine:
+    """An argument that is as good as `a` to an even function."""
+    wrapped = _unwrap(a)
+    if wrapped and isinstance(wrapped.function, Abs) and not a.has_offset:
+        return wrapped.inner.scaled(wrapped.scale)
+    return a
+
+
+def _log_add_exp(a: Affine, b: Affine, origin: Expression) -> Affine:
+    def nonzeros(form: Affine) -> int:
+        return sum(int(np.count_nonzero(m.entries().values)) for m in form.terms.values())
+
+    base, other = sorted((a, b), key=nonzeros)
+    if not nonzeros(base):
+        base = Affine({}, base.offset, base.size)
+    difference = combine([(1.0, other), (-1.0, base)], a.size)
+    return combine([(1.0, call(Softplus(), origin, difference)), (1.0, base)], a.size)
 
 
 def _segment_sums(a: Affine, starts: Array) -> Affine:
@@ -150,10 +177,12 @@ def _logarithm(a: Affine, origin: Expression) -> Affine:
             if np.any(scale != offset):
                 inner = inner.shifted(_log(scale / offset))
             return call(Softplus(), origin, inner).shifted(_log(offset))
-        if isinstance(function, Sigmoid) and _positive(scale) and not np.any(offset):
-            return call(Softplus(), origin, inner.scaled(-1.0)).scaled(-1.0).shifted(_log(scale))
-        if isinstance(function, Sigmoid) and _positive(offset) and not np.any(scale + offset):
-            return call(Softplus(), origin, inner).scaled(-1.0).shifted(_log(offset))
+        # Each entry may be a multiple of sigmoid(u), or of 1 - sigmoid(u), which is sigmoid(-u).
+        if isinstance(function, Sigmoid) and np.all(
+            (offset == np.maximum(-scale, 0)) & (scale != 0)
+        ):
+            inner = inner.scaled(-np.sign(scale))
+            return call(Softplus(), origin, inner).scaled(-1.0).shifted(_log(np.abs(scale)))
     if gathered := _gather(a, Exp):
         inner, weights, starts = gathered
         return apply(LogSumExp(), [inner.shifted(compact(np.log(weights)))], starts, origin)
@@ -170,9 +199,11 @@ def power(a: Affine, exponent: float, origin: Expression) -> Affine:
     if exponent == 0.5:
         return _sqrt(a, origin)
     wrapped = _unwrap(a)
-    if exponent == -1 and wrapped and isinstance(wrapped.function, Exp):
+    if wrapped and isinstance(wrapped.function, Exp) and _positive(wrapped.scale):
         _, inner, scale, offset = wrapped
-        if _positive(scale) and _positive(offset):
+        if not a.has_offset:
+            return call(Exp(), origin, inner.scaled(exponent)).scaled(np.power(scale, exponent))
+        if exponent == -1 and _positive(offset):
             inner = inner.shifted(_log(scale / offset)).scaled(-1.0)
             return call(Sigmoid(), origin, inner).scaled(1 / offset)
     return call(Power(exponent), origin, a)
@@ -184,7 +215,7 @@ def times(a: Affine, b: Affine, origin: Expression) -> Affine:
     for left, right in (a, b), (b, a):
         if (weights := ratio(left, right)) is not None:
             return _square(right, origin).scaled(weights)
-        wrapped, other = _unwrap(right), _unwrap(left)
+        wrapped = _unwrap(right)
         if wrapped is None or np.any(wrapped.offset):
             continue
         if (
@@ -192,10 +223,15 @@ def times(a: Affine, b: Affine, origin: Expression) -> Affine:
             and (weights := ratio(left, wrapped.inner)) is not None
         ):
             return call(XLogX(), origin, wrapped.inner).scaled(weights * wrapped.scale)
-        odds = other and isinstance(other.function, Exp) and not np.any(other.offset)
-        if other and odds and isinstance(wrapped.function, Sigmoid):
-            if same(other.inner.scaled(-1.0), wrapped.inner):
-                return call(Sigmoid(), origin, other.inner).scaled(other.scale * wrapped.scale)
+        factor = _unwrap(left)
+        if factor is None or not isinstance(factor.function, Exp) or left.has_offset:
+            continue
+        scale = factor.scale * wrapped.scale
+        if isinstance(wrapped.function, Exp):
+            exponent = combine([(1.0, factor.inner), (1.0, wrapped.inner)], a.size)
+            return call(Exp(), origin, exponent).scaled(scale)
+        if isinstance(wrapped.function, Sigmoid) and same(factor.inner.scaled(-1.0), wrapped.inner):
+            return call(Sigmoid(), origin, factor.inner).scaled(scale)
     return call(Times(), origin, a, b)
 
 

@@ -70,7 +70,7 @@ class Box(NamedTuple):
 
 
 class Model:
-    """Minimise `objective`, subject to `conditions` and to `box`, which is None if there is none."""
+    """Minimise `objective`, subject to `conditions` and to `box`, if there is one."""
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class Model:
         if sense < 0:
             self.objective = self.objective.scaled(-1.0)
         self.conditions: list[Condition] = []
-        bounds = []
+        bounds: list[Condition] = []
         for constraint in constraints:
             node = constraint.excess
             excess = broadcast(node, forms, node.shape, node.size)
@@ -138,11 +138,11 @@ def _box(layout: Layout, forms: Forms, bounds: list[Condition]) -> Box:
         return box
     listed = []
     for excess, is_equality, first_row, _ in bounds:
-        ((variable, linear),) = excess.terms.items()
-        assert isinstance(variable, Variable)
+        ((source, linear),) = excess.terms.items()
+        assert isinstance(source, Variable)
         assert isinstance(linear, Selection)
         size = excess.size
-        places, rows = layout.positions(variable, linear.index), first_row + np.arange(size)
+        places, rows = layout.positions(source, linear.index), first_row + np.arange(size)
         numbers = spread(linear.scale, size), spread(excess.offset, size)
         listed.append((places, rows, *numbers, np.full(size, is_equality)))
     places, rows, scales, offsets, equalities = map(np.concatenate, zip(*listed, strict=True))

@@ -16,7 +16,7 @@ from talweg.linear.matrices import Dense
 from talweg.linear.operators import AlongAxis
 from talweg.reformulate import affine, idioms
 from talweg.reformulate.affine import Affine
-from talweg.reformulate.quadratic import quadratic_form
+from talweg.reformulate.quadratic import expand_product, quadratic_form
 
 #: By a node's id: an `Affine` if it depends on a variable, and otherwise its value.
 Forms = dict[int, Any]
@@ -78,7 +78,7 @@ class Analysis:
                 pending += [(scale * coefficient, arg) for coefficient, arg in pairs]
             else:
                 parts.append((scale, broadcast(node, forms, root.shape, root.size)))
-        return affine.combine(parts, root.size)
+        return affine.bundled(affine.combine(parts, root.size), root)
 
     def dependents(self, parameter: Parameter) -> tuple[list[Expression], bool]:
         """The nodes that depend on a parameter, and whether all of them do so affinely."""
@@ -120,9 +120,8 @@ def broadcast(node: Expression, forms: Forms, shape: Shape, size: int) -> Affine
     value = data.dense(form)
     if value.size == 1:
         return Affine({}, value.item(), size)
-    return Affine(
-        {}, (value if value.size == size else np.broadcast_to(value, shape)).ravel(), size
-    )
+    stretched = value if value.size == size else np.broadcast_to(value, shape)
+    return Affine({}, stretched.ravel(), size)
 
 
 def _apply(node: Apply, forms: Forms) -> Affine:
@@ -142,24 +141,25 @@ def _matmul(node: MatMul, forms: Forms) -> Affine:
     left, right = node.args
     a, b = forms[id(left)], forms[id(right)]
     if type(a) is not Affine:
-        matrix = linear_map(a)
-        return b.mapped(
-            matrix if right.size == right.shape[0] else AlongAxis(matrix, 1, right.shape[1])
-        )
+        matrix, count = linear_map(a), right.size // right.shape[0]
+        return b.mapped(matrix if count == 1 else AlongAxis(matrix, 1, count))
     if type(b) is not Affine:
-        matrix = linear_map(b, transposed=True)
-        return a.mapped(
-            matrix if left.size == left.shape[-1] else AlongAxis(matrix, left.shape[0], 1)
-        )
+        matrix, count = linear_map(b, transposed=True), left.size // left.shape[-1]
+        return a.mapped(matrix if count == 1 else AlongAxis(matrix, count, 1))
     inner = left.shape[-1]
     if node.size == 1:
-        return _quadratic(node, forms) or idioms.times(a, b, node).mapped(
-            Dense(np.ones((1, inner)))
-        )
+        return _quadratic(node, forms) or _inner_product(a, b, node)
     rows, columns = left.size // inner, right.size // inner
     i, j, k = np.indices((rows, columns, inner)).reshape(3, -1)
     products = idioms.times(a.take(i * inner + k), b.take(k * columns + j), node)
     return products.mapped(AlongAxis(Dense(np.ones((1, inner))), node.size, 1))
+
+
+def _inner_product(a: Affine, b: Affine, node: MatMul) -> Affine:
+    products = idioms.times(a, b, node)
+    unrecognised = any(type(each.function) is Times for each in products.calls)
+    expanded = expand_product(a, b, node) if unrecognised else None
+    return expanded or products.mapped(Dense(np.ones((1, a.size))))
 
 
 def _quadratic(node: MatMul, forms: Forms) -> Affine | None:

@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from talweg.arrays import Array
+from talweg.arrays import Array, spread
 from talweg.expressions.expression import Expression
 from talweg.functions.base import Curvature, Facts, OfArray, Sign
 from talweg.functions.losses import Square
 from talweg.linear.matrices import Dense, as_matrix
 from talweg.linear.semidefinite import square_root
-from talweg.reformulate.affine import Affine, call
+from talweg.reformulate.affine import Affine, call, combine
+
+#: A product of two maps is multiplied out if none of the three has more entries than this.
+_MOST_ENTRIES = 2e7
 
 
 class QuadraticForm(OfArray):
@@ -42,6 +45,21 @@ class QuadraticForm(OfArray):
             return None
         squares = call(Square(), origin, u.mapped(as_matrix(root)))
         return squares.mapped(Dense(np.full((1, squares.size), float(curvature))))
+
+
+def expand_product(a: Affine, b: Affine, origin: Expression) -> Affine | None:
+    """a @ b as a quadratic form plus an affine part, if both are affine in the same variable."""
+    if len(a.terms) != 1 or a.calls or a.terms.keys() != b.terms.keys():
+        return None
+    ((variable, left),) = a.terms.items()
+    right = b.terms[variable]
+    if max(left.stored_size(), right.stored_size(), variable.size**2) > _MOST_ENTRIES:
+        return None
+    parts = [quadratic_form(Affine.of(variable), left.matrix().T @ right.matrix(), origin)]
+    for fixed, varying in (a, b), (b, Affine(a.terms, 0.0, a.size)):
+        if fixed.has_offset:
+            parts.append(varying.mapped(Dense(spread(fixed.offset, a.size)[None])))
+    return combine([(1.0, part) for part in parts], 1)
 
 
 def quadratic_form(u: Affine, matrix: Any, origin: Expression) -> Affine:

@@ -127,7 +127,7 @@ class Result:
         return self._multipliers[constraint.key][()]
 
     def direction(self, variable: Any) -> Any:
-        """For `unattained` and `unbounded`: this variable's part of a ray that improves for ever."""
+        """For `unattained` and `unbounded`: a variable's part of a ray that improves for ever."""
         if self._direction is None:
             raise self._missing("improving ray")
         if getattr(variable, "key", None) not in self._direction.slots:
