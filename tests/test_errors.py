@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from formulas import line_of
+from scipy import special
 
 import talweg as tw
 
@@ -27,6 +28,7 @@ MODEL_ERRORS = [
     (lambda: sp.csr_array((0, 3)) @ x, "left operand of `@` is empty"),
     (lambda: x[3:], r"`x\[3:\]` is empty"),
     (lambda: tw.Variable(0), "empty. Give"),
+    (lambda: tw.Variable(3, name="z", start=x), "start of `z`, `x`, has to be plain data"),
     (lambda: tw.Variable(2.5), "integer"),
     (lambda: tw.Variable(3, name="z", lower=[0, 0]), r"lower bound of `z` has shape \(2,\).*Give"),
     (lambda: tw.Variable(name="z", upper=np.nan), "upper bound of `z` is NaN"),
@@ -64,6 +66,8 @@ TYPE_ERRORS = [
     (lambda: np.where(x > 0, x, 0), "`x > 0`.*tw.maximum"),
     (lambda: bool(x), "`x` has no value"),
     (lambda: math.exp(x[0]), r"`x\[0\]` is not a number.*NumPy's"),
+    (lambda: np.exp(A.dot(x)), r"taken for one number.*`A @ x` for `A.dot\(x\)`"),
+    (lambda: special.logsumexp(x), "tw.log_sum_exp"),
     (lambda: np.sort(x), "`numpy.sort` does not take"),
     (lambda: np.floor(x), "`floor` does not take"),
     (lambda: np.ones(3).__iadd__(x), "a = a . expression"),

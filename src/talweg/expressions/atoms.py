@@ -180,8 +180,9 @@ def norm(x: Any, p: Any = None, axis: Any = None, *, keepdims: bool = False) -> 
         return _reduce(reductions.Norm, "norm", x, axis, keepdims, (_setting(p, "`p` of norm"),))
     if p is None or p == "fro":
         return norm2(x, axis, keepdims=keepdims)
-    if np.ndim(axis) or (axis is None and x.ndim > 1):
-        node = _matrix_norm(matrix_argument(x, f"norm with p={p} and no single axis"), p)
+    if x.ndim > 1 if axis is None else np.size(axis) > 1:
+        matrix = matrix_argument(x, f"norm with p={p} and no single axis")
+        node = _matrix_norm(matrix if axis is None else matrix.transpose(axis), p)
         return node.reshape(1, 1) if keepdims else node
     named = {0: norm0, 1: norm1, 2: norm2, np.inf: norm_inf, "inf": norm_inf}
     if p in named:

@@ -36,6 +36,8 @@ def take(value: Any, role: str, *, infinite: bool = False, copy: bool = False) -
     if type(value) is not np.ndarray:
         if value is None:
             raise ModelError(f"{role} is None. Give a number, an array or an expression.")
+        if hasattr(value, "evaluate"):
+            raise ModelError(f"{role}, `{value}`, has to be plain data. Give numbers.")
         if is_operator(value):
             return value, True
         if np.ma.is_masked(value):

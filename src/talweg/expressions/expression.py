@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -18,6 +18,21 @@ if TYPE_CHECKING:
 VARIABLE, PARAMETER, BORROWED = 1, 2, 4
 #: Set where a column was made on purpose, by `None` indexing, and so may broadcast against a row.
 NEW_AXIS = 8
+
+
+def _entry_method(ufunc: np.ufunc) -> Callable[[Expression], Expression]:
+    """NumPy applies a ufunc to an array of objects by calling each entry's method of that name."""
+
+    def method(entry: Expression) -> Expression:
+        if entry.shape:
+            raise TypeError(
+                f"`{entry}` has shape {entry.shape}, but was taken for one number. Write "
+                f"numpy.{ufunc.__name__}(x) for the function, `A @ x` for `A.dot(x)`, tw.stack for "
+                "numpy.array and tw.log_sum_exp for SciPy's logsumexp."
+            )
+        return ufunc(entry)
+
+    return method
 
 
 class Expression:
@@ -115,6 +130,9 @@ class Expression:
     def dot(self, other: Any) -> Expression:
         return ex.arithmetic.dot(self, other)
 
+    exp, log, log1p, sqrt = map(_entry_method, (np.exp, np.log, np.log1p, np.sqrt))
+    sin, cos, tan, arctan, tanh = map(_entry_method, (np.sin, np.cos, np.tan, np.arctan, np.tanh))
+
     def __getitem__(self, key: Any) -> Expression:
         return ex.shaping.index(self, key)
 
@@ -208,6 +226,8 @@ class Expression:
             f"`{self}` is not a number until the problem is solved. Use NumPy's or talweg's "
             "functions rather than those of `math`, and read values with result[expression]."
         )
+
+    __int__ = __float__
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         # To NumPy an expression is one opaque object. That is what makes `sparse @ x` defer to us.

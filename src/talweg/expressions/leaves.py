@@ -136,6 +136,8 @@ class Parameter(Symbol):
     @property
     def value(self) -> Any:
         """The value used when a solve gives no other."""
+        if data.is_operator(self._value):
+            return self._value
         return self._value.copy() if self.shape else self._value[()]
 
     @value.setter
@@ -149,8 +151,10 @@ class Parameter(Symbol):
 
 
 def _as_shape(shape: Any) -> Shape:
+    if type(shape) is int and shape > 0:
+        return (shape,)
     try:
-        lengths = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else [shape]))
+        lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
     except TypeError:
         raise ModelError(f"A shape is an integer or a tuple of integers, not {shape!r}.") from None
     if lengths and min(lengths) < 1:

@@ -27,8 +27,6 @@ def argument(value: Any, name: str) -> Expression:
 
 def fixed_array(value: Any, role: str) -> Array:
     """Data that shapes the graph, and so can be neither a parameter nor borrowed."""
-    if isinstance(value, Expression):
-        raise ModelError(f"{role}, `{value}`, has to be plain data.")
     return data.dense(data.take(value, role, copy=True)[0])
 
 
@@ -170,10 +168,14 @@ def mean(x: Any, axis: Any = None, *, keepdims: bool = False) -> Expression:
 
 
 @atom
-def diff(x: Any, n: int = 1, axis: int = -1) -> Expression:
-    """Differences of neighbours, taken `n` times."""
+def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Expression:
+    """Differences of neighbours, taken `n` times, after any values are put at the ends."""
     x = argument(x, "diff")
     (axis,) = _axes(x, axis)
+    if prepend is not None or append is not None:
+        edge = np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), np.intp)
+        parts = [argument(part, "diff") for part in (prepend, x, append) if part is not None]
+        x = concatenate([p if p.shape else rearranged(p, edge, "{}") for p in parts], axis)
     if not 0 <= n < x.shape[axis]:
         raise ModelError(f"diff of order {n} needs more entries than `{x}` has, {x.shape[axis]}.")
     windows = np.lib.stride_tricks.sliding_window_view(x.positions(), n + 1, axis)

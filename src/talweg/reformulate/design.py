@@ -43,9 +43,11 @@ def written_out(linear: LinearMap) -> Matrix:
 
 def as_selection(linear: LinearMap) -> Selection | None:
     """The same map, if no row has more than one entry: diag(weights), say."""
-    if linear.stored_size() > _MOST_ENTRIES:
+    count, width = linear.shape
+    first_row = linear.adjoint(np.eye(1, count)[0])  # It rules out most data without a copy.
+    if np.count_nonzero(first_row) > 1 or linear.stored_size() > _MOST_ENTRIES:
         return None
-    matrix, (count, width) = linear.matrix(), linear.shape
+    matrix = linear.matrix()
     if (matrix != 0).sum(axis=1).max() > 1:
         return None
     entries = as_matrix(matrix).entries()
