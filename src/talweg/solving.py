@@ -46,6 +46,8 @@ class Statement:
             )
 
     def values(self, parameters: Mapping[Parameter, Any] | None) -> dict[int, Array]:
+        if not isinstance(parameters, Mapping | None):
+            raise ModelError("`parameters` is a dictionary, such as {mu: 0.3}.")
         values = {}
         for parameter, value in (parameters or {}).items():
             self.check(parameter)
@@ -70,6 +72,7 @@ class Statement:
             values,
             None if multipliers is None else Values(layout.rows, multipliers),
             None if direction is None else Values(layout.slots, direction),
+            outcome.conflict,
         )
 
 
@@ -95,11 +98,16 @@ class Instance:
         tried: list[tuple[str, Outcome]] = []
         x = starting_point(self.statement.layout, start)
         for plan in routes.plans(self.model, method, declined):
+            if not plan.fails_on_nan:
+                self.statement.analysis.check_designs()
             outcome = plan.solve(x, driver)
+            if plan.fails_on_nan and outcome.status == Status.FAILED:
+                self.statement.analysis.check_designs()
             tried.append((plan.name, outcome))
             if outcome.status not in (Status.LIMIT, Status.FAILED) or driver.limit_reached():
                 break
         if not tried:
+            self.statement.analysis.check_designs()
             reasons = [f"{name} declined, because {reason}." for name, reason in declined.items()]
             if obstacle := self.model.remember(Convexity).obstacle:
                 reasons.insert(0, f"It cannot be shown convex: {obstacle}.")
@@ -162,7 +170,7 @@ class Sweep:
     def penalty_path(self) -> PenaltyPath | str:
         """The way to solve all values together, or why there is none."""
         statement = self.statement
-        limits = [constraint.excess for constraint in statement.constraints]
+        limits: list[object] = [constraint.excess for constraint in statement.constraints]
         limits += [bound for v in statement.layout.variables for bound in (v.lower, v.upper)]
         simple = self.is_affine and set(map(id, limits)).isdisjoint(map(id, self.dependents))
         if self.parameter.shape or not simple or self.method not in (None, WorkingSet.name):
@@ -175,9 +183,10 @@ class Sweep:
     def grid(self, count: int, ratio: float | None) -> Array:
         if isinstance(self.penalty_path, str):
             raise ModelError(
-                f"There is no default grid for `{self.parameter.name}`, because {self.penalty_path}. "
+                f"There is no default grid for `{self.parameter.name}`: {self.penalty_path}. "
                 "Pass the values: problem.path(parameter, values)."
             )
+        self.statement.analysis.check_designs()
         return self.penalty_path.grid(count, ratio)
 
     def checked(self, values: Iterable[Any]) -> Array:
@@ -202,6 +211,8 @@ class Sweep:
                 retry = (
                     outcome.status in (Status.LIMIT, Status.FAILED) and not driver.limit_reached()
                 )
+                if outcome.status == Status.FAILED and not results:
+                    self.statement.analysis.check_designs()
                 values = self.values | {self.parameter.key: grid[i]}
                 result = self.statement.result(outcome, WorkingSet.name, values, driver)
                 if retry:

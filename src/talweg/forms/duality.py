@@ -6,6 +6,7 @@ The dual vector is the loss's derivative, moved to balance the unpenalised colum
 until the penalty can absorb it. A balance within the rounding of its own dot product counts.
 """
 
+import math
 from enum import IntEnum
 from functools import cached_property
 from typing import Any
@@ -20,7 +21,7 @@ from talweg.results.certificate import relative_gap
 
 #: The rounding error allowed to a sum, as a share of its terms.
 _ROUNDING = 16 * EPSILON
-#: Predictions may be this much smaller than their terms; beyond it, huge coefficients excuse nothing.
+#: Predictions may be this much smaller than their terms; larger coefficients excuse nothing more.
 _MOST_CANCELLATION = 1e8
 
 
@@ -89,12 +90,17 @@ class Survey:
         self.full_rank &= equations.full_rank
         wanted = -(penalty.linear + self.strength.l1[index] * penalty.l1 * np.sign(x))[chosen]
         slopes = self.slopes[index]
-        for _ in range(2 if equations.condition < 1e4 else 4):
-            step = equations.solve(None, wanted - design.adjoint(loss.dual(slopes)))
+        for solver in equations.refinements():
+            step = solver.solve(None, wanted - design.adjoint(loss.dual(slopes)))
             change = loss.scale * design.apply(step)
             slopes += curvatures * change
             drift += change
         return drift
+
+    @property
+    def is_finite(self) -> bool:
+        """False after an overflow, or if the data holds a NaN or an infinity anywhere."""
+        return math.isfinite(self.objective[0] + np.add.reduce(self.gradient[0]))
 
     @cached_property
     def pressure(self) -> Array:
@@ -174,7 +180,7 @@ class Survey:
         if len(coordinates) > chosen.width:
             chosen = form.design.select(coordinates[coordinates < form.design.features])
         lengths = chosen.column_norms(loss.curvature_weights)
-        dual_length = np.sqrt(loss.total((self.slopes - loss.target) ** 2))
+        dual_length = np.sqrt(loss.total(self.slopes**2 + loss.target**2))
         slack = _ROUNDING * (dual_length[:, None] * lengths + abs(penalty.linear))
 
         # A perfect fit leaves the square of the rounding error in its predictions.

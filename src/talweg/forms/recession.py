@@ -25,7 +25,7 @@ _MOVES = 1e-5
 
 def is_drifting(survey: Survey, receding: Array) -> Array:
     """For each point of the batch, whether the existence of a minimiser is still in doubt."""
-    return ((survey.drift < _DRIFTING) & receding).any(axis=-1)
+    return np.asarray(((survey.drift < _DRIFTING) & receding).any(axis=-1))
 
 
 def find_direction(survey: Survey, index: int, receding: Array) -> tuple[Array, Array] | None:

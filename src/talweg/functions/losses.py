@@ -18,6 +18,8 @@ class SmoothLoss(Elementwise):
     model: ClassVar[str]
     #: Whether the loss falls towards zero, never reaching it, as its argument goes to -inf.
     recedes: ClassVar[bool] = False
+    #: If the derivative is exp(u) / (1 + s * exp(u)), that s: small paths then run compiled.
+    saturation: ClassVar[float | None] = None
 
     @abstractmethod
     def derivatives(self, u: Array) -> tuple[Array, PerEntry]:
@@ -25,7 +27,7 @@ class SmoothLoss(Elementwise):
 
     @abstractmethod
     def safe_curvature(self, u: Array) -> PerEntry:
-        """A positive second derivative to lean on where the true one leads Newton's method astray."""
+        """A positive second derivative to lean on where the true one misleads Newton's method."""
 
     @abstractmethod
     def slope_range(self) -> tuple[PerEntry, PerEntry]:
@@ -61,7 +63,7 @@ class Softplus(SmoothLoss):
 
     name, model = "softplus", "logistic regression"
     facts = convex(Slope.INCREASING)
-    recedes = True
+    recedes, saturation = True, 1.0
 
     def value(self, u: Array) -> Array:
         return np.maximum(u, 0.0) + np.log1p(np.exp(-abs(u)))
@@ -86,7 +88,7 @@ class Softplus(SmoothLoss):
 class Exp(SmoothLoss):
     name, model = "exp", "Poisson regression"
     facts = convex(Slope.INCREASING)
-    recedes = True
+    recedes, saturation = True, 0.0
 
     def value(self, u: Array) -> Array:
         return np.exp(u)

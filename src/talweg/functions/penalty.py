@@ -51,7 +51,7 @@ class Penalty:
         return np.add.reduce(weights, axis=-1)
 
     def pressure(self, gradient: Array, strength: Strength) -> Array:
-        """For each coordinate, the batch's strongest pull away from zero, in units of `l1`'s factor."""
+        """For each coordinate, the batch's strongest pull away from zero, over the L1 factor."""
         pull = (gradient + self.linear if self.tilted else gradient) / strength.l1
         if not self.bounded:
             np.abs(pull, out=pull)

@@ -31,6 +31,14 @@ def _add_row(target: Array, scale: float, matrix: Array, row: int, start: int, s
 
 
 @helper
+def _dot_row(vector: Array, matrix: Array, row: int, length: int) -> float:
+    total = 0.0
+    for i in range(uint64(length)):
+        total += vector[i] * matrix[uint64(row), i]
+    return total
+
+
+@helper
 def _solve_transposed(factor: Array, count: int, vector: Array) -> None:
     for i in range(count):
         vector[i] /= factor[i, i]
@@ -86,7 +94,7 @@ def minimise(
         l1[j], l2[j] = l1_factor * terms[0, j], l2_factor * terms[1, j]
         origin[j], residual[j] = x[j], gradient[j]
     work = 0.0
-    lowest = previous = math.inf
+    lowest = math.inf
     run = 0.0
     patience = _PATIENCE
     after_newton = False
@@ -135,11 +143,18 @@ def minimise(
         cost = moving * moving * ((moving / 12 if refactor else changes / 4) + 12 * flips)
         descend = descent_work < cost and (refactor or not (predicting or after_newton))
         predicting = after_newton = False
-        run = run + 1 if descend and progress < 1.5 * previous else 0.0
-        previous = progress
+        run = run + 1 if descend else 0.0
         if descend:
-            # Momentum between sweeps takes the square root of their number.
-            momentum = max(run - 1, 0.0) / (run + 5)
+            # Momentum between sweeps takes the square root of their number. It starts afresh
+            # where it would undo more than the sweep gained.
+            momentum, rise = (run - 1) / (run + 5), 0.0
+            for j in range(size):
+                change = momentum * (x[j] - origin[j])
+                slope = gradient[j] + momentum * (gradient[j] - residual[j]) / 2
+                rise += change * (slope + l2[j] * (x[j] + change / 2))
+                rise += l1[j] * (abs(x[j] + change) - abs(x[j]))
+            if rise > progress / 2:
+                momentum = run = 0.0
             for j in range(size):
                 x[j], origin[j] = x[j] + momentum * (x[j] - origin[j]), x[j]
                 gradient[j], residual[j] = (
@@ -209,3 +224,104 @@ def minimise(
             if x[j] != origin[j]:
                 _add_row(gradient, x[j] - origin[j], gram, j, 0, size)
                 origin[j] = x[j]
+
+
+@kernel
+def follow_path(
+    columns: Array,
+    rows: Array,
+    saturation: float,
+    terms: Array,
+    factors: Array,
+    threshold: float,
+    solutions: Array,
+    first: int,
+    gram: Array,
+    factor: Array,
+    order: Array,
+    factored: Array,
+    scratch: Array,
+    work: Array,
+) -> int:
+    """Fill `solutions[first:]` by full Newton steps, each row from those before; return how far.
+
+    On small data a step takes less time than Python needs to start one, so this runs the easy
+    stretches of a path, and stops where a step would need a line search. The loss's slope is
+    exp(u) / (1 + saturation * exp(u)); `rows` holds its weights, scale, offset and target, and
+    `factors` the L1 and L2 factors. `columns` has one row for each coordinate.
+    """
+    size, count = columns.shape
+    u, slopes, curvatures, trial, weighted = work[0], work[1], work[2], work[3], work[4]
+    gradient = scratch[5]
+    for row in range(first, len(solutions)):
+        x = solutions[row]
+        share = factors[2, row]
+        for j in range(size):
+            last = solutions[row - 1, j]
+            guess = last + share * (last - solutions[max(row - 2, 0), j])
+            x[j] = min(max(guess if guess * last > 0.0 else 0.0, terms[2, j]), terms[3, j])
+        for steps in range(_PATIENCE):
+            for i in range(uint64(count)):
+                trial[i] = 0.0
+            for j in range(size):
+                if x[j] != 0.0:
+                    _add_row(trial, x[j], columns, j, 0, count)
+            decrement = remaining = 0.0
+            for i in range(uint64(count)):
+                argument = rows[1, i] * trial[i] + rows[2, i]
+                growth = math.exp(argument)
+                complement = 1.0 / (1.0 + saturation * growth)
+                change, slope = argument - u[i], growth * complement
+                decrement += rows[0, i] * curvatures[i] * change * change
+                error = slope - slopes[i] - curvatures[i] * change
+                remaining += rows[0, i] * error * error / curvatures[i]
+                u[i], slopes[i], curvatures[i] = argument, slope, slope * complement
+                trial[i] = rows[0, i] * rows[1, i] * (slope - rows[3, i])
+            if steps and not (remaining <= decrement / 8 or remaining <= threshold):
+                return row
+
+            # Only the coordinates that move, or nearly do, get their rows of the Gram matrix.
+            active = joining = 0
+            for j in range(size):
+                gradient[j] = terms[4, j] + _dot_row(trial, columns, j, count)
+                pull = max(gradient[j] * (terms[2, j] < 0.0), -gradient[j] * (terms[3, j] > 0.0))
+                l1 = factors[0, row] * terms[0, j]
+                factored[j], gram[j, j] = False, 0.0
+                if x[j] != 0.0 or pull > 0.98 * l1:
+                    joining += x[j] == 0.0 and pull > l1 * (1 + 1e-9)
+                    order[active] = j
+                    active += 1
+                else:
+                    gradient[j] = 0.0
+            if steps and remaining <= threshold and not joining:
+                break
+            if steps == _PATIENCE - 1:
+                return row
+            for a in range(active):
+                j = order[a]
+                for i in range(uint64(count)):
+                    weighted[i] = rows[0, i] * rows[1, i] ** 2 * curvatures[i] * columns[j, i]
+                for k in range(uint64(size)):
+                    gram[j, k] = 0.0
+                for b in range(a + 1):
+                    gram[j, order[b]] = gram[order[b], j] = _dot_row(
+                        weighted, columns, order[b], count
+                    )
+            l1, l2 = factors[0, row], factors[1, row]
+            minimise(
+                gram,
+                gradient,
+                x,
+                terms,
+                l1,
+                l2,
+                factor,
+                order,
+                factored,
+                scratch,
+                active - active,  # A literal zero would compile `minimise` a second time.
+                0.0,
+                threshold / 4,
+                0.0,
+            )
+    return len(solutions)

@@ -1,4 +1,4 @@
-"""Products with, and columns of, a compressed sparse matrix. A "line" is a CSR row or CSC column."""
+"""Products with, and columns of, a sparse matrix. A "line" is a CSR row or a CSC column."""
 
 from numpy import uint64
 
@@ -48,25 +48,22 @@ def scatter(
 
 
 @kernel
-def count_indices(indices: Array, counts: Array) -> None:
-    """Like `numpy.bincount`, which would first copy 32-bit indices to 64 bits."""
-    for index in indices:
-        counts[uint64(index)] += 1
+def count_chosen(starts: Array, indices: Array, places: Array, out_starts: Array) -> None:
+    """The lines' starts, once only the indices with `places >= 0` are kept."""
+    count = 0
+    for line in range(len(starts) - 1):
+        for k in range(uint64(starts[line]), uint64(starts[line + 1])):
+            count += places[uint64(indices[k])] >= 0
+        out_starts[line + 1] = count
 
 
 @kernel
-def transpose_chosen(
-    starts: Array, indices: Array, data: Array, cursor: Array, out_lines: Array, out_data: Array
-) -> None:
-    """Copy each entry whose index has `cursor >= 0` to that place, and advance the cursor."""
-    for line in range(uint64(len(starts) - 1)):
-        for k in range(uint64(starts[line]), uint64(starts[line + uint64(1)])):
-            index = uint64(indices[k])
-            place = cursor[index]
-            if place >= 0:
-                out_lines[uint64(place)] = line
-                out_data[uint64(place)] = data[k]
-                cursor[index] = place + 1
+def copy_chosen(indices: Array, data: Array, places: Array, out: Array, out_data: Array) -> None:
+    """Copy those entries, renumbered. Always writing, to one spare place, avoids a wild branch."""
+    count = uint64(0)
+    for k in range(uint64(len(indices))):
+        out[count], out_data[count] = places[uint64(indices[k])], data[k]
+        count += uint64(places[uint64(indices[k])] >= 0)
 
 
 @kernel
@@ -90,3 +87,17 @@ def column_moments(
         if starts[j + 1] - starts[j] < len(weights):
             squares += max(total - covered, 0.0) * mean * mean
         out[0, j], out[1, j] = mean, squares
+
+
+@kernel
+def add_gram(
+    starts: Array, columns: Array, data: Array, first: int, last: int, weights: Array, out: Array
+) -> None:
+    """Add half the weighted outer products of these CSR rows: the whole is out + out.T."""
+    for row in range(uint64(first), uint64(last)):
+        start = uint64(starts[row])
+        for k in range(start, uint64(starts[row + uint64(1)])):
+            value, column = weights[row] * data[k], uint64(columns[k])
+            out[column, column] += value * data[k] / 2
+            for other in range(start, k):
+                out[column, uint64(columns[other])] += value * data[other]

@@ -4,13 +4,15 @@ Products take one vector, or a batch of vectors as the rows of a 2-D array.
 """
 
 from abc import abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from talweg.arrays import Array, PerEntry, pick, spread
+from talweg.arrays import Array, PerEntry, spread
 from talweg.linear.maps import LinearMap
 from talweg.linear.threads import WORTH_SHARING, over_blocks
 
@@ -72,11 +74,12 @@ class Matrix(LinearMap):
 
         def product(block: slice) -> Array:
             rows = self._weighted_rows(block, weights, centre)
-            return rows[:, first:].T @ rows if first else np.dot(rows.T, rows)
+            # `@` reads strided rows in place, but holds the GIL while its result is small.
+            return rows[:, first:].T @ rows if first or width > 22 else np.dot(rows.T, rows)
 
         count, width = self.shape
         work = count * width * (1 + (width - first) / 16)
-        total = over_blocks(product, count, work, max(self.row_block(), min(2 * width, 1024)))
+        total = over_blocks(product, count, work, max(self.row_block(), 1024))
         if isinstance(weights, float) and weights != 1:
             total *= weights
         return total
@@ -175,25 +178,29 @@ class Sparse(Matrix):
     def adjoint(self, y: Array) -> Array:
         return self._product(y, self.shape[1], gathers=self.by_column)
 
+    def _over_lines(self, task: Callable[..., Array | None], work: float) -> Any:
+        """task(starts, indices, data, first line, last line), on even shares of the entries."""
+        stored = self.stored
+
+        def run(entries: slice) -> Array | None:
+            lines = (bisect_left(stored.indptr, end) for end in (entries.start, entries.stop))
+            return task(stored.indptr, stored.indices, stored.data, *lines)
+
+        return over_blocks(run, int(stored.indptr[-1]), work)
+
     def _product(self, vectors: Array, length: int, gathers: bool) -> Array:
         from talweg.kernels.sparse import gather, scatter
 
-        stored = self.stored
-        arrays = stored.indptr, stored.indices, stored.data
         columns = np.ascontiguousarray(np.atleast_2d(vectors).T, float)
-        shape = (length, columns.shape[1])
-        count = int(stored.indptr[-1])
-        product = np.zeros(shape)
+        product = np.zeros((length, columns.shape[1]))
+        product_kernel: Any = gather if gathers else scatter
 
-        def multiply(entries: slice) -> Array | None:
-            # Threads share the entries evenly, however those are spread over the lines.
-            ends = np.array([entries.start, entries.stop], stored.indptr.dtype)
-            first, last = stored.indptr.searchsorted(ends)
-            out = product if gathers or entries.start == 0 else np.zeros(shape)
-            (gather if gathers else scatter)(*arrays, first, last, columns, out)
+        def multiply(*lines: Any) -> Array | None:
+            out = product if gathers or lines[-2] == 0 else np.zeros(product.shape)
+            product_kernel(*lines, columns, out)
             return None if gathers else out
 
-        over_blocks(multiply, count, count * (5 + shape[1]))
+        self._over_lines(multiply, self.stored_size() * (3 + columns.shape[1]))
         return product[:, 0] if vectors.ndim == 1 else np.ascontiguousarray(product.T)
 
     def matrix(self) -> Any:
@@ -219,61 +226,71 @@ class Sparse(Matrix):
     def column_sizes(self) -> Array:
         if self.by_column:
             return np.diff(self.stored.indptr)
-        from talweg.kernels.sparse import count_indices
-
-        counts = np.zeros(self.shape[1], np.int64)
-        count_indices(self.stored.indices[: self.stored.indptr[-1]], counts)
-        return counts
+        return np.bincount(self.stored.indices, minlength=self.shape[1])
 
     def select(self, index: Array) -> "Sparse":
-        """The chosen columns as CSC, without repeated entries."""
         stored = self.stored
         if self.by_column:
-            chosen = stored[:, index]
-        else:
-            from talweg.kernels.sparse import transpose_chosen
+            return Sparse(stored[:, index])
+        from talweg.kernels.sparse import copy_chosen, count_chosen
 
-            starts = np.zeros(len(index) + 1, stored.indptr.dtype)
-            np.cumsum(self.column_sizes[index], out=starts[1:])
-            cursor = np.full(self.shape[1], -1, starts.dtype)
-            cursor[index] = starts[:-1]
-            rows, data = np.empty(starts[-1], starts.dtype), np.empty(starts[-1], stored.dtype)
-            transpose_chosen(stored.indptr, stored.indices, stored.data, cursor, rows, data)
-            chosen = sp.csc_array((data, rows, starts), shape=(self.shape[0], len(index)))
-        chosen.sum_duplicates()
-        selected = Sparse(chosen)
-        selected.canonical = selected
-        return selected
+        places = np.full(self.shape[1], -1, stored.indices.dtype)
+        places[index] = np.arange(len(index))
+        starts, count = np.zeros_like(stored.indptr), stored.indptr[-1]
+        if len(index):
+            count_chosen(stored.indptr, stored.indices, places, starts)
+        columns, data = (np.empty(starts[-1] + 1, a.dtype) for a in (places, stored.data))
+        if len(index):
+            copy_chosen(stored.indices[:count], stored.data, places, columns, data)
+        return Sparse(sp.csr_array((data[:-1], columns[:-1], starts), (self.shape[0], len(index))))
 
     @cached_property
-    def canonical(self) -> "Sparse":
-        """The same matrix as CSC, without repeated entries."""
-        return self.select(np.arange(self.shape[1]))
+    def by_columns(self) -> Any:
+        """The SciPy matrix as CSC, without repeated entries."""
+        stored = self.stored
+        # A new object, so that SciPy neither trusts nor sets flags on the user's.
+        columns = type(stored)((stored.data, stored.indices, stored.indptr), stored.shape).tocsc()
+        if not columns.has_canonical_format:
+            columns = columns.copy()
+            columns.sum_duplicates()
+        return columns
 
     def moments(self, weights: PerEntry, centred: bool) -> tuple[Array, Array]:
         from talweg.kernels.sparse import column_moments
 
-        stored, weights = self.canonical.stored, spread(weights, self.shape[0])
+        stored, weights = self.by_columns, spread(weights, self.shape[0])
         out = np.empty((2, self.shape[1]))
         total = float(weights.sum()) if centred else 0.0
         column_moments(stored.indptr, stored.indices, stored.data, weights, total, out)
         return out[0], out[1]
 
+    def gram_work(self) -> float:
+        """About how many multiplications `gram` takes, if rows are of even length."""
+        return self.stored_size() * (1 + 0.75 * self.stored_size() / self.shape[0])
+
     def gram(self, weights: PerEntry, centre: Array | None = None, first: int = 0) -> Array:
         count, width = self.shape
-        if self.stored_size() > 0.08 * count * width:
+        if self.stored_size() > count * width / 6:
             return super().gram(weights, centre, first)
-        columns = self.canonical.matrix()
-        weighted = columns[:, first:]
-        weighted.data = weighted.data * pick(weights, weighted.indices)
-        gram = (weighted.T @ columns).toarray()
+        from talweg.kernels.sparse import add_gram
+
+        weights = spread(weights, count)
+
+        def outer_products(*lines: Any) -> Array:
+            out = np.zeros((width, width))
+            add_gram(*lines, weights, out)  # type: ignore[call-arg]
+            return out
+
+        gram = Sparse(self._by_row)._over_lines(outer_products, self.gram_work())
+        squares = 2 * gram.diagonal()
+        gram = gram[first:] + gram[:, first:].T
         if centre is None:
             return gram
-        weights = spread(weights, count)
         gram -= weights.sum() * np.outer(centre[first:], centre)
-        # That subtraction cancels only for a column that is mostly stored; centre those first.
-        for j in np.flatnonzero(self.column_sizes > count / 2):
-            deviation = weights * (columns[:, [j]].toarray()[:, 0] - centre[j])
+        squares = squares - weights.sum() * centre**2
+        # That subtraction cancels for a column far from the origin; centre those first.
+        for j in np.flatnonzero(weights.sum() * centre**2 > 1e4 * squares):
+            deviation = weights * (self.apply(np.eye(1, width, int(j))[0]) - centre[j])
             products = self.adjoint(deviation) - centre * deviation.sum()
             gram[:, j] = products[first:]
             if j >= first:

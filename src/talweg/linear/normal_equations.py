@@ -1,15 +1,19 @@
 """Solve weighted, ridged least-squares systems by the cheapest method that is accurate."""
 
+import copy
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import scipy.linalg as la
+import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from talweg.arrays import EPSILON, Array, PerEntry, pick, spread
 from talweg.linear.design import Design, is_constant
 from talweg.linear.matrices import Sparse
+from talweg.linear.semidefinite import symmetric_lu
 from talweg.linear.threads import over_blocks
 
 #: Refinement gains four digits a step from a Gram matrix whose condition number is under this.
@@ -36,6 +40,10 @@ class NormalEquations(ABC):
             columns = columns + self.design.adjoint(self.weights * rows)
         return self._inverse(columns)
 
+    def refinements(self) -> "list[NormalEquations]":
+        """Solvers to apply in turn, to bring A.T @ residual down to rounding error."""
+        return [self] * (2 if self.condition < 1e4 else 4)
+
     @abstractmethod
     def _inverse(self, right_side: Array) -> Array: ...
 
@@ -44,12 +52,15 @@ def factorise(design: Design, weights: PerEntry, ridge: Array | None = None) -> 
     ridge = np.zeros(design.width) if ridge is None else ridge
     sparse = any(isinstance(block, Sparse) for block in design.blocks)
     if min(design.count, design.width) > (_SPARSE_SIDE if sparse else _DENSE_SIDE):
+        with suppress(la.LinAlgError):
+            if sparse and not design.intercept:
+                return _SparseGram(design, weights, ridge)
         return _Iterative(design, weights, ridge)
     wide = design.width > design.count
     try:
         return (_RowGram if wide else _ColumnGram)(design, weights, ridge)
     except la.LinAlgError:
-        rows = design.count + np.count_nonzero(ridge)
+        rows = design.count + int(np.count_nonzero(ridge))
         if min(rows, design.width) * design.width > _DENSE_SIDE**2:
             return _Iterative(design, weights, ridge)
         return _Orthogonal(design, weights, ridge)
@@ -86,7 +97,7 @@ def triangular_factor(read: Any, count: int, width: int) -> Array:
 
 
 def _qr(rows: Array) -> Array:
-    return rows if len(rows) <= rows.shape[1] else np.linalg.qr(rows, mode="r")
+    return rows if len(rows) <= rows.shape[1] else np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 def weighted_rows(design: Design, weights: PerEntry) -> Any:
@@ -99,7 +110,7 @@ def weighted_rows(design: Design, weights: PerEntry) -> Any:
 
 
 class _Centred(NormalEquations):
-    """Takes the intercept out by centring the other columns, which also mends their conditioning."""
+    """Takes the intercept out by centring the other columns, which also conditions them."""
 
     def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
         super().__init__(design, weights, ridge)
@@ -185,7 +196,7 @@ class _RowGram(NormalEquations):
 
 
 class _Orthogonal(NormalEquations):
-    """QR, then singular values of the equilibrated factor, which decide the rank at rounding level."""
+    """QR, then the equilibrated factor's singular values, which decide the rank to rounding."""
 
     def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
         super().__init__(design, weights, ridge)
@@ -206,6 +217,15 @@ class _Orthogonal(NormalEquations):
             self.order = np.argsort(-lengths)
             self.row_space = la.qr((self.basis * lengths).T[self.order], mode="economic")
 
+    def refinements(self) -> list[NormalEquations]:
+        # A step along a weak direction cancels, and leaves new error along the strong ones.
+        steps: list[NormalEquations] = [self, self]
+        for limit in 1e9, 1e6, 1e3:
+            if self.condition > limit:
+                steps.append(strong := copy.copy(self))
+                strong.values = np.where(self.values * limit > self.values[0], self.values, np.inf)
+        return steps
+
     def _inverse(self, right_side: Array) -> Array:
         coordinates = self.basis @ (right_side / self.lengths) / self.values**2
         if self.full_rank or not len(coordinates):
@@ -214,6 +234,32 @@ class _Orthogonal(NormalEquations):
         x = np.empty(len(right_side))
         x[self.order] = q @ la.solve_triangular(r, coordinates, trans="T", check_finite=False)
         return x
+
+
+class _SparseGram(NormalEquations):
+    """A sparse factorisation, where a narrow band promises little fill, as in smoothing."""
+
+    def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
+        from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+        super().__init__(design, weights, ridge)
+        matrix = design.matrix()
+        if not isinstance(matrix, Sparse) or matrix.gram_work() > 12 * matrix.stored_size():
+            raise la.LinAlgError("The Gram matrix would fill in.")
+        rows = sp.diags_array(np.sqrt(spread(weights, design.count))) @ matrix.matrix()
+        gram = (rows.T @ rows + sp.diags_array(ridge)).tocsr()
+        places = np.argsort(reverse_cuthill_mckee(gram, symmetric_mode=True))
+        band = abs(np.subtract(*(places[axis] for axis in gram.tocoo().coords))).max(initial=0)
+        if band > 4 * design.width**0.5:
+            raise la.LinAlgError("The factor would fill in.")
+        self.factor = symmetric_lu(gram)
+        ratios = self.factor.U.diagonal()[self.factor.perm_c] / gram.diagonal()
+        if not ratios.min() * _GRAM_CONDITION > 1:
+            raise la.LinAlgError("The Gram matrix is too close to singular.")
+        self.condition = ratios.min() ** -0.5
+
+    def _inverse(self, right_side: Array) -> Array:
+        return self.factor.solve(right_side)
 
 
 class _Iterative(_Centred):

@@ -59,15 +59,22 @@ def _dense_root(unit: Array, rounding: float) -> Array | None:
     return (vectors * np.sqrt(np.maximum(values, 0.0)))[:, values > rounding].T
 
 
-def _sparse_root(unit: Any, rounding: float) -> Any | None:
+def symmetric_lu(matrix: Any) -> Any:
+    """SuperLU's factors of a sparse positive definite matrix, with no pivoting off the diagonal."""
     from scipy.sparse.linalg import splu
 
-    shifted = (unit + rounding * sp.eye_array(unit.shape[0])).tocsc()
     try:
-        lu = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-    except RuntimeError:  # A pivot was exactly zero.
+        lu = splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    except RuntimeError:
+        raise np.linalg.LinAlgError("A pivot is zero.") from None
+    if (lu.U.diagonal() <= 0).any() or (lu.perm_r != lu.perm_c).any():
+        raise np.linalg.LinAlgError("The matrix is not positive definite.")
+    return lu
+
+
+def _sparse_root(unit: Any, rounding: float) -> Any | None:
+    try:
+        lu = symmetric_lu(unit + rounding * sp.eye_array(unit.shape[0]))
+    except np.linalg.LinAlgError:
         return None
-    pivots = lu.U.diagonal()
-    if (pivots <= 0).any() or (lu.perm_r != lu.perm_c).any():
-        return None
-    return sp.csr_array(sp.diags_array(pivots**-0.5) @ lu.U)[:, lu.perm_c]
+    return sp.csr_array(sp.diags_array(lu.U.diagonal() ** -0.5) @ lu.U)[:, lu.perm_c]

@@ -45,7 +45,20 @@ class Analysis:
         }
         self.order = order
         self.changing = [node for node in order if node.flags & (PARAMETER | BORROWED)]
+        #: Borrowed design matrices. A pass to look for NaN would cost as much as a solver's step,
+        #: so `run` leaves it to `check_designs`, and a solver that would meet any NaN may skip it.
+        self.designs = {
+            id(arg): arg
+            for node in self.changing
+            if type(node) is MatMul and node.flags & VARIABLE
+            for arg in node.args
+            if type(arg) is Constant and arg.flags & BORROWED and len(set(arg.shape)) == 2
+        }
         self._settled: Forms | None = None
+
+    def check_designs(self) -> None:
+        for node in self.designs.values():
+            data.check_finite(node.value, node.role)
 
     def run(self, values: Mapping[int, Array]) -> Forms:
         """The normal form of every node, for these parameter values and the data as it now is."""
@@ -61,7 +74,7 @@ class Analysis:
         forms = dict(known)
         for node in nodes:
             if not node.flags & VARIABLE:
-                forms[id(node)] = _evaluate(node, forms, values)
+                forms[id(node)] = _evaluate(node, forms, values, id(node) not in self.designs)
             elif type(node) is not Combination:
                 forms[id(node)] = _RULES[type(node)](node, forms)
             elif id(node) not in self.inlined:
@@ -98,10 +111,10 @@ class Analysis:
         return list(found.values()), is_affine
 
 
-def _evaluate(node: Expression, forms: Forms, values: Mapping[int, Array]) -> Any:
+def _evaluate(node: Expression, forms: Forms, values: Mapping[int, Array], check: bool) -> Any:
     value = node.lookup(values, *[forms[id(arg)] for arg in node.args])
     if type(node) is Constant:
-        if node.flags & BORROWED:
+        if check and node.flags & BORROWED:
             data.check_finite(value, node.role, infinite=node.infinite)
     elif type(node) is not Parameter and not data.is_finite(value):
         data.check_finite(value, f"The value of `{node}`", infinite=type(node) is Combination)

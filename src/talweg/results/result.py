@@ -10,6 +10,7 @@ import numpy as np
 from talweg.arrays import Array, Shape
 from talweg.errors import NoValueError
 from talweg.results.certificate import Certificate, Iterate, Status
+from talweg.results.conflict import Conflict
 
 
 class Slot(NamedTuple):
@@ -80,6 +81,7 @@ class Result:
     _parameters: Mapping[int, Array] = field(default_factory=dict)
     _multipliers: Values | None = None
     _direction: Values | None = None
+    _conflict: Conflict | None = None
 
     def _missing(self, what: str) -> NoValueError:
         return NoValueError(f"There is no {what}: the status is {self.status!r}. {self.message}")
@@ -90,6 +92,13 @@ class Result:
         if self._objective is None:
             raise self._missing("objective value")
         return self._objective
+
+    @property
+    def conflict(self) -> Conflict:
+        """For `infeasible`: a minimal set of constraints that cannot all hold, with their rows."""
+        if self._conflict is None:
+            raise self._missing("conflict")
+        return self._conflict
 
     @property
     def iterations(self) -> int:
@@ -143,6 +152,8 @@ class Result:
         lines.append(("certificate", str(self.certificate)))
         if self.message:
             lines.append(("note", self.message))
+        if self._conflict is not None:
+            lines.append(("conflict", str(self._conflict)))
         if self._values is not None:
             slots = list(self._values.slots.items())
             lines += [(slot.name, _summary(self._values[key])) for key, slot in slots[:10]]

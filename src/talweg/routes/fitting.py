@@ -95,6 +95,7 @@ class LeastSquares(_Fit):
 class WorkingSet(_Fit):
     name = "working-set"
     algorithm = "proximal Newton on a growing set of features, with an active-set finish"
+    fails_on_nan = True
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
         start = None if start is None else self.lowered.from_model(start)

@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple
 
 from talweg.arrays import Array
 from talweg.results.certificate import Status
+from talweg.results.conflict import Conflict
 from talweg.solvers.driver import Driver
 
 
@@ -23,6 +24,7 @@ class Outcome(NamedTuple):
     violation: float = 0.0
     kind: str = "duality gap"
     message: str = ""
+    conflict: Conflict | None = None
 
 
 class Plan(ABC):
@@ -30,6 +32,8 @@ class Plan(ABC):
 
     name: ClassVar[str]
     algorithm: ClassVar[str]
+    #: Whether a NaN or an infinity in a design matrix is sure to make it end as `failed`.
+    fails_on_nan: ClassVar[bool] = False
 
     @abstractmethod
     def recognised(self) -> str:
@@ -44,6 +48,6 @@ def unfinished(driver: Driver, gap: float) -> str:
     if limit := driver.limit_reached():
         return f"Stopped at {limit}, with a relative gap of {gap:.1e}. Raise the limit to go on."
     return (
-        f"Rounding error stopped progress at a relative gap of {gap:.1e}, above tol={driver.tol:g}. "
+        f"Rounding error stopped progress at a relative gap of {gap:.1e}. "
         "Loosen `tol`, or remove nearly dependent columns."
     )

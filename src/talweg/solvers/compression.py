@@ -77,6 +77,8 @@ def _factor(form: Composite, allowed: float) -> tuple[Array, Array, float]:
     weighted = each * response
     gram[-1, :-1] = gram[:-1, -1] = matrix.adjoint(weighted) - centre[:-1] * weighted.sum()
     gram[-1, -1] = weighted @ response
+    if not np.isfinite(gram).all():
+        return gram, centre, 0.0  # The engine will meet that, and fail.
     present = np.flatnonzero(~is_constant(centre, gram.diagonal(), each.sum()))
     factor = np.zeros((max(len(present), 1), len(centre)))
     try:

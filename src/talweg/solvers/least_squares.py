@@ -49,14 +49,14 @@ def solve(form: Composite, level: float, driver: Driver) -> Point:
         known = None if penalty.l2.any() else equations
         survey = Survey(form, form.whole(), x[None], AS_WRITTEN, balance, known)
         point = survey.points(1, *survey.certify(driver.tol, thorough=True))[0]
-        if point.gap <= driver.tol:
+        if point.gap <= driver.tol or driver.out_of_time():
             break
     driver.record(point.objective, point.gap)
     return point
 
 
 def _shorten(equations: NormalEquations, x: Array, level: float) -> Array:
-    """From the shortest minimiser to the shortest when the last coordinate is divided by `level`."""
+    """From the shortest minimiser to the shortest with its last coordinate over `level`."""
     unit = np.eye(1, len(x), len(x) - 1)[0]
     unseen = unit - equations.solve(equations.design.apply(unit), equations.ridge * unit)
     if unseen[-1] < 1e-9:

@@ -5,7 +5,7 @@ import numpy as np
 from talweg.arrays import EPSILON, Array, PerEntry
 from talweg.forms.composite import Composite, Restriction
 from talweg.functions.penalty import Strength
-from talweg.linear.matrices import Sparse
+from talweg.linear.matrices import Dense, Matrix, Sparse
 from talweg.solvers.driver import Driver
 from talweg.solvers.quadratic_models import ColumnModel, GramModel, QuadraticModel
 
@@ -15,51 +15,73 @@ _MOST_STEPS = 25
 _GRAM_SIZE = 5000
 #: Rows for each feature that estimate a Hessian well enough to gain about a digit a step.
 _SAMPLED_ROWS = 80
+#: The most entries of a working set whose path runs in compiled code.
+_COMPILED_ENTRIES = 1e5
+#: The share of its first progress at which coordinate descent returns for a new model.
+_INEXACTNESS = 1e-2
 
 #: What is already known at the start: the loss's argument and, perhaps, its gradient.
 Known = tuple[Array, Array | None]
+
+
+def _gram_cost(matrix: Matrix) -> float:
+    """Forming and factoring the Gram matrix, in multiplications of coordinate descent."""
+    count, size = matrix.shape
+    if size > _GRAM_SIZE:
+        return np.inf
+    forming = count * size**2 / 40
+    if isinstance(matrix, Sparse):
+        forming = min(forming, matrix.gram_work() / 2)
+    return forming + 5 * size**2 + size**3 / 100
+
+
+def _extrapolation_shares(strengths: Array) -> Array:
+    """Each step of a path as a multiple of the last, or zero where that is too far to guess."""
+    steps = np.diff(np.log(strengths))
+    shares = np.zeros(len(strengths))
+    close = (steps[1:] < 0) & (steps[1:] > np.maximum(2 * steps[:-1], -0.3))
+    shares[2:] = np.where(close, steps[1:] / steps[:-1], 0.0)
+    return shares
 
 
 class ProximalNewton:
     def __init__(self, form: Composite, driver: Driver) -> None:
         self.loss, self.driver = form.loss, driver
         self.model: QuadraticModel | None = None
-        #: Entries read by coordinate descent on columns, for each problem that it solved.
+        #: Multiplications that descent on columns has needed for one model, as far as is known.
         self.column_work = 0.0
         #: How far the curvature leans from the true one towards the safe one, from 0 to 1.
         self.damping = 0.0
-        self.may_sample = not form.loss.is_quadratic
+        #: What `_set_curvature` last returned, while that still predicts the slopes well.
+        self.hessian: tuple[PerEntry, bool] | None = None
+        #: Whether sampled Hessians and compiled paths may be used; a failure turns them off.
+        self.shortcuts = True
         #: Idle features leave once the rest are under this share; a kept Gram matrix is worth more.
         self.thrift = 0.75 if form.loss.is_quadratic else 1.0
 
-    def _prefers_gram(self, part: Restriction) -> bool:
-        matrix = part.design.blocks[0]
-        count, size = matrix.shape
-        if size > _GRAM_SIZE:
-            return False
-        if isinstance(matrix, Sparse):
-            stored = matrix.stored_size()
-            cost = size**3 / 100 + min(10 * stored * (1 + stored / count), count * size**2 / 30)
-            return cost < max(self.column_work, 10 * stored, 2e5)
-        return (
-            size <= max(3 * count, 600) or count * size**2 / 30 + size**3 / 100 < self.column_work
-        )
-
-    def move_to(self, part: Restriction, kept: Array) -> None:
+    def move_to(self, part: Restriction, kept: Array, rough: bool) -> None:
         """Take a new working set, which begins with the positions `kept` of the last."""
-        self.part, model, loss = part, self.model, self.loss
-        gram = self._prefers_gram(part)
+        self.part, model, loss, self.hessian = part, self.model, self.loss, None
+        matrix = part.design.blocks[0]
+        cost = _gram_cost(matrix)
+        sweeps = 10 if rough else 25 if isinstance(matrix, Sparse) else 50
+        gram = cost < max(self.column_work, 2 * sweeps * matrix.stored_size(), 2e5)
+        if isinstance(matrix, Dense) and matrix.shape[1] <= min(
+            3 * matrix.shape[0] + 300, _GRAM_SIZE
+        ):
+            gram = True
         if gram and loss.is_quadratic and isinstance(model, GramModel):
             model.follow(part, kept)
             return
-        self.model = (GramModel if gram else ColumnModel)(part, self.driver)
+        self.model = GramModel(part, self.driver) if gram else ColumnModel(part, self.driver, cost)
         if loss.is_quadratic:
             self.model.set_curvature(2 * loss.curvature_weights)
 
     def reconsider(self) -> None:
-        """Stay on the working set, but change to its Gram matrix if descent has been slow."""
-        if isinstance(self.model, ColumnModel) and self._prefers_gram(self.part):
-            self.move_to(self.part, np.arange(0))
+        """Change to the Gram matrix once descent on columns has cost as much."""
+        if isinstance(self.model, ColumnModel) and self.model.work > self.model.budget:
+            self.column_work = 2 * self.model.work
+            self.move_to(self.part, np.arange(0), rough=False)
 
     def solve(
         self, x: Array, known: Known, strengths: Strength, threshold: float, reduction: float
@@ -68,37 +90,64 @@ class ProximalNewton:
         model, loss, design = self.model, self.loss, self.part.design
         assert model is not None
         solutions = np.empty((len(strengths.l1), len(x)))
-        pairs = zip(strengths.l1.ravel().tolist(), strengths.l2.ravel().tolist(), strict=True)
+        factors = np.empty((3, len(solutions)))
+        factors[0], factors[1] = strengths.l1[:, 0], strengths.l2[:, 0]
         u, gradient = known
         if loss.is_quadratic:
             model.anchor(x, design.adjoint(loss.dual(u + u)) if gradient is None else gradient)
-        for row, pair in enumerate(pairs):
-            if self.driver.out_of_time():
-                pass
+        else:
+            factors[2] = _extrapolation_shares(factors[0] * factors[1])
+        followed = 0
+        for row, (l1, l2, share) in enumerate(factors.T.tolist()):
+            if row < followed:
+                continue
+            if model.exhausted:
+                x = solutions[row] = solutions[row - 1] if row else x
             elif loss.is_quadratic:
-                x = model.minimise(Strength(*pair), threshold, reduction)
+                x = solutions[row] = model.minimise(Strength(l1, l2), threshold, reduction)
             else:
-                if row > 1:
-                    x, u = self._predict(x, u, solutions[row - 2], strengths, row)
-                x, u = self._newton(model, x, u, Strength(*pair), threshold, reduction)
-            solutions[row] = x
-        if isinstance(model, ColumnModel):
-            self.column_work, model.work = model.work / len(solutions), 0.0
+                if row:
+                    self.hessian = None
+                    x = self._predict(solutions[row - 1], solutions[max(row - 2, 0)], share)
+                    u = loss.argument(design.apply(x))
+                x = solutions[row] = self._newton(
+                    model, x, u, Strength(l1, l2), threshold, reduction
+                )
+                followed = self._follow(solutions, row + 1, factors, threshold)
         return solutions
 
-    def _predict(
-        self, x: Array, u: Array, earlier: Array, strengths: Strength, row: int
-    ) -> tuple[Array, Array]:
+    def _predict(self, last: Array, earlier: Array, share: float) -> Array:
         """Continue the line through the last two solutions, which saves a Newton step."""
-        first, second, third = np.log((strengths.l1 * strengths.l2)[row - 2 : row + 1, 0]).tolist()
-        if not 0 > third - second > max(2 * (second - first), -0.3):
-            return x, u
-        guess = x + (third - second) / (second - first) * (x - earlier)
-        guess *= guess * x > 0
-        penalty = self.part.penalty
-        if penalty.bounded:
-            np.clip(guess, penalty.lower, penalty.upper, out=guess)
-        return guess, self.loss.argument(self.part.design.apply(guess))
+        guess = last + share * (last - earlier)
+        return np.clip(guess * (guess * last > 0), self.part.penalty.lower, self.part.penalty.upper)
+
+    def _follow(self, solutions: Array, first: int, factors: Array, threshold: float) -> int:
+        """On small data, solve the rows from `first` on in compiled code; return how far."""
+        loss, design = self.loss, self.part.design
+        size, saturation = design.width, loss.function.saturation
+        small = design.count * size < _COMPILED_ENTRIES and size < 1000
+        if first == len(solutions) or saturation is None or not (small and self.shortcuts):
+            return first
+        from talweg.kernels.active_set import follow_path
+
+        rows = np.empty((4, design.count))
+        rows[0], rows[1], rows[2], rows[3] = loss.weights, loss.scale, loss.offset, loss.target
+        return follow_path(
+            np.array(design.rows(slice(None)).T, order="C"),
+            rows,
+            saturation,
+            self.part.penalty.terms,
+            factors,
+            threshold,
+            solutions,
+            first,
+            np.empty((size, size)),
+            np.empty((size, size)),
+            np.empty(size, np.intp),
+            np.empty(size, bool),
+            np.empty((6, size)),
+            np.ones((5, design.count)),
+        )
 
     def _newton(
         self,
@@ -108,15 +157,18 @@ class ProximalNewton:
         strength: Strength,
         threshold: float,
         reduction: float,
-    ) -> tuple[Array, Array]:
+    ) -> Array:
         loss, design = self.loss, self.part.design
-        slopes, curvatures = loss.function.derivatives(u)
+        slopes, latest = loss.function.derivatives(u)
         # A small Gram matrix is solved exactly for the cost of forming it.
-        inexactness = 0.0 if isinstance(model, GramModel) and model.size < 200 else 1e-3
+        has_gram = isinstance(model, GramModel)
+        inexactness = 0.0 if has_gram and model.size < 200 else 1e-4 if has_gram else _INEXACTNESS
         previous = np.inf
         for _ in range(_MOST_STEPS):
             gradient = design.adjoint(loss.dual(slopes))
-            curvatures, sampled = self._set_curvature(model, u, curvatures)
+            curvatures, sampled = self.hessian = self.hessian or self._set_curvature(
+                model, u, latest
+            )
             model.anchor(x, gradient)
             target = model.minimise(strength, threshold / 4, inexactness)
             change = loss.scale * design.apply(target - x)
@@ -125,48 +177,61 @@ class ProximalNewton:
             # Neither suffers the cancellation that a difference of objectives would.
             trial, expected = u + change, curvatures * change
             decrement = loss.total(expected * change)
-            trial_slopes, trial_curvatures = loss.function.derivatives(trial)
+            trial_slopes, latest = loss.function.derivatives(trial)
             error = trial_slopes - slopes - expected
             remaining = loss.total(error * error / curvatures)
+            stale = not (has_gram and remaining < decrement / 500)
+            trusted = remaining <= decrement / 8 and not (sampled and previous < decrement * 4)
             if sampled or inexactness:
-                rate = max(min(decrement / previous, 1.0), 0.02 if sampled else inexactness)
-                remaining += decrement * rate
+                rate = min(decrement / previous, 1.0) if sampled else 0.0
+                remaining += decrement * max(rate, 0.02 if sampled else inexactness)
             if previous == np.inf:
                 threshold = max(threshold, reduction * decrement)
-            if sampled and decrement > previous / 2:
-                self.may_sample = False
+            if sampled and previous / 2 < decrement:
+                self.shortcuts, stale = False, True
+            if stale:
+                self.hessian = None
 
-            if remaining > decrement / 8 or not remaining >= 0:
-                length = self._line_search(x, target, u, change, gradient, strength)
-                self.damping = self.damping / 10 if length == 1 else min(30 * self.damping + 1e-3, 1)
-                if length == 0 or (remaining > decrement > previous / 2 and decrement < threshold):
-                    break
-                if length < 1:
-                    target, trial = x + length * (target - x), u + length * change
-                    trial_slopes, trial_curvatures = loss.function.derivatives(trial)
-                    remaining = decrement
-            else:
-                self.damping /= 10
-            x, u, slopes, curvatures = target, trial, trial_slopes, trial_curvatures
-            if min(remaining, decrement) <= threshold or self.driver.out_of_time():
+            # Where the loss flattens, as a logistic one does, the step falls short by this share.
+            shortfall = -loss.total(error * change) / decrement if stale else 0.0
+            length = 1.0
+            if shortfall > 0.1 and not self.part.penalty.bounded and remaining > threshold:
+                length, trusted = 1 / max(1 - shortfall, 0.4), False
+            if not trusted:
+                length = self._line_search(x, target, u, change, gradient, strength, length)
+            self.damping = self.damping / 10 if length >= 1 else min(30 * self.damping + 1e-3, 1)
+            if length == 0:
+                break
+            if length != 1:
+                target, trial = x + length * (target - x), u + length * change
+                trial_slopes, latest = loss.function.derivatives(trial)
+                remaining = decrement
+            x, u, slopes = target, trial, trial_slopes
+            if min(remaining, decrement) <= threshold or model.exhausted:
                 break
             previous = decrement
-        return x, u
+        return x
 
     def _line_search(
-        self, x: Array, target: Array, u: Array, change: Array, gradient: Array, strength: Strength
+        self,
+        x: Array,
+        target: Array,
+        u: Array,
+        change: Array,
+        gradient: Array,
+        strength: Strength,
+        length: float,
     ) -> float:
-        """A share of the step that lowers the objective enough, or zero."""
+        """A multiple of the step, at most `length`, that lowers the objective enough, or zero."""
         loss, penalty, step = self.loss, self.part.penalty, target - x
         loss_value, penalty_value = loss.value(u), penalty.value(x, strength)
         promised = penalty_value - penalty.value(target, strength) - gradient @ step
         allowed = loss_value + penalty_value + 64 * EPSILON * (abs(loss_value) + abs(penalty_value))
-        length = 1.0
         while length > 1e-40:
             value = loss.value(u + length * change) + penalty.value(x + length * step, strength)
             if value <= allowed - 1e-2 * length * promised:
                 return length
-            length /= 2 if length > 0.1 else 8
+            length = 1.0 if length > 1 else length / (2 if length > 0.1 else 8)
         return 0.0
 
     def _set_curvature(
@@ -179,7 +244,7 @@ class ProximalNewton:
             curvatures = curvatures + max(self.damping, 1e-10) * (safe - curvatures)
         weights = loss.curvature_weights * curvatures
         rows = _SAMPLED_ROWS * model.size
-        if 2000 < rows < count / 3 and self.may_sample and isinstance(model, GramModel):
+        if 2000 < rows < count / 3 and self.shortcuts and isinstance(model, GramModel):
             # Rows are drawn in proportion to their weight, at even steps from a random start.
             cumulative = np.cumsum(weights)
             marks = (np.arange(rows) + np.random.default_rng(0).random(rows)) / rows
@@ -187,6 +252,6 @@ class ProximalNewton:
             model.set_curvature(float(cumulative[-1]) / rows, sample)
             if model.gram.diagonal()[: model.size].all():
                 return curvatures, True
-            self.may_sample = False
+            self.shortcuts = False
         model.set_curvature(weights)
         return curvatures, False

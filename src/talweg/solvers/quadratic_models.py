@@ -16,6 +16,8 @@ from talweg.linear.matrices import Matrix, Sparse
 from talweg.linear.normal_equations import centred_product, conjugate_gradient
 from talweg.solvers.driver import Driver
 
+#: Resumptions of the kernel on one model, after which the caller looks at the true gap.
+_MOST_CALLS = 200
 #: The features' values, and the `response` and `response_sum` that go with them.
 _State = tuple[Array, Array, float]
 
@@ -67,6 +69,11 @@ class QuadraticModel(ABC):
         if self.centre is not None:
             self.x[-1] = self.level - self.centre @ features
         return self.x
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether to stop solving with this model."""
+        return self.driver.out_of_time()
 
     def _note_centre(self, centre: Array, squares: Array) -> None:
         self.centre = centre
@@ -128,7 +135,7 @@ class GramModel(QuadraticModel):
                 gram[self.flat] = gram[:, self.flat] = 0.0
 
     def follow(self, part: Restriction, kept: Array) -> None:
-        """Move to a working set that begins with these positions of the last, at the same curvature."""
+        """Keeping the curvature, move to a set that begins with these positions of the last."""
         if len(kept) < self.size:
             places = np.full(self.size, -1)
             places[kept] = np.arange(len(kept))
@@ -152,7 +159,7 @@ class GramModel(QuadraticModel):
             self._forget_factor()
         self.l2_factor = strength.l2
         descent_work = 0.0
-        while True:
+        for _ in range(_MOST_CALLS):
             state, self.count, descent_work, threshold = active_set.minimise(
                 self.gram,
                 self.slope,
@@ -182,7 +189,7 @@ class GramModel(QuadraticModel):
         moving = moving[np.argsort(-(self.x[moving] ** 2) * curvature[moving])]
         self._forget_factor()
         while damping < 1:
-            hessian = self.gram[moving[:, None], moving]
+            hessian = self.gram.take(moving, axis=0).take(moving, axis=1)
             np.fill_diagonal(hessian, curvature[moving] * (1 + damping))
             lower, failed = lapack.dpotrf(hessian.T, lower=True, overwrite_a=True, clean=False)
             if not failed:
@@ -200,16 +207,19 @@ class ColumnModel(QuadraticModel):
     #: Sweeps after which conjugate gradients take a turn on the coordinates that are moving.
     _SWEEPS_PER_TURN = 60
 
-    def __init__(self, part: Restriction, driver: Driver) -> None:
+    def __init__(self, part: Restriction, driver: Driver, budget: float) -> None:
+        """It gives up on a model that takes more than `budget` multiplications."""
         super().__init__(part, driver)
         penalty = part.penalty
         self.smooth = not (penalty.bounded or penalty.l1.any())
-        #: Entries read so far, for deciding when a Gram matrix would have been cheaper.
-        self.work = 0.0
+        self.budget, self.work = budget, 0.0
+        self.earlier: _State
+        if self.smooth:
+            return
         if isinstance(self.matrix, Sparse):
-            stored = self.matrix.canonical.stored
+            stored = self.matrix.by_columns
             self.columns = stored.indptr, stored.indices, stored.data
-        elif not self.smooth:
+        else:
             starts = np.arange(self.size + 1) * self.matrix.shape[0]
             self.columns = starts, np.zeros(0, starts.dtype), self.matrix.matrix().ravel("F")
 
@@ -232,20 +242,24 @@ class ColumnModel(QuadraticModel):
         self.response_sum = float(self.response.sum())
 
     def _minimise(self, x: Array, strength: Strength, threshold: float, reduction: float) -> None:
+        self.work = 0.0
         if self.smooth:
             self._conjugate_gradients(x, strength, threshold, reduction)
             return
         everything = visit = np.arange(self.size)
-        previous, run = np.inf, 0
+        lowest, run, shuffler = np.inf, 0, None
         self._predict(x, strength.l1)
         last = x.copy(), self.response.copy(), self.response_sum
         for sweeps in range(1, 25 * self._SWEEPS_PER_TURN):
             progress = self._sweep(x, strength, visit)
             if sweeps == 1:
                 threshold = max(threshold, reduction * progress)
-            if self.driver.out_of_time() or not (progress > threshold or visit is not everything):
+            if self.exhausted or not (progress > threshold or visit is not everything):
                 return
-            run, previous = run + 1 if progress < 1.5 * previous else 0, progress
+            run, lowest = run + 1, min(lowest, progress)
+            if progress > 1.3 * lowest and visit is not everything:
+                # Columns that all point one way make cyclic sweeps spiral; shuffled ones do not.
+                run, lowest, shuffler = 0, progress, shuffler or np.random.default_rng(0)
             if sweeps % self._SWEEPS_PER_TURN == 0:
                 self._conjugate_gradients(x, strength, threshold, 1e-4)
                 run = 0
@@ -255,7 +269,13 @@ class ColumnModel(QuadraticModel):
                 visit = everything
             elif visit is everything:
                 visit = np.flatnonzero((x != 0) | (last[0] != 0))
+            if shuffler:
+                shuffler.shuffle(visit)
         self._sweep(x, strength, everything)
+
+    @property
+    def exhausted(self) -> bool:
+        return self.work > self.budget or super().exhausted
 
     def _extrapolate(self, x: Array, earlier: _State, share: float) -> _State:
         """Move on by `share` of the way from `earlier`, and return the state before that."""
@@ -307,7 +327,7 @@ class ColumnModel(QuadraticModel):
 
         def product(direction: Array) -> Array:
             self.work += 2 * self.matrix.stored_size()
-            if self.driver.out_of_time():
+            if self.exhausted:
                 return np.zeros(len(direction))
             image = centred_product(self.matrix, self.weights, self.centre, direction)
             return image + ridge * direction
@@ -321,7 +341,7 @@ class ColumnModel(QuadraticModel):
         # Coordinates stop at the kinks they meet; shorten the step until it still descends.
         low = np.where((x > 0) & (penalty.l1 > 0), np.maximum(penalty.lower, 0), penalty.lower)
         high = np.where((x < 0) & (penalty.l1 > 0), np.minimum(penalty.upper, 0), penalty.upper)
-        for length in 0.25 ** np.arange(8):
+        for length in () if self.exhausted else 0.25 ** np.arange(8):
             target = np.clip(x + length * step, low, high)
             change = target - x
             if change @ product(change) / 2 < change @ pull:

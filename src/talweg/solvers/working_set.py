@@ -1,4 +1,4 @@
-"""The working-set engine: any smooth loss with an elastic net and bounds, for one penalty or a path.
+"""The working-set engine: a smooth loss with an elastic net and bounds, alone or along a path.
 
 Each iteration solves on a few features, for the next few penalties, and then checks all the
 features for all those penalties in one matrix product. Features that fail the check join the set.
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from talweg.arrays import EPSILON, Array
+from talweg.arrays import EPSILON, Array, spread
 from talweg.forms import recession
 from talweg.forms.composite import Composite, Point
 from talweg.forms.duality import Balance, Survey
@@ -47,9 +47,12 @@ class _WorkingSet:
         design, penalty = form.design, form.penalty
         self.newton = ProximalNewton(form, driver)
         self.total, self.done = len(strengths.l1), 0
-        self.exact = design.stored_size() < _SMALL
-        self.accuracy = _EXACT if self.exact else min(driver.tol, 1e-3) ** 2 / 30
-        self.stalls, self.best = 0, (np.inf, np.inf)
+        self.pass_size = design.stored_size()
+        self.exact = self.pass_size < _SMALL
+        self.accuracy = _EXACT if self.exact else min(driver.tol, 1e-3) ** 2 / 100
+        if not (self.exact or np.count_nonzero(penalty.l1)):
+            self.accuracy = driver.tol * 1e-4  # Without kinks, the gap is of second order too.
+        self._forget_stalls()
 
         # Features that zero cannot hold, for want of a kink or a bound there, never leave.
         self.permanent = penalty.l1[: design.features] == 0
@@ -62,6 +65,8 @@ class _WorkingSet:
         features = (self.permanent | (x[: design.features] != 0)).nonzero()[0]
         self.part = form.restrict(features)
         self.x = x[self.part.coordinates]
+        if start is None and design.intercept:
+            self.x = self._cold_start()
         self.has_unpenalised = bool(np.count_nonzero(penalty.unpenalised[: design.features]))
         self.receding = None
         if np.any(form.loss.function.recedes) and (self.has_unpenalised or design.intercept):
@@ -73,18 +78,27 @@ class _WorkingSet:
         else:
             overhead = 2e5 / design.count  # Python's, in columns.
             self.intake = int(2 * (design.features + overhead) ** 0.5)
-            self.spare = int(overhead**0.5 / (1 if form.loss.is_quadratic else 4))
+            self.spare = int(overhead**0.5 / (1 if form.loss.is_quadratic else 2))
             room = max(design.stored_size() / 64, 2**18) / (design.count + design.width)
             self.widest = int(min(max(room, 1), 50))
         self.lookahead = min(self.widest, 16)
 
     def run(self) -> Iterator[Point]:
-        survey = Survey(self.form, self.part, self.x[None], self.strengths.part(slice(1)))
+        first = self.strengths.part(slice(1))
+        survey = Survey(self.form, self.part, self.x[None], first)
+        if not survey.is_finite:  # Perhaps only the user's start overflows.
+            self.x = self._cold_start()
+            survey = Survey(self.form, self.part, self.x[None], first)
+        if not survey.is_finite:
+            yield from [Point(self.part.coordinates, self.x, np.nan, -np.inf, np.inf)] * self.total
+            return
         index, rough = 0, bool(self.total == 1)
         while self.done < self.total:
             strengths = self.strengths.part(slice(self.done, self.done + self.lookahead))
             joined = self._revise(survey, index, float(strengths.l1[-1, 0]))
             rough = rough and joined > int(np.count_nonzero(self.x)) / 8
+            # An exact solve that costs less than a pass may save one.
+            rough &= not self.form.loss.is_quadratic or len(self.x) ** 3 > self.pass_size / 8
             size = abs(survey.loss_value[index]) + abs(survey.penalty_value[index])
             known = self._known(survey, index)
             x = self.newton.solve(self.x, known, strengths, self.accuracy * size, _ROUGH * rough)
@@ -103,6 +117,15 @@ class _WorkingSet:
             wanted = self.lookahead * 3 // 2 + 1 if len(points) == len(x) else len(points) + 1
             self.lookahead = min(max(wanted, self.lookahead * 2 // 3), self.widest)
 
+    def _cold_start(self) -> Array:
+        """The point nearest zero, with the intercept that centres the loss's argument."""
+        penalty, loss, design = self.part.penalty, self.form.loss, self.part.design
+        x = np.clip(np.zeros(design.width), penalty.lower, penalty.upper)
+        if design.intercept and not loss.is_quadratic:
+            scale = spread(loss.scale, design.count)
+            x[-1] = -(scale @ loss.argument(design.apply(x))) / (scale @ scale or 1.0)
+        return x
+
     def _known(self, survey: Survey, index: int) -> Known:
         """For a quadratic loss, the survey's gradient is exact once the intercept has moved too."""
         if not (self.form.loss.is_quadratic and survey.balance == Balance.INTERCEPT):
@@ -110,6 +133,11 @@ class _WorkingSet:
         if self.form.design.intercept:
             self.x = np.append(self.x[:-1], self.x[-1] + survey.intercept_step[index])
         return survey.u[index], survey.gradient[index].take(self.part.coordinates)
+
+    def _forget_stalls(self) -> None:
+        #: Iterations that gained nothing, and those that gained nothing in the gap.
+        self.stalls = self.unproved = 0
+        self.best = (np.inf, np.inf)
 
     def _last_iteration(self) -> bool:
         driver = self.driver
@@ -143,8 +171,8 @@ class _WorkingSet:
         inside = urgency[features]
         urgency[features] = 0.0
         violators = int(np.count_nonzero(urgency > 1))
+        self.newton.reconsider()
         if not violators and self.newton.model is not None and weakest >= factors[-1]:
-            self.newton.reconsider()
             return 0
 
         used = survey.x[index, : len(features)] != 0
@@ -165,7 +193,7 @@ class _WorkingSet:
                 kept = stays.nonzero()[0]
         self.part = form.restrict(np.concatenate((features[kept], joining)))
         self.x = np.concatenate((self.x[kept], np.zeros(len(joining)), self.x[len(features) :]))
-        self.newton.move_to(self.part, kept)
+        self.newton.move_to(self.part, kept, self.total == 1 and violators > support)
         return violators
 
     def _judge(self, survey: Survey, rough: bool) -> list[Point]:
@@ -178,7 +206,9 @@ class _WorkingSet:
         complete = np.ones(len(gaps), bool)
         if len(survey.violators):
             outside = self.form.penalty.select(survey.violators)
-            pull = outside.imbalance(np.zeros(1), survey.gradient[:, survey.violators], survey.strength)
+            pull = outside.imbalance(
+                np.zeros(1), survey.gradient[:, survey.violators], survey.strength
+            )
             complete = ~(abs(pull) > 1e-10 * survey.strength.l1 * outside.l1).any(axis=1)
         if self.exact and not (self.stalls or last):
             finished &= complete & (not rough)
@@ -189,27 +219,29 @@ class _WorkingSet:
                 return self._unattained(survey, *found)
         count = len(gaps) if finished.all() else int(finished.argmin())
         if count:
-            self.stalls, self.best = 0, (np.inf, np.inf)
-        elif last or self.stalls >= _PATIENCE:
+            self._forget_stalls()
+        elif last or self.stalls >= _PATIENCE or self.unproved >= 10 * _PATIENCE:
             # Out of time, the remaining points are reported as they stand.
             count = len(gaps) if driver.out_of_time() else 1
             gaps = np.where(finished | (gaps > tol), gaps, np.inf)
-            self.stalls, self.best = 0, (np.inf, np.inf)
+            self._forget_stalls()
         else:
             driver.record(float(survey.objective[0]), float(gaps[0]))
             objective, gap = self.best
             gained = survey.objective[0] < objective - 8 * EPSILON * abs(survey.objective[0])
             self.stalls = 0 if gaps[0] < gap / 2 else self.stalls + (not gained)
+            self.unproved = 0 if gaps[0] < gap / 2 else self.unproved + bool(complete[0])
             self.best = min(objective, survey.objective[0]), min(gap, gaps[0])
-        if count < len(gaps) and complete[count] and not rough:
+        cut_short = rough or (self.newton.model is not None and self.newton.model.exhausted)
+        if count < len(gaps) and complete[count] and not cut_short:
             self.accuracy = max(
                 self.accuracy * min(max((tol / gaps[count]) ** 2, 1e-6), 1) / 10, _FINEST
             )
-            self.newton.may_sample &= self.accuracy > 1e-8 * tol**2
+            self.newton.shortcuts &= self.accuracy > 1e-8 * tol**2 and self.total == 1
         return survey.points(count, bounds, gaps)
 
     def _unattained(self, survey: Survey, direction: Array, rows: Array) -> list[Point]:
-        """The infimum is the minimum without the separated rows, whatever the penalty's strength."""
+        """The infimum is the minimum without the separated rows, at any penalty."""
         form, driver = recession.without_rows(self.form, rows), self.driver
         strengths = self.strengths.part(slice(self.done, self.done + len(survey.x)))
         inner = Driver(driver.tol, driver.time_left(), progress=False)
