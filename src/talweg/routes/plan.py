@@ -1,9 +1,11 @@
 """What a route offers, and what it hands back."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 from talweg.arrays import Array
+from talweg.reformulate.affine import Call
 from talweg.results.certificate import Status
 from talweg.results.conflict import Conflict
 from talweg.solvers.driver import Driver
@@ -25,6 +27,8 @@ class Outcome(NamedTuple):
     kind: str = "duality gap"
     message: str = ""
     conflict: Conflict | None = None
+    #: For calls with kinks: the Lagrangian's derivative with respect to each one's argument.
+    slopes: Mapping[Call, Array] | None = None
 
 
 class Plan(ABC):
