@@ -162,7 +162,7 @@ def minimise(
                     gradient[j],
                 )
             continue
-        if refactor:
+        if refactor or moving > len(factor):
             return NEEDS_FACTOR, count, 0.0, threshold
         descent_work = 0.0
 

@@ -3,10 +3,10 @@
 from numpy import uint64
 
 from talweg.arrays import Array
-from talweg.kernels import kernel
+from talweg.kernels import exact_kernel, kernel
 
 
-@kernel
+@exact_kernel  # On short lines, vectorised gathers cost more than they save.
 def gather(
     starts: Array, indices: Array, data: Array, first: int, last: int, vectors: Array, out: Array
 ) -> None:

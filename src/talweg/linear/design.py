@@ -14,6 +14,7 @@ class Design:
         self.count = blocks[0].shape[0]
         self.features = sum(block.shape[1] for block in blocks)
         self.width = self.features + intercept
+        self.is_large = self.count * self.features > 1e5
 
     def stored_size(self) -> float:
         return sum(block.stored_size() for block in self.blocks)
@@ -21,7 +22,11 @@ class Design:
     def apply(self, x: Array) -> Array:
         """Predictions, for one vector of coefficients or a batch of them."""
         end = self.blocks[0].shape[1]
-        total = self.blocks[0].apply(x[..., :end])
+        leading = x[..., :end]
+        if self.is_large and not np.count_nonzero(leading):
+            total = np.zeros((*x.shape[:-1], self.count))
+        else:
+            total = self.blocks[0].apply(leading)
         for block in self.blocks[1:]:
             start, end = end, end + block.shape[1]
             total += block.apply(x[..., start:end])

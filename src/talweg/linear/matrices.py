@@ -43,6 +43,9 @@ class Matrix(LinearMap):
     def row_block(self) -> int:
         return max(256, _BLOCK_ENTRIES // max(1, self.shape[1]))
 
+    def _over_rows(self, task: Callable[[slice], Array | None]) -> Any:
+        return over_blocks(task, self.shape[0], self.stored_size(), self.row_block())
+
     def _weighted_rows(self, block: slice, weights: PerEntry, centre: Array | None) -> Array:
         rows = self.rows(block)
         if centre is not None:
@@ -64,7 +67,7 @@ class Matrix(LinearMap):
             rows = self._weighted_rows(block, weights, centre)
             return np.einsum("ij,ij->j", rows, rows)
 
-        total = over_blocks(squares, self.shape[0], self.stored_size(), self.row_block())
+        total = self._over_rows(squares)
         if isinstance(weights, float):
             total *= weights
         return np.zeros(self.shape[1]) if centre is None else centre, total
@@ -91,8 +94,18 @@ class Dense(Matrix):
     def __init__(self, array: Array, columns: Array | None = None) -> None:
         self.array, self.columns = array, columns
         self.shape = (array.shape[0], array.shape[1] if columns is None else len(columns))
+        #: Whether reading the chosen columns costs less than reading them all.
+        self._is_slim = 3 * self.shape[1] < array.shape[1] and array.flags.f_contiguous
 
     def apply(self, x: Array) -> Array:
+        if self._is_slim:
+            product = np.empty((*x.shape[:-1], self.shape[0]))
+
+            def fill(block: slice) -> None:
+                product[..., block] = np.dot(x, self.rows(block).T)
+
+            self._over_rows(fill)
+            return product
         if self.columns is not None:
             padded = np.zeros((*x.shape[:-1], self.array.shape[1]))
             padded[..., self.columns] = x
@@ -100,6 +113,8 @@ class Dense(Matrix):
         return _product(x, self.array.T)
 
     def adjoint(self, y: Array) -> Array:
+        if self._is_slim:
+            return self._over_rows(lambda block: np.dot(y[..., block], self.rows(block)))
         product = _product(y, self.array)
         return product if self.columns is None else product[..., self.columns]
 
@@ -120,7 +135,8 @@ class Dense(Matrix):
         array = self.array
         columns = index if self.columns is None else self.columns[index]
         size = len(array) * len(columns)
-        if 8 * size > max(_COPY_SHARE * array.nbytes, _COPY_BYTES):
+        long_columns = array.flags.f_contiguous and len(array) > 20_000 and 2 * size > _COPY_BYTES
+        if long_columns or 8 * size > max(_COPY_SHARE * array.nbytes, _COPY_BYTES):
             whole = len(columns) == array.shape[1] and (columns[1:] > columns[:-1]).all()
             return Dense(array, None if whole else columns)
         if 4 * size < WORTH_SHARING or not array.flags.c_contiguous:

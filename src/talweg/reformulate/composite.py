@@ -238,7 +238,10 @@ def lower(terms: Terms) -> Lowered:
     positions = np.concatenate(places + intercept)
     ridged = bool(terms.ridges)
     penalty = Penalty(
-        separable.take(positions, axis=1), ridged=ridged, bounded=bounded, tilted=tilted
+        separable if (positions[1:] > positions[:-1]).all() else separable.take(positions, axis=1),
+        ridged=ridged,
+        bounded=bounded,
+        tilted=tilted,
     )
     loss = Loss(function, compact(weights), scale, offset, target)
     return Lowered(

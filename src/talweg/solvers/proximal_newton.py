@@ -57,7 +57,7 @@ class ProximalNewton:
         #: Whether sampled Hessians and compiled paths may be used; a failure turns them off.
         self.shortcuts = True
         #: Idle features leave once the rest are under this share; a kept Gram matrix is worth more.
-        self.thrift = 0.75 if form.loss.is_quadratic else 1.0
+        self.thrift = 0.9 if form.loss.is_quadratic else 1.0
 
     def move_to(self, part: Restriction, kept: Array, rough: bool) -> None:
         """Take a new working set, which begins with the positions `kept` of the last."""
@@ -76,6 +76,14 @@ class ProximalNewton:
         self.model = GramModel(part, self.driver) if gram else ColumnModel(part, self.driver, cost)
         if loss.is_quadratic:
             self.model.set_curvature(2 * loss.curvature_weights)
+
+    def is_cheap(self, pass_size: float) -> bool:
+        """Whether an exact solve costs no more than a pass over the data."""
+        design = self.part.design
+        cost = (
+            8 * design.width**3 if isinstance(self.model, GramModel) else 30 * design.stored_size()
+        )
+        return self.loss.is_quadratic and cost < pass_size
 
     def reconsider(self) -> None:
         """Change to the Gram matrix once descent on columns has cost as much."""

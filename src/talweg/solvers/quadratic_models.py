@@ -16,10 +16,19 @@ from talweg.linear.matrices import Matrix, Sparse
 from talweg.linear.normal_equations import centred_product, conjugate_gradient
 from talweg.solvers.driver import Driver
 
+#: The factor's first size. It grows with the support, which is smaller than the working set.
+_FIRST_FACTOR = 104
 #: Resumptions of the kernel on one model, after which the caller looks at the true gap.
 _MOST_CALLS = 200
 #: The features' values, and the `response` and `response_sum` that go with them.
 _State = tuple[Array, Array, float]
+
+
+def _copy_principal(matrix: Array, index: Array, out: Array) -> None:
+    """A principal submatrix, a few rows at a time. If `index` ascends, `out` may be `matrix`."""
+    for start in range(0, len(index), 64):
+        rows = matrix.take(index[start : start + 64], axis=0)
+        out[start : start + len(rows), : len(index)] = rows.take(index, axis=1)
 
 
 class QuadraticModel(ABC):
@@ -86,27 +95,26 @@ class GramModel(QuadraticModel):
 
     def __init__(self, part: Restriction, driver: Driver) -> None:
         super().__init__(part, driver)
-        self.gram = self.factor = np.empty((0, 0))
+        self.gram, self.order = np.empty((0, 0)), np.empty(0, np.intp)
+        self.factor = np.empty((_FIRST_FACTOR, _FIRST_FACTOR))
         self.count = 0
         self.l2_factor = 0.0
         self._reserve(0)
 
     def _reserve(self, kept: int) -> None:
         """Make room for the working set, keeping the leading entries."""
-        if self.size <= len(self.gram) and self.gram.size:
+        if self.size < len(self.gram):
             return
-        room = self.size + (self.size // 4 if kept else 0) + 1
-        gram, factor, count = self.gram, self.factor, self.count
-        self.gram = np.empty((room, room))
-        self.gram[:kept, :kept] = gram[:kept, :kept]
-        del gram
-        self.factor, order = np.empty((room, room)), np.empty(room, np.intp)
+        room = self.size + (min(self.size // 2, 128) if kept else 0) + 1
+        gram, order = self.gram[:kept, :kept], self.order[: self.count]
+        self.gram, self.order = np.empty((room, room)), np.empty(room, np.intp)
         self.factored, self.scratch = np.zeros(room, bool), np.empty((5, room))
-        if count:
-            self.factor[:count, :count] = factor[:count, :count]
-            order[:count] = self.order[:count]
-            self.factored[order[:count]] = True
-        self.order: Array = order
+        if kept:
+            self.gram[:kept, :kept], self.order[: self.count], self.factored[order] = (
+                gram,
+                order,
+                True,
+            )
 
     def _forget_factor(self) -> None:
         self.count = 0
@@ -144,7 +152,7 @@ class GramModel(QuadraticModel):
             if (order >= 0).all():
                 self.count = len(order)
                 self.order[: self.count], self.factored[order] = order, True
-            self.gram[: len(kept), : len(kept)] = self.gram[kept].take(kept, axis=1)
+            _copy_principal(self.gram, kept, self.gram)
         self._move_to(part)
         self._reserve(len(kept))
         self._fill(self.matrix, self.weights, len(kept))
@@ -188,8 +196,11 @@ class GramModel(QuadraticModel):
         # The largest come first: those least likely to leave are the dearest to remove.
         moving = moving[np.argsort(-(self.x[moving] ** 2) * curvature[moving])]
         self._forget_factor()
+        if len(moving) > len(self.factor):
+            self.factor = np.empty((len(moving) * 9 // 8 + 32,) * 2)
         while damping < 1:
-            hessian = self.gram.take(moving, axis=0).take(moving, axis=1)
+            hessian = np.empty((len(moving), len(moving)))
+            _copy_principal(self.gram, moving, hessian)
             np.fill_diagonal(hessian, curvature[moving] * (1 + damping))
             lower, failed = lapack.dpotrf(hessian.T, lower=True, overwrite_a=True, clean=False)
             if not failed:

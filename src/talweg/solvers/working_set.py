@@ -74,7 +74,7 @@ class _WorkingSet:
 
         # As many features may join at once as cost about one pass over the data.
         if isinstance(design.blocks[0], Sparse):
-            self.intake, self.spare, self.widest = 50 + design.features // 25, 10, 8
+            self.intake, self.spare, self.widest = 50 + int(7 * design.features**0.5), 50, 8
         else:
             overhead = 2e5 / design.count  # Python's, in columns.
             self.intake = int(2 * (design.features + overhead) ** 0.5)
@@ -97,8 +97,7 @@ class _WorkingSet:
             strengths = self.strengths.part(slice(self.done, self.done + self.lookahead))
             joined = self._revise(survey, index, float(strengths.l1[-1, 0]))
             rough = rough and joined > int(np.count_nonzero(self.x)) / 8
-            # An exact solve that costs less than a pass may save one.
-            rough &= not self.form.loss.is_quadratic or len(self.x) ** 3 > self.pass_size / 8
+            rough = rough and not self.newton.is_cheap(self.pass_size)
             size = abs(survey.loss_value[index]) + abs(survey.penalty_value[index])
             known = self._known(survey, index)
             x = self.newton.solve(self.x, known, strengths, self.accuracy * size, _ROUGH * rough)
@@ -177,7 +176,9 @@ class _WorkingSet:
 
         used = survey.x[index, : len(features)] != 0
         support = int(np.count_nonzero(used))
-        intake = min(2 * violators + self.spare, max(self.intake, support // 2))
+        intake = min(
+            violators * 3 // 2 + self.spare + support // 10, max(self.intake, support // 2)
+        )
         joining = (urgency > _NEAR).nonzero()[0]
         bar = _NEAR
         if len(joining) > intake:
@@ -188,7 +189,7 @@ class _WorkingSet:
         kept = np.arange(len(features))
         if not self.stalls:
             # Features near the bar stay, so that none leaves and returns for ever.
-            stays = (inside > 0.9 * bar) | used | self.permanent[features]
+            stays = (inside > 0.95 * bar) | used | self.permanent[features]
             if np.count_nonzero(stays) < self.newton.thrift * len(features):
                 kept = stays.nonzero()[0]
         self.part = form.restrict(np.concatenate((features[kept], joining)))
