@@ -1,5 +1,6 @@
 """Write an optimisation model in NumPy syntax; get a certified answer, fast."""
 
+from talweg.bridges.cvxpy import from_cvxpy
 from talweg.errors import ConvergenceWarning, ModelError, NoValueError, UnsupportedModelError
 from talweg.explanation import Explanation
 from talweg.expressions.arithmetic import matmul
@@ -12,6 +13,8 @@ from talweg.expressions.atoms import (
     gammaln,
     group_norm,
     huber,
+    lambda_max,
+    lambda_min,
     log,
     log1p,
     log_det,
@@ -55,15 +58,18 @@ from talweg.expressions.shaping import (
     stack,
     sum,
     trace,
+    wavelet,
 )
 from talweg.problem import Problem
 from talweg.results.certificate import Certificate, Status
+from talweg.results.conflict import Conflict
 from talweg.results.result import Path, Result
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Certificate",
+    "Conflict",
     "Constraint",
     "ConvergenceWarning",
     "Explanation",
@@ -87,9 +93,12 @@ __all__ = [
     "diff",
     "erf",
     "exp",
+    "from_cvxpy",
     "gammaln",
     "group_norm",
     "huber",
+    "lambda_max",
+    "lambda_min",
     "log",
     "log1p",
     "log_det",
@@ -123,5 +132,6 @@ __all__ = [
     "tanh",
     "trace",
     "tv",
+    "wavelet",
     "xlogy",
 ]

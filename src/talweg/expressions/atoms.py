@@ -282,3 +282,17 @@ def rank(x: Any) -> Expression:
 def log_det(x: Any) -> Expression:
     """The logarithm of the determinant of a symmetric positive definite matrix."""
     return _of_matrix(spectral.LogDet, "log_det({})", matrix_argument(x, "log_det", square=True))
+
+
+@atom
+def lambda_max(x: Any) -> Expression:
+    """The largest eigenvalue of a symmetric matrix. A model that uses it makes `x` symmetric."""
+    x = matrix_argument(x, "lambda_max", square=True)
+    return _of_matrix(spectral.LambdaMax, "lambda_max({})", x)
+
+
+@atom
+def lambda_min(x: Any) -> Expression:
+    """The least eigenvalue of a symmetric matrix: `lambda_min(x) >= 0` makes `x` semidefinite."""
+    x = matrix_argument(x, "lambda_min", square=True)
+    return written(-lambda_max(-x), "lambda_min({})", x)

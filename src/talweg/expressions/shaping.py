@@ -17,6 +17,7 @@ from talweg.expressions.nodes import Concatenation, Mapped, atom, written
 from talweg.linear.maps import Entries, LinearMap, Selection
 from talweg.linear.matrices import Dense
 from talweg.linear.operators import AlongAxis, Convolution, CumulativeSum
+from talweg.linear.wavelets import Wavelet
 
 
 def argument(value: Any, name: str) -> Expression:
@@ -250,3 +251,17 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Expression:
     if mode not in crops:
         raise ModelError(f"The mode of convolve is 'full', 'same' or 'valid', not {mode!r}.")
     return written(full[tuple(crops[mode])], f"convolve({{}}, {data.describe(kernel)})", x)
+
+
+@atom
+def wavelet(x: Any, name: str = "haar", level: int | None = None) -> Expression:
+    """The periodic wavelet transform along every axis, laid out as by `pywt.coeffs_to_array`.
+
+    `name` is one of PyWavelets' discrete wavelets, and `level` defaults to the deepest useful one.
+    Each axis is padded with zeros to a multiple of 2**level.
+    """
+    x = argument(x, "wavelet")
+    if not x.shape:
+        raise ModelError(f"wavelet takes an array, but `{x}` is a scalar.")
+    linear = Wavelet(x.shape, name, level)
+    return Mapped(linear.target, x, linear, f"wavelet({{}}, {name!r}, {linear.level})")

@@ -1,9 +1,12 @@
 """What every function declares about itself."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 from typing import ClassVar
+
+import numpy as np
 
 from talweg.arrays import Array
 
@@ -62,7 +65,11 @@ class Elementwise(Function):
 
 @dataclass(frozen=True)
 class Pairwise(Function):
-    """A function of each pair of entries of two arrays."""
+    """A function of each pair of entries of two arrays. Its curvature is that in both at once."""
+
+    #: How it changes with its second argument, and whether its facts need that to be nonnegative.
+    second_slope: ClassVar[Slope] = Slope.UNKNOWN
+    needs_positive_second: ClassVar[bool] = False
 
     @abstractmethod
     def value(self, u: Array, v: Array) -> Array: ...
@@ -82,3 +89,14 @@ class OfArray(Function):
 
     @abstractmethod
     def value(self, u: Array) -> float: ...
+
+
+def evaluate(function: Function, args: Sequence[Array], starts: Array | None) -> Array:
+    """The flat values of any kind of function. Only a reduction reads `starts`."""
+    if isinstance(function, Reduction):
+        assert starts is not None
+        return function.value(args[0], starts)
+    if isinstance(function, OfArray):
+        return np.array([function.value(args[0]) if np.isfinite(args[0]).all() else np.nan])
+    assert isinstance(function, Elementwise | Pairwise)
+    return function.value(*args)

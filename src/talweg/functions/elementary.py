@@ -117,3 +117,27 @@ class XLogY(Pairwise):
 
     def value(self, u: Array, v: Array) -> Array:
         return u * np.log(np.where(u == 0, 1.0, v))
+
+
+class SquareOver(Pairwise):
+    """u**2 / v, and zero where u is zero."""
+
+    name = "square over"
+    facts = convex(Slope.AWAY_FROM_ZERO)
+    second_slope, needs_positive_second = Slope.DECREASING, True
+
+    def value(self, u: Array, v: Array) -> Array:
+        return u * u / np.where(u == 0, 1.0, v)
+
+
+class RelativeEntropy(Pairwise):
+    """u * log(u / v), for u >= 0 and v >= 0."""
+
+    name = "relative entropy"
+    facts = convex(Slope.UNKNOWN, Sign.UNKNOWN)
+    second_slope = Slope.DECREASING
+
+    def value(self, u: Array, v: Array) -> Array:
+        from scipy.special import rel_entr
+
+        return rel_entr(u, v)

@@ -47,3 +47,14 @@ class LogDet(OfMatrix):
         matrix = u.reshape(self.shape)
         eigenvalues = np.linalg.eigvalsh((matrix + matrix.T) / 2)
         return float(np.log(eigenvalues).sum()) if eigenvalues[0] > 0 else -np.inf
+
+
+class LambdaMax(OfMatrix):
+    """The largest eigenvalue. Defined for symmetric matrices."""
+
+    name = "lambda_max"
+    facts = convex(Slope.UNKNOWN, Sign.UNKNOWN, smooth=False)
+
+    def value(self, u: Array) -> float:
+        matrix = u.reshape(self.shape)
+        return float(np.linalg.eigvalsh((matrix + matrix.T) / 2)[-1])

@@ -5,14 +5,14 @@ Everything here is flat, in C order, and numeric: parameters have their values.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from talweg.arrays import Array, PerEntry, compact, pick, spread
 from talweg.expressions.expression import Expression
 from talweg.expressions.leaves import Variable
-from talweg.functions.base import Elementwise, Function, OfArray, Pairwise, Reduction
+from talweg.functions.base import Elementwise, Function, OfArray, evaluate
 from talweg.functions.elementary import Identity
 from talweg.linear import algebra
 from talweg.linear.maps import Entries, LinearMap, Selection, assemble
@@ -48,14 +48,7 @@ class Call:
             self.size = 1 if isinstance(function, OfArray) else args[0].size
 
     def value(self, *args: Array) -> Array:
-        function = self.function
-        if isinstance(function, Reduction):
-            assert self.starts is not None
-            return function.value(args[0], self.starts)
-        if isinstance(function, OfArray):
-            return np.array([function.value(args[0])])
-        assert isinstance(function, Elementwise | Pairwise)
-        return function.value(*args)
+        return evaluate(self.function, args, self.starts)
 
 
 Source: TypeAlias = Variable | Call
@@ -104,6 +97,29 @@ class Affine:
 
 def call(function: Function, origin: Expression, *args: Affine) -> Affine:
     return Affine.of(Call(function, args, origin))
+
+
+class Wrapped(NamedTuple):
+    """scale * function(inner) + offset."""
+
+    function: Function
+    inner: Affine
+    scale: PerEntry
+    offset: PerEntry
+
+
+def unwrap(a: Affine) -> Wrapped | None:
+    """The form as one elementwise function, scaled and shifted, if it is that."""
+    if len(a.terms) != 1:
+        return None
+    ((source, linear),) = a.terms.items()
+    if (
+        type(source) is Call
+        and type(linear) is Selection
+        and isinstance(source.function, Elementwise)
+    ):
+        return Wrapped(source.function, source.args[0].take(linear.index), linear.scale, a.offset)
+    return None
 
 
 def bundled(form: Affine, origin: Expression) -> Affine:

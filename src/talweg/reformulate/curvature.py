@@ -1,17 +1,22 @@
 """Show a model convex by the rules of composition, or point to where they break down."""
 
+import copy
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from talweg.expressions.leaves import Variable
-from talweg.functions.base import Curvature, Sign, Slope
+from talweg.functions.base import Curvature, Function, Pairwise, Sign, Slope
 from talweg.functions.elementary import Identity
-from talweg.linear.algebra import factors_of
-from talweg.linear.maps import LinearMap, Selection
+from talweg.linear.algebra import Chain
+from talweg.linear.maps import Entries, LinearMap, Selection
+from talweg.linear.matrices import Matrix
+from talweg.linear.operators import AlongAxis, CumulativeSum
 from talweg.reformulate.affine import Affine, Call
 from talweg.reformulate.model import Model
+from talweg.reformulate.quadratic import MOST_ENTRIES
+from talweg.reformulate.regroup import regrouped
 
 
 class Shape(NamedTuple):
@@ -22,31 +27,78 @@ class Shape(NamedTuple):
     smooth: bool
     #: Why the curvature is unknown.
     reason: str = ""
+    #: What was found out about the first argument.
+    argument_sign: Sign = Sign.UNKNOWN
 
 
 def _signs(values: np.ndarray | float) -> set[int]:
-    return {sign for sign in (1, -1) if np.any(sign * np.asarray(values) > 0)}
+    if isinstance(values, float):
+        least = most = values
+    else:
+        least, most = values.min(initial=0), values.max(initial=0)
+    return {sign for sign, present in ((1, most > 0), (-1, least < 0)) if present}
 
 
 def coefficient_signs(linear: LinearMap) -> set[int]:
-    """The signs among a map's entries."""
+    """The signs among a map's entries; both, if it is too large to write out and see."""
     if type(linear) is Selection:
         return _signs(linear.scale)
-    each = [_signs(factor.entries().values) for factor in factors_of(linear)]
-    signs = reduce(lambda a, b: {i * j for i in a for j in b}, each)
-    return signs if len(signs) < 2 or len(each) == 1 else _signs(linear.entries().values)
+    if type(linear) is Entries:
+        return _signs(linear.values)
+    if type(linear) is CumulativeSum:
+        return {1}
+    if type(linear) is AlongAxis:
+        return coefficient_signs(linear.inner)
+    if type(linear) is Chain:
+        each = map(coefficient_signs, linear.factors)
+        signs = reduce(lambda a, b: {i * j for i in a for j in b}, each)
+        if len(signs) < 2:
+            return signs
+    if not isinstance(linear, Matrix) and linear.stored_size() > MOST_ENTRIES:
+        return {1, -1}
+    matrix = linear.matrix()
+    return _signs(matrix if isinstance(matrix, np.ndarray) else matrix.tocsr().data)
+
+
+def _revised(model: Model, objective: Affine, excesses: list[Affine]) -> Model:
+    """`model`, with other spellings of its objective and of its conditions' excesses."""
+    twin = copy.copy(model)
+    vars(twin).pop("calls", None)
+    twin.objective = objective
+    twin.conditions = [
+        c._replace(excess=e) for c, e in zip(model.conditions, excesses, strict=True)
+    ]
+    return twin
 
 
 class Convexity:
     """The shape of each call in a model. `obstacle` is empty if the model is shown convex."""
 
     def __init__(self, model: Model) -> None:
-        self.model = model
         self.shapes: dict[Call, Shape] = {}
-        for each in model.calls:
-            self.shapes[each] = self._shape(each)
+        self.obstacle = self._judge(model)
+        if self.obstacle:
+            excesses = [self._regrouped(condition.excess) for condition in model.conditions]
+            self.obstacle = self._judge(_revised(model, self._regrouped(model.objective), excesses))
         self.smooth = all(shape.smooth for shape in self.shapes.values())
-        self.obstacle = self._obstacle()
+
+    def _judge(self, model: Model) -> str:
+        #: The model as it was judged: terms that are convex only together have been gathered.
+        self.model = model
+        known, self.shapes = self.shapes, {}
+        for each in model.calls:
+            self.shapes[each] = known.get(each) or self._shape(each)
+        return self._obstacle()
+
+    def _regrouped(self, form: Affine) -> Affine:
+        """`form` with its terms gathered, if that is needed and shows it convex."""
+        if not self._breach(form, Curvature.CONVEX):
+            return form
+        gathered = regrouped(form)
+        for each in gathered.calls:
+            if each not in self.shapes:
+                self.shapes[each] = self._shape(each)
+        return form if self._breach(gathered, Curvature.CONVEX) else gathered
 
     def _obstacle(self) -> str:
         model = self.model
@@ -97,30 +149,49 @@ class Convexity:
         return Sign(1 if lower.min() >= 0 else -1 if upper.max() <= 0 else 0)
 
     def _shape(self, each: Call) -> Shape:
-        argument = each.args[0]
-        sign = self.sign(argument)
-        facts = each.function.facts_given(sign)
-        reason = ""
-        if isinstance(each.function, Identity):
+        function, argument = each.function, each.args[0]
+        # Finding a sign takes a pass over the data, so it is done only where it can matter.
+        signed = each.depth > 1 or type(function).facts_given is not Function.facts_given
+        sign = self.sign(argument) if signed else Sign.UNKNOWN
+        facts = function.facts_given(sign)
+        if isinstance(function, Identity):
             if not self._breach(argument, Curvature.CONCAVE):
                 return Shape(Curvature.CONCAVE, sign, smooth=True)
             reason = self._breach(argument, Curvature.CONVEX)
             return Shape(Curvature.UNKNOWN if reason else Curvature.CONVEX, sign, True, reason)
         if facts.curvature == Curvature.UNKNOWN:
             reason = f"`{each.origin}` is not known to be convex or concave"
-            if each.function.facts_given(Sign.NONNEGATIVE).curvature != Curvature.UNKNOWN:
+            if function.facts_given(Sign.NONNEGATIVE).curvature != Curvature.UNKNOWN:
                 reason += " (it would be with a lower bound of 0 on its argument's variables)"
-        elif argument.calls:
-            directions = {Slope.INCREASING: 1, Slope.DECREASING: -1, Slope.AWAY_FROM_ZERO: sign}
-            direction = directions.get(facts.slope, 0)
-            name, wanted = facts.curvature.name.lower(), direction * facts.curvature
-            if not direction:
+        else:
+            reason = self._composition(each, facts.curvature, argument, facts.slope, sign)
+        if isinstance(function, Pairwise) and facts.curvature != Curvature.UNKNOWN:
+            second = each.args[1]
+            if function.needs_positive_second and self.sign(second) != Sign.NONNEGATIVE:
                 reason = (
-                    f"`{each.origin}` is {name} only of an affine argument, "
-                    f"and `{argument.calls[0].origin}` is not affine"
+                    f"`{each.origin}` is convex only where its denominator is positive "
+                    "(give that a lower bound of 0)"
                 )
-            elif inner := self._breach(argument, wanted):
-                needed = Curvature(wanted).name.lower()
-                reason = f"`{each.origin}` is {name} only of a {needed} argument, and there {inner}"
+                return Shape(Curvature.UNKNOWN, Sign.UNKNOWN, facts.smooth, reason)
+            slope = function.second_slope
+            reason = reason or self._composition(each, facts.curvature, second, slope, Sign.UNKNOWN)
         curvature = Curvature.UNKNOWN if reason else facts.curvature
-        return Shape(curvature, facts.sign, facts.smooth, reason[:600])
+        return Shape(curvature, facts.sign, facts.smooth, reason[:600], sign)
+
+    def _composition(
+        self, each: Call, curvature: Curvature, argument: Affine, slope: Slope, sign: Sign
+    ) -> str:
+        """Why a function of this curvature and slope need not keep it at `argument`."""
+        if each.depth == 1 or not argument.calls:
+            return ""
+        directions = {Slope.INCREASING: 1, Slope.DECREASING: -1, Slope.AWAY_FROM_ZERO: sign}
+        name, wanted = curvature.name.lower(), directions.get(slope, 0) * curvature
+        if not wanted:
+            return (
+                f"`{each.origin}` is {name} only of an affine argument, "
+                f"and `{argument.calls[0].origin}` is not affine"
+            )
+        if inner := self._breach(argument, wanted):
+            needed = Curvature(wanted).name.lower()
+            return f"`{each.origin}` is {name} only of a {needed} argument, and there {inner}"
+        return ""

@@ -4,21 +4,22 @@ This happens before curvature is judged: log(1 + exp(u)) is convex only once it 
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from talweg.arrays import Array, PerEntry, compact, spread
 from talweg.errors import ModelError
 from talweg.expressions.expression import Expression
-from talweg.functions.base import Elementwise, Function
+from talweg.functions.base import Function
 from talweg.functions.elementary import (
     Divide,
     Log,
     Log1p,
     Power,
     Raise,
+    RelativeEntropy,
     Sigmoid,
+    SquareOver,
     Times,
     XLogX,
     XLogY,
@@ -27,30 +28,19 @@ from talweg.functions.losses import Exp, Huber, Softplus, Square, SquaredHinge
 from talweg.functions.piecewise import Abs, Max, Maximum, Pinball, Pos
 from talweg.functions.reductions import LogSumExp, Norm, segment_lengths
 from talweg.linear.maps import Entries, Selection
-from talweg.reformulate.affine import Affine, Call, call, combine, concatenate, ratio, same
+from talweg.reformulate.affine import (
+    Affine,
+    Call,
+    call,
+    combine,
+    concatenate,
+    ratio,
+    same,
+    unwrap,
+    weights_of,
+)
 from talweg.reformulate.quadratic import QuadraticForm
-
-
-class _Wrapped(NamedTuple):
-    """scale * function(inner) + offset."""
-
-    function: Function
-    inner: Affine
-    scale: PerEntry
-    offset: PerEntry
-
-
-def _unwrap(a: Affine) -> _Wrapped | None:
-    if len(a.terms) != 1:
-        return None
-    ((source, linear),) = a.terms.items()
-    if (
-        type(source) is Call
-        and type(linear) is Selection
-        and isinstance(source.function, Elementwise)
-    ):
-        return _Wrapped(source.function, source.args[0].take(linear.index), linear.scale, a.offset)
-    return None
+from talweg.reformulate.regroup import regrouped
 
 
 def _positive(values: PerEntry) -> bool:
@@ -87,7 +77,7 @@ def apply(
 
 def _without_abs(a: Affine) -> Affine:
     """An argument that is as good as `a` to an even function."""
-    wrapped = _unwrap(a)
+    wrapped = unwrap(a)
     if wrapped and isinstance(wrapped.function, Abs) and not a.has_offset:
         return wrapped.inner.scaled(wrapped.scale)
     return a
@@ -158,25 +148,38 @@ def _unless_all(index: Array, size: int) -> Array | None:
     return None if len(index) == size and (index == np.arange(size)).all() else index
 
 
-def _sqrt(a: Affine, origin: Expression) -> Affine:
-    if len(a.terms) == 1 and a.size == 1:
-        ((source, linear),) = a.terms.items()
+def _sums_of_squares(a: Affine, origin: Expression) -> tuple[Affine, Array, Array] | None:
+    """As `_gather` for squares, counting a scalar's semidefinite forms and products too."""
+    if (gathered := _gather(a, Square)) or a.size > 1:
+        return gathered
+    if any(isinstance(each.function, Times) for each in a.calls):
+        a = regrouped(a)
+    parts = [Affine({}, a.offset, 1)]
+    for source, linear in a.terms.items():
+        part = None
         if type(source) is Call and isinstance(source.function, QuadraticForm):
-            squares = source.function.as_squares(source.args[0], origin)
-            a = a if squares is None else squares.mapped(linear).shifted(a.offset)
-    if gathered := _gather(a, Square):
+            part = source.function.as_squares(source.args[0], origin)
+        if weights_of(linear).any():
+            parts.append((part or Affine.of(source)).mapped(linear))
+    return _gather(combine([(1.0, part) for part in parts], 1), Square)
+
+
+def _sqrt(a: Affine, origin: Expression) -> Affine:
+    if gathered := _sums_of_squares(a, origin):
         inner, weights, starts = gathered
         return apply(Norm(2.0), [inner.scaled(compact(np.sqrt(weights)))], starts, origin)
     return call(Power(0.5), origin, a)
 
 
 def _logarithm(a: Affine, origin: Expression) -> Affine:
-    if wrapped := _unwrap(a):
+    if wrapped := unwrap(a):
         function, inner, scale, offset = wrapped
         if isinstance(function, Exp) and _positive(scale) and _positive(offset):
             if np.any(scale != offset):
                 inner = inner.shifted(_log(scale / offset))
             return call(Softplus(), origin, inner).shifted(_log(offset))
+        if function == Power(-1.0) and _positive(scale) and not a.has_offset:
+            return _logarithm(inner, origin).scaled(-1.0).shifted(_log(scale))
         # Each entry may be a multiple of sigmoid(u), or of 1 - sigmoid(u), which is sigmoid(-u).
         if isinstance(function, Sigmoid) and np.all(
             (offset == np.maximum(-scale, 0)) & (scale != 0)
@@ -198,7 +201,7 @@ def power(a: Affine, exponent: float, origin: Expression) -> Affine:
         return _square(a, origin)
     if exponent == 0.5:
         return _sqrt(a, origin)
-    wrapped = _unwrap(a)
+    wrapped = unwrap(a)
     if wrapped and isinstance(wrapped.function, Exp) and _positive(wrapped.scale):
         _, inner, scale, offset = wrapped
         if not a.has_offset:
@@ -209,13 +212,43 @@ def power(a: Affine, exponent: float, origin: Expression) -> Affine:
     return call(Power(exponent), origin, a)
 
 
+def _squares_over(top: Affine, bottom: Affine, origin: Expression) -> Affine | None:
+    """top / bottom, if each entry of `top` is a sum of squares."""
+    if not (gathered := _sums_of_squares(top, origin)):
+        return None
+    inner, weights, starts = gathered
+    owners = np.arange(top.size).repeat(segment_lengths(starts, inner.size))
+    each = call(SquareOver(), origin, inner, bottom.take(_unless_all(owners, top.size)))
+    return _segment_sums(each.scaled(compact(weights)), starts)
+
+
+def _relative_entropy(x: Affine, quotient: Affine, origin: Expression) -> Affine | None:
+    """x * log(quotient), if `quotient` has a multiple of x above or below the line."""
+    if len(quotient.terms) != 1 or quotient.has_offset:
+        return None
+    ((source, linear),) = quotient.terms.items()
+    if not (type(source) is Call and source.function == Times() and type(linear) is Selection):
+        return None
+    for top, reciprocal in source.args, source.args[::-1]:
+        wrapped = unwrap(reciprocal.mapped(linear))
+        if not wrapped or wrapped.function != Power(-1.0) or reciprocal.has_offset:
+            continue
+        if not _positive(wrapped.scale):
+            continue
+        top, bottom = top.take(linear.index).scaled(wrapped.scale), wrapped.inner
+        for sign, u, v in (1.0, top, bottom), (-1.0, bottom, top):
+            if (weights := ratio(x, u)) is not None:
+                return call(RelativeEntropy(), origin, u, v).scaled(sign * weights)
+    return None
+
+
 def times(a: Affine, b: Affine, origin: Expression) -> Affine:
     if not a.terms or not b.terms:
         return a.scaled(b.offset) if a.terms else b.scaled(a.offset)
     for left, right in (a, b), (b, a):
         if (weights := ratio(left, right)) is not None:
             return _square(right, origin).scaled(weights)
-        wrapped = _unwrap(right)
+        wrapped = unwrap(right)
         if wrapped is None or np.any(wrapped.offset):
             continue
         if (
@@ -223,7 +256,13 @@ def times(a: Affine, b: Affine, origin: Expression) -> Affine:
             and (weights := ratio(left, wrapped.inner)) is not None
         ):
             return call(XLogX(), origin, wrapped.inner).scaled(weights * wrapped.scale)
-        factor = _unwrap(left)
+        if isinstance(wrapped.function, Log) and (
+            entropy := _relative_entropy(left, wrapped.inner, origin)
+        ):
+            return entropy.scaled(wrapped.scale)
+        if wrapped.function == Power(-1.0) and (over := _squares_over(left, wrapped.inner, origin)):
+            return over.scaled(wrapped.scale)
+        factor = unwrap(left)
         if factor is None or not isinstance(factor.function, Exp) or left.has_offset:
             continue
         scale = factor.scale * wrapped.scale

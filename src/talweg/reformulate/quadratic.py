@@ -15,7 +15,7 @@ from talweg.linear.semidefinite import square_root
 from talweg.reformulate.affine import Affine, call, combine
 
 #: A product of two maps is multiplied out if none of the three has more entries than this.
-_MOST_ENTRIES = 2e7
+MOST_ENTRIES = 2e7
 
 
 class QuadraticForm(OfArray):
@@ -53,7 +53,7 @@ def expand_product(a: Affine, b: Affine, origin: Expression) -> Affine | None:
         return None
     ((variable, left),) = a.terms.items()
     right = b.terms[variable]
-    if max(left.stored_size(), right.stored_size(), variable.size**2) > _MOST_ENTRIES:
+    if max(left.stored_size(), right.stored_size(), variable.size**2) > MOST_ENTRIES:
         return None
     parts = [quadratic_form(Affine.of(variable), left.matrix().T @ right.matrix(), origin)]
     for fixed, varying in (a, b), (b, Affine(a.terms, 0.0, a.size)):

@@ -1,0 +1,141 @@
+"""From a model that is shown convex to a `Conic`, and from its rows back to the model's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.forms.conic import Conic
+from talweg.linear.maps import ranges
+from talweg.reformulate.affine import Call, weights_of
+from talweg.reformulate.conic.flatten import Flattener
+from talweg.reformulate.conic.graphs import GRAPHS, Graph
+from talweg.reformulate.conic.magnitudes import Magnitudes
+from talweg.reformulate.conic.memory import check_memory
+from talweg.reformulate.conic.program import Program, compressed
+from talweg.reformulate.conic.rows import Rows
+from talweg.reformulate.conic.squares import BASES, Squares
+from talweg.reformulate.curvature import Convexity
+from talweg.reformulate.model import Condition, Declined, Model
+from talweg.reformulate.quadratic import QuadraticForm
+
+
+@dataclass(frozen=True)
+class Lowered:
+    form: Conic
+    #: For each of the form's stated rows, in order, its number among the problem's rows.
+    rows: Array
+    #: Rows of the problem that are false whatever the variables are, and the sign of their excess.
+    false_rows: dict[int, float]
+    #: Whether some cone holds a constant that was chosen from a guess at the solution's size.
+    guessed: bool
+
+
+def check(model: Model) -> Convexity:
+    """Decline a model that cannot be lowered, before anything large is allocated."""
+    check_memory(model)
+    convexity = model.remember(Convexity)
+    if convexity.obstacle:
+        raise Declined(f"it is not shown convex: {convexity.obstacle}")
+    for each, shape in convexity.shapes.items():
+        if (
+            shape.curvature
+            and type(each.function) not in GRAPHS
+            and type(each.function) not in BASES
+        ):
+            raise Declined(f"`{each.origin}` has no description by cones")
+    return convexity
+
+
+def lower(model: Model, near: Array | None = None) -> Lowered:
+    """`near` is a rough solution, if one is known, from which to take the cones' constants."""
+    convexity = model.remember(check)
+    model, flattener = convexity.model, Flattener(convexity)
+    false_rows: dict[int, float] = {}
+    equal, equal_rows = _stated(flattener, model.conditions, True, false_rows)
+    below, below_rows = _stated(flattener, model.conditions, False, false_rows)
+    objective = flattener.rows([model.objective])
+    forms = [each for each in model.objective.calls if _is_semidefinite_form(each)]
+    for each in forms:
+        objective = objective.keeping(objective.columns != flattener.starts[each])
+    flattener.use(objective)
+    arguments = [flattener.use(flattener.rows(each.args)) for each in forms]
+    batches = flattener.batches()
+
+    unknowns = model.layout.size
+    limits = (
+        np.repeat([[-np.inf], [np.inf]], unknowns, 1) if model.box is None else model.box.limits
+    )
+    magnitudes = Magnitudes([equal, below], objective, batches, limits, flattener.width, near)
+    program = Program(unknowns, flattener.width)
+    squares = Squares(program, magnitudes)
+    for batch in batches:
+        args = [squares.in_cones(arg) for arg in batch.args]
+        if type(batch.function) in BASES:
+            squares.add(batch, args[0])
+        else:
+            GRAPHS[type(batch.function)](Graph(program, batch, args, magnitudes))
+    for each, u in zip(forms, arguments, strict=True):
+        assert isinstance(each.function, QuadraticForm)
+        squares.add_form(each.function.matrix * weights_of(model.objective.terms[each])[0], u)
+    objective = squares.in_objective(objective)
+    below = squares.in_cones(below)
+    program.zero.insert(0, -equal)
+    program.nonnegative.insert(0, -below)
+    form = _finish(program, objective, squares.hessian, limits, (equal.size, below.size))
+    return Lowered(form, np.concatenate([equal_rows, below_rows]), false_rows, magnitudes.consulted)
+
+
+def _is_semidefinite_form(each: Call) -> bool:
+    function = each.function
+    return isinstance(function, QuadraticForm) and bool(function.root[0]) and each.depth == 1
+
+
+def _stated(
+    flattener: Flattener, conditions: list[Condition], equalities: bool, false: dict[int, float]
+) -> tuple[Rows, Array]:
+    """The excess of each row that depends on the variables, and its number in the problem."""
+    chosen = [condition for condition in conditions if condition.is_equality == equalities]
+    if not chosen:
+        return Rows.constant(0.0, 0), np.zeros(0, np.intp)
+    excess = flattener.rows([condition.excess for condition in chosen])
+    numbers = ranges(*np.array([(each.first_row, each.excess.size) for each in chosen]).T)
+    settled = (excess.counts == 0) | np.isinf(excess.offset)
+    if settled.any():
+        broken = settled & (excess.offset != 0 if equalities else excess.offset > 0)
+        false.update(zip(numbers[broken].tolist(), np.sign(excess.offset[broken]), strict=True))
+        excess, numbers = excess[np.flatnonzero(~settled)], numbers[~settled]
+    return flattener.use(excess), numbers
+
+
+def _finish(
+    program: Program,
+    objective: Rows,
+    hessian: list[tuple[Array, Array, Array]],
+    limits: Array,
+    stated_counts: tuple[int, int],
+) -> Conic:
+    defined, rows, cones = program.defined(), program.rows(), program.cones()
+    place = defined.cumsum() - 1
+    width = int(place[-1]) + 1
+    quadratic = None
+    if hessian:
+        i, j, values = map(np.concatenate, zip(*hessian, strict=True))
+        quadratic = compressed(place[i], place[j], values, (width, width))
+    lower, upper = np.full(width, -np.inf), np.full(width, np.inf)
+    lower[: program.unknowns], upper[: program.unknowns] = limits
+    stated = np.zeros(rows.size, bool)
+    stated[: stated_counts[0]] = stated[cones.zero : cones.zero + stated_counts[1]] = True
+    return Conic(
+        quadratic,
+        np.bincount(place[objective.columns], objective.values, width).astype(float),
+        float(objective.offset[0]),
+        compressed(rows.rows, place[rows.columns], -rows.values, (rows.size, width)),
+        rows.offset,
+        cones,
+        lower,
+        upper,
+        program.unknowns,
+        stated,
+        lambda x: program.complete(x)[defined],
+    )

@@ -1,0 +1,156 @@
+"""Guess how large each coordinate is at the solution, so that a cone's constants suit the units.
+
+u**2 <= t is the cone (t / s) * s >= u**2 for any s, but a solver resolves it only if s is near |u|.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.functions.base import Function
+from talweg.functions.elementary import Log, Power
+from talweg.functions.losses import Exp, Huber, Softplus, Square, SquaredHinge
+from talweg.functions.reductions import LogSumExp
+from talweg.functions.spectral import LogDet
+from talweg.reformulate.conic.flatten import Batch
+from talweg.reformulate.conic.rows import Rows, stacked
+from talweg.reformulate.quadratic import QuadraticForm
+
+#: The most links in a chain of inferences; only a recurrence has more.
+_ROUNDS = 12
+
+
+def _degree(function: Function) -> float | None:
+    """The d with |function(u)| about |u|**d, if there is one."""
+    if isinstance(function, Power):
+        return function.exponent
+    if isinstance(function, Square | SquaredHinge | Huber):
+        return 2.0
+    return None if isinstance(function, Exp | Log | LogDet | QuadraticForm) else 1.0
+
+
+class Magnitudes:
+    """Assumes that the terms of a row are alike in size, starting from the rows' constants.
+
+    Every step is homogeneous, so the guesses change with the units as the solution does.
+    """
+
+    def __init__(
+        self,
+        constraints: list[Rows],
+        objective: Rows,
+        batches: list[Batch],
+        limits: Array,
+        width: int,
+        near: Array | None,
+    ) -> None:
+        self._constraints, self.objective, self.batches = constraints, objective, batches
+        self.limits, self.width = limits, width
+        #: The user's coordinates at a rough solution, which are better evidence than any guess.
+        self.near = near
+
+    @property
+    def consulted(self) -> bool:
+        return "columns" in vars(self)
+
+    @cached_property
+    def constraints(self) -> Rows:
+        return stacked(self._constraints)
+
+    def of_rows(self, u: Rows) -> Array:
+        """Positive sizes for rows over the flattened model's columns."""
+        return _positive(_sizes(u, self.columns))
+
+    @cached_property
+    def columns(self) -> Array:
+        known = np.zeros(self.width)
+        if self.near is not None:
+            self._measure(known, self.near)
+        rows = stacked([self.constraints, *(arg for each in self.batches for arg in each.args)])
+        self._spread(rows, known)
+        # A bound may be a loose safeguard, and an objective's terms need not balance: both wait.
+        bounds = np.where(np.isfinite(self.limits), abs(self.limits), 0.0).max(axis=0)
+        if _fill(known, np.arange(len(bounds)), bounds):
+            self._spread(rows, known)
+        if _infer(self.objective, _sizes(self.objective - self.objective.offset, known), known):
+            self._spread(rows, known)
+        if _fill(known, np.arange(len(bounds)), np.ones(len(bounds))):
+            self._spread(rows, known)
+        return _positive(known)
+
+    def _measure(self, known: Array, x: Array) -> None:
+        z = np.zeros(self.width)
+        z[: len(x)] = x
+        for batch in self.batches:
+            z[batch.columns] = batch.value(z)
+        known[:] = np.where(np.isfinite(z), abs(z), 0.0)
+        # An entry that happens to vanish says nothing about its units.
+        for columns in [np.arange(len(x)), *(batch.columns for batch in self.batches)]:
+            known[columns] = np.maximum(known[columns], 1e-3 * known[columns].mean())
+
+    def _spread(self, rows: Rows, known: Array) -> None:
+        for _ in range(_ROUNDS):
+            if known.all():
+                return
+            sizes, first = _sizes(rows, known), self.constraints.size
+            learnt = _infer(self.constraints, sizes[:first], known)
+            for batch in self.batches:
+                for arg in batch.args:
+                    learnt |= _through(batch, sizes[first : first + arg.size], known)
+                    first += arg.size
+            if not (_infer(rows, sizes, known) or learnt):
+                return
+
+
+def _through(batch: Batch, sizes: Array, known: Array) -> bool:
+    """Pass sizes from a call's argument to its value, and back into `sizes`."""
+    function, degree = batch.function, _degree(batch.function)
+    if isinstance(function, Exp | Softplus | LogSumExp):  # An exponent has no units.
+        sizes[:] = np.maximum(sizes, 1.0)
+    if degree is None:
+        values = np.zeros(len(batch.columns))
+        if isinstance(function, QuadraticForm):
+            diagonal = abs(function.matrix.diagonal())
+            values += diagonal @ sizes**2
+            implied = known[batch.columns] / np.where(diagonal > 0, diagonal * len(sizes), np.inf)
+            sizes[:] = np.where(sizes > 0, sizes, np.sqrt(implied))
+        elif isinstance(function, Log):
+            values += 1.0
+        return _fill(known, batch.columns, values)
+    largest = np.maximum.reduceat(sizes, batch.lengths.cumsum() - batch.lengths)
+    learnt = _fill(known, batch.columns, _power(largest, degree))
+    implied = _power(known[batch.columns], 1 / degree).repeat(batch.lengths)
+    sizes[:] = np.where(sizes > 0, sizes, implied)
+    return learnt
+
+
+def _power(sizes: Array, exponent: float) -> Array:
+    return np.where(sizes > 0, _positive(sizes) ** exponent, 0.0)
+
+
+def _sizes(u: Rows, known: Array) -> Array:
+    terms = u.values * known[u.columns]
+    return np.hypot(np.sqrt(np.bincount(u.rows, terms * terms, u.size)), u.offset)
+
+
+def _infer(u: Rows, sizes: Array, known: Array) -> bool:
+    """Give each unknown column the geometric mean of what its rows of known size suggest."""
+    telling = (sizes > 0)[u.rows] & (known == 0)[u.columns]
+    rows, columns = u.rows[telling], u.columns[telling]
+    if not len(rows):
+        return False
+    logs = np.log(sizes[rows] / (abs(u.values[telling]) * np.sqrt(u.counts[rows])))
+    counts = np.bincount(columns)
+    found = counts.nonzero()[0]
+    return _fill(known, found, np.exp(np.bincount(columns, logs)[found] / counts[found]))
+
+
+def _fill(known: Array, columns: Array, sizes: Array) -> bool:
+    new = (known[columns] == 0) & (sizes > 0) & (sizes < np.inf)
+    known[columns[new]] = sizes[new]
+    return bool(new.any())
+
+
+def _positive(sizes: Array) -> Array:
+    return np.where((sizes > 0) & (sizes < np.inf), sizes, 1.0)
