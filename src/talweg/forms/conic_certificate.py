@@ -1,0 +1,172 @@
+"""What a point, a dual vector or a ray proves about a `Conic`, recomputed from its data.
+
+For duals z in the dual cone, the Lagrangian f(x) + z @ (A @ x - b) is at most f on the feasible
+set. It is convex, so it lies above its tangent at any `anchor`, and the least value of that
+tangent on the box bounds the optimum. That value is finite only if every entry of the gradient
+presses on a finite bound, or is zero to within the rounding of its own terms.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array
+from talweg.forms.cones import ROUNDING, Curved
+from talweg.forms.conic import Conic
+from talweg.forms.entries import Entries
+from talweg.results.certificate import relative_gap
+
+#: An entry of a gradient, or of a ray's image, is zero if it is this small a share of its terms.
+BALANCED = 256 * EPSILON
+
+
+class Primal(NamedTuple):
+    """The model at a point of its box."""
+
+    #: All coordinates, each term at its true value.
+    x: Array
+    objective: float
+    violation: float
+    #: How far each stated row is from holding.
+    excess: Array
+
+
+class Dual(NamedTuple):
+    """A lower bound, and the multipliers that prove it."""
+
+    bound: float
+    duals: Array
+    prices: Array
+
+
+class Judge:
+    """Checks proposals against one form. Call it with NumPy's floating-point warnings off."""
+
+    def __init__(self, form: Conic) -> None:
+        self.form = form
+        self.entries = Entries.of(form.matrix)
+        self.matrix = self.entries.operator()
+        self.sizes = abs(self.matrix)
+        self.transpose, self.transposed_sizes = self.matrix.T, self.sizes.T
+        self.curvature = None if form.quadratic is None else Entries.of(form.quadratic)
+        if self.curvature is not None and len(self.curvature.values):
+            self.quadratic = self.curvature.operator()
+            self.quadratic_sizes = abs(self.quadratic)
+        else:
+            self.curvature = None
+        self.flat = form.cones.zero + form.cones.nonnegative
+        self.curved = Curved(form.cones)
+
+    def objective(self, x: Array) -> float:
+        slope = self.form.linear
+        if self.curvature is not None:
+            slope = slope + self.quadratic @ x / 2
+        return float(slope @ x + self.form.constant)
+
+    def primal(self, x: Array) -> Primal:
+        """Only the user's coordinates of `x` are read, and they are first put inside the box."""
+        form, count = self.form, self.form.unknowns
+        x = np.minimum(np.maximum(x[:count], form.lower[:count]), form.upper[:count])
+        x = form.complete(x + 0.0)  # Adding zero turns -0.0 into 0.0.
+        objective = self.objective(x)
+        if not math.isfinite(objective):  # Any term that is not finite spreads, as 0 * inf does.
+            return Primal(x, math.inf, math.inf, np.zeros(len(form.offset)))
+        excess = self._excess(self.matrix @ x - form.offset) * form.stated
+        shares = excess / (self._terms(x) + 5e-324)
+        return Primal(x, objective, float(np.maximum.reduce(shares, initial=0.0)), excess)
+
+    def _excess(self, residual: Array) -> Array:
+        zero = self.form.cones.zero
+        excess = np.maximum(residual, 0.0)
+        excess[:zero] = abs(residual[:zero])
+        return excess
+
+    def _terms(self, x: Array) -> Array:
+        return self.sizes @ abs(x) + abs(self.form.offset)
+
+    def _into_dual_cone(self, duals: Array) -> tuple[Array, Array]:
+        """The duals, moved into their cone, and their magnitudes."""
+        zero, flat = self.form.cones.zero, self.flat
+        duals = duals + 0.0
+        duals[zero:flat] = np.maximum(duals[zero:flat], 0.0)
+        if not self.curved.size:
+            return duals, abs(duals)
+        duals[flat:] = self.curved.into_dual(duals[flat:])
+        return duals, np.concatenate((abs(duals[:flat]), self.curved.magnitudes(duals[flat:])))
+
+    def _press(self, gradient: Array, terms: Array) -> tuple[Array, Array]:
+        """The gradient without its rounding error, and the corner of the box that it presses on."""
+        prices = np.where(abs(gradient) <= BALANCED * terms, 0.0, gradient)
+        corner = np.where(prices > 0, self.form.lower, self.form.upper)
+        corner[prices == 0] = 0.0
+        return prices, corner
+
+    def dual(self, anchor: Array, duals: Array) -> Dual:
+        """The bound that `duals` prove, which is -inf if their residual cannot be absorbed."""
+        form = self.form
+        duals, magnitudes = self._into_dual_cone(duals)
+        gradient = form.linear + self.transpose @ duals
+        terms = abs(form.linear) + self.transposed_sizes @ magnitudes
+        bound = form.constant - form.offset @ duals
+        if self.curvature is not None:
+            bend = self.quadratic @ anchor
+            gradient += bend
+            terms += self.quadratic_sizes @ abs(anchor)
+            bound -= anchor @ bend / 2
+        prices, corner = self._press(gradient, terms)
+        # What was taken for rounding is still charged, at the size of the point itself.
+        bound += prices @ corner + np.minimum((gradient - prices) * anchor, 0.0).sum()
+        return Dual(float(bound) if math.isfinite(bound) else -math.inf, duals, prices)
+
+    def gap(self, primal: Primal, dual: Dual, tol: float) -> float:
+        """The relative gap, with violations priced. Rounding is excused only if it misses `tol`."""
+        difference = abs(primal.objective - dual.bound) + abs(dual.duals) @ primal.excess
+        if not math.isfinite(difference):
+            return math.inf
+        if difference <= tol * abs(primal.objective):
+            return float(difference and difference / abs(primal.objective))
+        return float(relative_gap(difference, primal.objective, self._rounding(primal.x, dual)))
+
+    def _rounding(self, x: Array, dual: Dual) -> float:
+        """The rounding error in the objective: of its sum, and of each coordinate that enters."""
+        form, (rows, columns, values, (_, width)) = self.form, self.entries
+        # A coordinate is known no better than the rows that hold it in place, on average.
+        weights = abs(dual.duals)[rows]
+        held = np.bincount(columns, weights * self._terms(x)[rows], width)
+        grip = np.bincount(columns, weights * abs(values), width) + abs(dual.prices)
+        errors = ROUNDING * np.maximum(abs(x), np.where(grip > 0, held / grip, 0.0))
+        if form.unknowns < width:
+            # A term is known no better than it responds to rounding in the user's coordinates.
+            own = x[: form.unknowns]
+            nudge = ROUNDING * own * np.sign(np.sin(np.arange(1.0, len(own) + 1) ** 2))
+            for moved in (own + nudge, own - nudge):
+                change = abs(form.complete(moved) - x)
+                errors = np.maximum(errors, np.where(np.isfinite(change), change, 0.0))
+        total = ROUNDING * abs(form.constant) + abs(form.linear) @ errors
+        if self.curvature is not None:
+            total += (abs(x) + errors / 2) @ (self.quadratic_sizes @ errors)
+        return float(total)
+
+    def refutation(self, duals: Array) -> Dual | None:
+        """Farkas's proof that no point is feasible, if `duals` give one: 0 >= bound > 0."""
+        duals, magnitudes = self._into_dual_cone(duals)
+        prices, corner = self._press(self.transpose @ duals, self.transposed_sizes @ magnitudes)
+        margin = prices @ corner - self.form.offset @ duals
+        terms = abs(prices) @ abs(corner) + abs(self.form.offset) @ magnitudes
+        return Dual(float(margin), duals, prices) if margin > 4 * BALANCED * terms else None
+
+    def is_ray(self, direction: Array) -> bool:
+        """Whether every feasible point stays so along `direction`, while the objective falls."""
+        form, flat, lengths = self.form, self.flat, abs(direction)
+        blocking = np.where(direction > 0, form.upper, form.lower)[direction != 0]
+        falls = form.linear @ direction < -4 * BALANCED * (abs(form.linear) @ lengths)
+        if not falls or np.isfinite(blocking).any():
+            return False
+        if self.curvature is not None:
+            bend = abs(self.quadratic @ direction)
+            if (bend > BALANCED * (self.quadratic_sizes @ lengths)).any():
+                return False
+        image, errors = self.matrix @ direction, BALANCED * (self.sizes @ lengths)
+        holds = bool((self._excess(image) <= errors)[:flat].all())
+        return holds and self.curved.contains(-image[flat:], errors[flat:])

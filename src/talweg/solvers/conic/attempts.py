@@ -1,0 +1,119 @@
+"""Put a form to one library after another, in one set of units after another."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.forms.conic_certificate import BALANCED
+from talweg.solvers.conic.backends import BRIEF, NAMES, Backend, Effort, clarabel, highs, piqp
+from talweg.solvers.conic.presolve import Presolved
+from talweg.solvers.conic.program import Claim, Program, Proposal
+from talweg.solvers.conic.scaling import Units, given_units, natural_units, units_at
+from talweg.solvers.driver import Driver
+
+#: PIQP cannot be interrupted, so beyond this many nonzeros it is not the first choice.
+_UNINTERRUPTED = 500_000
+
+
+@dataclass
+class Budget:
+    """The driver's limits, shared by every library call of one solve."""
+
+    driver: Driver
+    spent: int = 0
+    #: What each call came to, for the message if none is certified.
+    log: list[str] = field(default_factory=list)
+
+    def exhausted(self) -> str:
+        """The limit that has been reached, or an empty string."""
+        most = self.driver.max_iter
+        if most is not None and self.spent >= most:
+            return f"max_iter={most}"
+        return self.driver.limit_reached()
+
+    def run(self, backend: Backend, program: Program, accuracy: float, unit: float) -> Proposal:
+        """`unit` is the scale of the objective, or NaN if it is not the user's."""
+        driver = self.driver
+        left = None if driver.max_iter is None else min(driver.max_iter - self.spent, 2**31 - 1)
+
+        def report(objective: float, gap: float) -> None:
+            if math.isfinite(unit) and len(driver.history) + 1 != driver.max_iter:
+                driver.record(objective / unit, gap)
+
+        try:
+            proposal = backend(program, Effort(accuracy, max(driver.time_left(), 0), left, report))
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # A panic in Rust is not an Exception.
+            proposal = Proposal(Claim.UNFINISHED, f"{type(error).__name__} ({error})")
+        self.spent += proposal.iterations
+        self.log.append(f"{NAMES[backend]}: {proposal.outcome}")
+        return proposal
+
+
+@dataclass
+class Attempt:
+    """A proposal for a scaled program, and the way back to the form."""
+
+    backend: str
+    proposal: Proposal
+    program: Program
+    units: Units
+    presolved: Presolved
+
+    def point(self, x: Array) -> Array:
+        return x * self.units.columns
+
+    def duals(self, anchor: Array, duals: Array) -> Array:
+        """Those of the form's rows, among which are the rows that became bounds."""
+        program, (rows, columns, objective) = self.program, self.units
+        prices = program.gradient(anchor, duals)
+        prices[abs(prices) <= BALANCED / 2 * program.gradient_terms(anchor, duals)] = 0.0
+        return self.presolved.duals(duals * rows / objective, prices / (columns * objective))
+
+
+def _libraries(program: Program, driver: Driver) -> list[Backend]:
+    if program.curved.size:
+        return [clarabel]
+    if program.curvature is None:
+        return [highs, clarabel, piqp]
+    most = _UNINTERRUPTED if driver.time_limit is None else BRIEF
+    return [piqp, clarabel] if program.nonzeros <= most else [clarabel, piqp]
+
+
+def attempts(presolved: Presolved, budget: Budget, *, own: bool = False) -> Iterator[Attempt]:
+    """Proposals, for as long as the caller is not satisfied. `own` marks the user's objective."""
+    program = presolved.program
+    libraries = _libraries(program, budget.driver)
+    natural = natural_units(program)
+    latest = None
+    for choice, accuracy in (
+        ("natural", 1e-9),
+        ("natural", 1e-12),
+        ("fitted", 1e-9),
+        ("given", 1e-9),
+        ("fitted", 1e-12),
+        ("given", 1e-12),
+    ):
+        if choice == "fitted":
+            if latest is None:
+                continue
+            units = units_at(program, natural, latest)
+        else:
+            units = natural if choice == "natural" else given_units(program)
+        scaled = units.apply(program)
+        for backend in libraries:
+            if budget.exhausted():
+                return
+            proposal = budget.run(backend, scaled, accuracy, units.objective if own else math.nan)
+            if proposal.x is not None and not math.isfinite(np.add.reduce(proposal.x)):
+                proposal = proposal._replace(x=None)
+            if proposal.duals is not None and not math.isfinite(np.add.reduce(proposal.duals)):
+                proposal = proposal._replace(x=None, duals=None)
+            attempt = Attempt(NAMES[backend], proposal, scaled, units, presolved)
+            if proposal.x is not None and proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
+                latest = attempt.point(proposal.x)
+            yield attempt

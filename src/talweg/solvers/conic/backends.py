@@ -1,0 +1,234 @@
+"""The three libraries behind one signature. Each is imported when it is first needed."""
+
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.forms.entries import Entries
+from talweg.solvers.conic.program import Claim, Program, Proposal
+
+#: A program with fewer nonzeros is over before anyone could interrupt it.
+BRIEF = 2000
+
+
+class Effort(NamedTuple):
+    """How accurately a library should work, and for how long."""
+
+    accuracy: float
+    seconds: float
+    iterations: int | None
+    #: Told the objective and the gap after each iteration of a long run.
+    report: Callable[[float, float], None]
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[list[Any]]:
+    """Hold Ctrl-C back until the library returns, since it cannot pass through a callback.
+
+    The list is not empty once there has been one.
+    """
+    pending: list[Any] = []
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield pending
+        return
+    signal.signal(signal.SIGINT, lambda *arguments: pending.append(arguments))
+    try:
+        yield pending
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if pending:
+            handler(*pending[0])
+
+
+def highs(program: Program, effort: Effort) -> Proposal:
+    """The simplex method, for a linear program."""
+    import highspy
+
+    solver = highspy.Highs()
+    options = {
+        "output_flag": False,
+        "primal_feasibility_tolerance": max(effort.accuracy, 1e-10),
+        "dual_feasibility_tolerance": max(effort.accuracy, 1e-10),
+        "small_matrix_value": 1e-12,
+        "time_limit": effort.seconds,
+    }
+    if program.nonzeros < BRIEF:
+        options["presolve"] = "off"  # type: ignore[assignment]
+    if effort.iterations is not None:
+        options["simplex_iteration_limit"] = effort.iterations
+    for name, value in options.items():
+        solver.setOptionValue(name, value)
+    rows, _, values, (height, width) = program.entries
+    by_columns, minimise = highspy.MatrixFormat.kColwise, highspy.ObjSense.kMinimize
+    solver.passModel(
+        *(width, height, len(values), int(by_columns), int(minimise), 0.0),
+        *(program.linear, program.lower, program.upper, program.low, program.high),
+        *(program.entries.starts(), rows, values, np.zeros(width, np.int32)),
+    )
+    if program.nonzeros < BRIEF:
+        solver.run()
+    else:
+        with _deferred_interrupt() as pending:
+            solver.cbSimplexInterrupt += lambda event: event.interrupt(bool(pending))
+            solver.run()
+
+    status, iterations = solver.getModelStatus().name, solver.getInfo().simplex_iteration_count
+    outcome, iterations = status[1:], max(iterations, 0)
+    if status == "kInfeasible":
+        _, found, ray = solver.getDualRay()
+        return Proposal(Claim.INFEASIBLE, outcome, None, -ray if found else None, iterations, True)
+    if status in ("kUnbounded", "kUnboundedOrInfeasible"):
+        return Proposal(Claim.UNBOUNDED, outcome, iterations=iterations)
+    solution = solver.getSolution()
+    claim = Claim.SOLVED if status == "kOptimal" else Claim.UNFINISHED
+    if not solution.value_valid:
+        return Proposal(Claim.UNFINISHED, outcome, iterations=iterations)
+    x, duals = np.array(solution.col_value), -np.array(solution.row_dual)
+    return Proposal(claim, outcome, x, duals, iterations, claim is Claim.SOLVED)
+
+
+def piqp(program: Program, effort: Effort) -> Proposal:
+    """A proximal interior-point method, for a quadratic program. It cannot be stopped early."""
+    import piqp as library
+
+    height, width = program.height, program.width
+    dense = width * (width + height) <= max(2000, 3 * program.nonzeros)
+    solver = library.DenseSolver() if dense else library.SparseSolver()
+    settings = solver.settings
+    settings.eps_abs = settings.eps_duality_gap_abs = effort.accuracy
+    settings.eps_rel = settings.eps_duality_gap_rel = effort.accuracy / 10
+    if effort.iterations is not None:
+        settings.max_iter = effort.iterations
+
+    equal = program.low == program.high
+    equalities, ranges = equal.nonzero()[0], (~equal).nonzero()[0]
+    curvature = program.curvature or _nothing(width)
+    if dense:
+        matrix = program.entries.dense()
+        blocks = [curvature.dense(), matrix[equalities], matrix[ranges]]
+    else:
+        parts = curvature, program.entries.take_rows(equalities), program.entries.take_rows(ranges)
+        blocks = [part.sparse() for part in parts]
+    solver.setup(
+        *(blocks[0], program.linear, blocks[1], program.high[equalities]),
+        *(blocks[2], program.low[ranges], program.high[ranges], program.lower, program.upper),
+    )
+    outcome, result = solver.solve().name.removeprefix("PIQP_"), solver.result
+    claims = {"PRIMAL_INFEASIBLE": Claim.INFEASIBLE, "DUAL_INFEASIBLE": Claim.UNBOUNDED}
+    if outcome in claims:
+        return Proposal(claims[outcome], outcome, iterations=result.info.iter)
+    duals = np.empty(height)
+    duals[equalities], duals[ranges] = result.y, result.z_u - result.z_l
+    claim = Claim.SOLVED if outcome == "SOLVED" else Claim.UNFINISHED
+    return Proposal(claim, outcome, np.array(result.x), duals, result.info.iter)
+
+
+def clarabel(program: Program, effort: Effort) -> Proposal:
+    """A homogeneous interior-point method, for any cones."""
+    import clarabel as library
+
+    # Clarabel has neither ranges nor bounds, so each finite limit becomes a row.
+    rows, columns, values, (height, width) = program.entries
+    every = np.arange(width)
+    quantities = Entries(
+        np.concatenate((rows, height + every)),
+        np.concatenate((columns, every)),
+        np.concatenate((values, np.ones(width))),
+        (height + width, width),
+    )
+    low = np.concatenate((program.low, program.lower))
+    high = np.concatenate((program.high, program.upper))
+    ranged, equal = low < high, low == high
+    equal[program.flat : height] = False
+    equalities = equal.nonzero()[0]
+    floors, ceilings = (ranged & (low > -1e19)).nonzero()[0], (ranged & (high < 1e19)).nonzero()[0]
+    order = np.concatenate((equalities, floors, ceilings, np.arange(program.flat, height)))
+    signs = np.ones(len(order))
+    signs[len(equalities) : len(equalities) + len(floors)] = -1.0
+    offset = np.where(signs > 0, high[order], -low[order])
+    matrix = _gather(quantities, order, signs)
+
+    curved = program.curved.cones
+    cones = [
+        library.ZeroConeT(len(equalities)),
+        library.NonnegativeConeT(len(floors) + len(ceilings)),
+        *map(library.SecondOrderConeT, curved.second_order),
+        *[library.ExponentialConeT()] * curved.exponential,
+        *map(library.PowerConeT, curved.power),
+        *map(library.PSDTriangleConeT, curved.semidefinite),
+    ]
+    settings = library.DefaultSettings()
+    settings.verbose, settings.time_limit = False, effort.seconds
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = effort.accuracy
+    if effort.accuracy < 1e-10:
+        # Shorter steps stay nearer the central path, which the nonsymmetric cones need.
+        settings.max_step_fraction, settings.static_regularization_constant = 0.9, 1e-10
+    if effort.iterations is not None:
+        settings.max_iter = effort.iterations
+    curvature = program.curvature or _nothing(width)
+    triangle = _compressed(curvature.where(curvature.rows <= curvature.columns))
+    solver = library.DefaultSolver(
+        triangle, program.linear.tolist(), _compressed(matrix), offset.tolist(), cones, settings
+    )
+    if program.nonzeros < BRIEF and not curved.semidefinite:
+        solution = solver.solve()
+    else:
+        with _deferred_interrupt() as pending:
+
+            def should_stop(info: Any) -> bool:
+                if info.iterations:
+                    effort.report(info.cost_primal, math.nan)
+                return bool(pending)
+
+            solver.set_termination_callback(should_stop)
+            solution = solver.solve()
+
+    outcome = str(solution.status)
+    claim = {
+        "Solved": Claim.SOLVED,
+        "PrimalInfeasible": Claim.INFEASIBLE,
+        "DualInfeasible": Claim.UNBOUNDED,
+    }.get(outcome.removeprefix("Almost"), Claim.UNFINISHED)
+    duals = np.bincount(order, signs * solution.z, height + width)[:height].astype(float)
+    return Proposal(claim, outcome, np.array(solution.x), duals, solution.iterations)
+
+
+def _nothing(width: int) -> Entries:
+    none = np.empty(0, np.intp)
+    return Entries(none, none, np.empty(0), (width, width))
+
+
+def _gather(matrix: Entries, order: Array, signs: Array) -> Entries:
+    """The rows in `order`, times `signs`, sorted for CSC. A row may appear once with each sign."""
+    places = np.full((2, matrix.shape[0]), -1)
+    places[(signs < 0).astype(np.intp), order] = np.arange(len(order))
+    places = places[:, matrix.rows]
+    present = places >= 0
+    rows, entries = places[present], present.nonzero()[1]
+    columns = matrix.columns[entries]
+    sort = (columns * len(order) + rows).argsort(kind="stable")
+    values = matrix.values[entries] * signs[rows]
+    return Entries(rows[sort], columns[sort], values[sort], (len(order), matrix.shape[1]))
+
+
+def _compressed(matrix: Entries) -> Any:
+    """The attributes that Clarabel reads from a CSC matrix. It reads lists fastest."""
+    return SimpleNamespace(
+        data=matrix.values.tolist(),
+        indices=matrix.rows.tolist(),
+        indptr=matrix.starts().tolist(),
+        shape=matrix.shape,
+        has_canonical_format=True,
+    )
+
+
+Backend = Callable[[Program, Effort], Proposal]
+NAMES: dict[Backend, str] = {highs: "HiGHS", piqp: "PIQP", clarabel: "Clarabel"}

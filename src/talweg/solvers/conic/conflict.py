@@ -1,0 +1,128 @@
+"""Prove a form infeasible, and reduce the proof to a minimal set of the user's constraints."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.forms.conic import Cones, Conic
+from talweg.forms.conic_certificate import Dual, Judge
+from talweg.solvers.conic.attempts import Attempt, Budget, attempts
+from talweg.solvers.conic.presolve import Presolved
+from talweg.solvers.conic.program import Claim, flush
+from talweg.solvers.conic.repair import admissible, repair
+
+#: With no time limit, the reduction gives up after this long.
+_PATIENCE_SECONDS = 30.0
+
+
+class Refutation(NamedTuple):
+    proof: Dual
+    backend: str
+    #: Whether no member can be dropped.
+    minimal: bool
+
+
+def contradiction(judge: Judge, presolved: Presolved) -> Refutation | None:
+    """A conflict between two limits on one quantity, or in a row with no entries."""
+    form = judge.form
+    for j in (form.lower > form.upper).nonzero()[0][:1]:
+        # Both bounds take part, but a coordinate has only one price to show it.
+        prices = np.zeros(len(form.lower))
+        prices[j] = 1.0
+        margin = float(form.lower[j] - form.upper[j])
+        return Refutation(Dual(margin, np.zeros(len(form.offset)), prices), "presolve", True)
+    for duals in presolved.contradictions():
+        if proof := judge.refutation(duals):
+            return Refutation(proof, "presolve", bool(form.stated[duals != 0].all()))
+    return None
+
+
+def refute(form: Conic, budget: Budget) -> Refutation | None:
+    """A checked proof that no point is feasible, if one can be found."""
+    flat = form.cones.zero + form.cones.nonnegative
+    rows = np.ones(len(form.offset), bool)
+    if flat < len(rows) and (found := _refute_part(form, np.arange(len(rows)) < flat, budget)):
+        return found  # The simplex method's proofs are the smaller and the more exact.
+    return _refute_part(form, rows, budget)
+
+
+def _refute_part(form: Conic, kept: Array, budget: Budget) -> Refutation | None:
+    """Refute the kept rows, which include all the curved cones or none."""
+    zero, flat = form.cones.zero, form.cones.zero + form.cones.nonnegative
+    cones = form.cones if kept[flat:].any() else Cones()
+    part = replace(
+        form,
+        quadratic=None,
+        linear=np.zeros(len(form.linear)),
+        matrix=form.matrix[kept.nonzero()[0]],
+        offset=form.offset[kept],
+        stated=form.stated[kept],
+        cones=cones._replace(zero=int(kept[:zero].sum()), nonnegative=int(kept[zero:flat].sum())),
+    )
+    judge = Judge(part)
+    presolved = Presolved(judge)
+    found = contradiction(judge, presolved)
+    for attempt in () if found else attempts(presolved, budget):
+        if attempt.proposal.claim is Claim.SOLVED or (found := _checked(judge, attempt)):
+            break
+    if found is None:
+        return None
+    duals = np.zeros(len(kept))
+    duals[kept] = found.proof.duals
+    return found._replace(proof=found.proof._replace(duals=duals))
+
+
+def _checked(judge: Judge, attempt: Attempt) -> Refutation | None:
+    program, ray = attempt.program, attempt.proposal.duals
+    if ray is None or not ray.any():
+        return None
+    ray, origin = ray / abs(ray).max(), np.zeros(program.width)
+    for share, mend in ((1e-12, False), (1e-7, True), (1e-12, True), (0.0, True)):
+        duals = admissible(program, flush(ray, share))
+        if mend:
+            # The repair leaves to the box what presses on a bound that the point is at.
+            gradient = program.gradient(origin, duals)
+            corner = np.where(gradient > 0, program.lower, program.upper)
+            with suppress(np.linalg.LinAlgError):
+                duals = repair(program, np.where(np.isinf(corner), 0.0, corner), duals)[1]
+        if proof := judge.refutation(attempt.duals(origin, duals)):
+            # A simplex ray writes one limit in terms of independent others, so it needs them all.
+            plain = bool(judge.form.stated[proof.duals != 0].all())
+            return Refutation(proof, attempt.backend, attempt.proposal.vertex and plain)
+    return None
+
+
+def minimise(form: Conic, found: Refutation, budget: Budget) -> Refutation:
+    """Drop members while the rest stay infeasible: the lightest first, and many at a time."""
+    height, width = len(form.offset), len(form.lower)
+    own = np.arange(width) < form.unknowns
+    optional = np.concatenate((form.stated, own, own))
+    needed = np.zeros(len(optional), bool)
+    started, batch = time.perf_counter(), len(optional)
+    while not found.minimal:
+        _, duals, prices = found.proof
+        weights = np.concatenate((abs(duals), np.maximum(prices, 0), np.maximum(-prices, 0)))
+        members = optional & (weights > 0)
+        doubtful = (members & ~needed).nonzero()[0]
+        if not len(doubtful):
+            return found._replace(minimal=True)
+        waited = time.perf_counter() - started
+        if budget.exhausted() or (budget.driver.time_limit is None and waited > _PATIENCE_SECONDS):
+            break
+        batch = max(min(batch, len(doubtful) // 2), 1)
+        dropped = doubtful[weights[doubtful].argsort()[:batch]]
+        kept = members | ~optional
+        kept[dropped] = False
+        lower = np.where(kept[height : height + width], form.lower, -np.inf)
+        upper = np.where(kept[height + width :], form.upper, np.inf)
+        if smaller := _refute_part(replace(form, lower=lower, upper=upper), kept[:height], budget):
+            found, batch = smaller, 2 * batch
+        elif batch > 1:
+            batch //= 2
+        elif not budget.exhausted():
+            needed[dropped] = True
+    return found

@@ -1,0 +1,115 @@
+"""Refine proposals, and keep the best point and the best bound that survive the certificate."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.forms.cones import ROUNDING
+from talweg.forms.conic_certificate import Dual, Judge, Primal
+from talweg.solvers.conic.attempts import Attempt
+from talweg.solvers.conic.polish import polish
+from talweg.solvers.conic.program import Claim, flush
+from talweg.solvers.conic.repair import admissible, repair
+
+#: After a polish, what is this small beside the largest entry is a zero with rounding error.
+_DUST = 1e-14
+
+
+class Evidence:
+    """The point and the bound may come from different attempts."""
+
+    def __init__(self, judge: Judge, tol: float, stop: Callable[[], bool]) -> None:
+        self.judge, self.tol, self.stop = judge, tol, stop
+        self.primal: Primal | None = None
+        self.dual: Dual | None = None
+        self.gap, self.backend = math.inf, ""
+        #: Whether Newton's method ran off along a path on which the objective keeps falling.
+        self.receding = False
+
+    @property
+    def feasible(self) -> bool:
+        return self.primal is not None and self.primal.violation <= self.tol
+
+    @property
+    def proved(self) -> bool:
+        return self.feasible and self.gap <= self.tol
+
+    def weigh(self, attempt: Attempt) -> None:
+        """Try ever costlier refinements of a proposal, until one is proved."""
+        proposal, program = attempt.proposal, attempt.program
+        x, duals = proposal.x, proposal.duals
+        if x is None or duals is None:
+            return
+        pairs = [(x, duals)]
+        if proposal.vertex and self._offer_cleaned(attempt, x, duals):
+            return
+        for damping in () if program.curved.matrices else (1e-9, 1e-14):
+            if self.stop() and proposal.claim is not Claim.SOLVED:
+                break
+            with suppress(np.linalg.LinAlgError):
+                if polished := polish(program, x, duals, damping, self.stop):
+                    if polished.drift is not None:
+                        self._follow(attempt.point(polished.x), attempt.point(polished.drift))
+                    if self._offer_cleaned(attempt, polished.x, polished.duals):
+                        return
+                    pairs.insert(0, (polished.x, flush(polished.duals, _DUST)))
+        for share in (1e-9, 0.0, 1e-7):
+            self._offer_point(attempt, flush(x, share, 1.0))
+        self._offer_bound(attempt, x, duals)
+        self._offer_bound(attempt, np.zeros(len(x)), np.zeros(len(duals)))
+        for anchor, start in [*pairs, (flush(x, 1e-9), flush(duals, 1e-9))]:
+            if self.proved or self.stop():
+                return
+            with suppress(np.linalg.LinAlgError):
+                self._offer_bound(attempt, *repair(program, program.clip(anchor), start))
+
+    def _offer_cleaned(self, attempt: Attempt, x: Array, duals: Array) -> bool:
+        for share in (_DUST, 0.0):
+            cleaned = flush(x, share, 1.0)
+            self._offer_point(attempt, cleaned)
+            self._offer_bound(attempt, cleaned, flush(duals, share, 1.0))
+            if self.proved:
+                return True
+        return False
+
+    def _offer_point(self, attempt: Attempt, x: Array) -> None:
+        if self.proved:
+            return
+        new, old = self.judge.primal(attempt.point(attempt.program.clip(x))), self.primal
+        if math.isfinite(new.objective) and (old is None or self._rank(new) < self._rank(old)):
+            self.primal, self.backend = new, attempt.backend
+            self._update()
+
+    def _rank(self, primal: Primal) -> tuple[float, float]:
+        """Feasible points first; and among those, a violation must not buy a lower objective."""
+        charge = 0.0 if self.dual is None else 2 * abs(self.dual.duals) @ primal.excess
+        margin = primal.violation * abs(primal.objective)
+        return max(primal.violation, self.tol), primal.objective + charge + margin
+
+    def _offer_bound(self, attempt: Attempt, anchor: Array, duals: Array) -> None:
+        if self.proved:
+            return
+        duals = attempt.duals(anchor, admissible(attempt.program, duals))
+        new = self.judge.dual(attempt.point(anchor), duals)
+        old, gap = self.dual, self.gap
+        self.dual = new
+        self._update()
+        if old is not None and new.bound <= old.bound and not self.proved:
+            self.dual, self.gap = old, gap
+
+    def _update(self) -> None:
+        if self.primal is not None and self.dual is not None:
+            self.gap = self.judge.gap(self.primal, self.dual, self.tol)
+
+    def _follow(self, x: Array, step: Array) -> None:
+        """Note whether the objective is no worse, and the rows still hold, far along `step`."""
+        step = flush(step[: self.judge.form.unknowns], 1e-6)
+        x = x[: len(step)]
+        path = [self.judge.primal(x + length * step) for length in (-8.0, 0.0, 10.0, 1e3)]
+        before, here, *beyond = (point.objective for point in path)
+        level = here + ROUNDING * abs(here)
+        if step.any() and here < before and max(beyond) <= level:
+            self.receding |= all(point.violation <= self.tol for point in path[1:])

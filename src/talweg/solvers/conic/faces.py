@@ -1,0 +1,76 @@
+"""The curved cones near a solution: each is slack, at its apex, or a smooth equation h(s) = 0."""
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.forms.cones import Curved
+from talweg.solvers.conic.saddle import Combinations
+
+
+class Faces:
+    """Which part of each cone holds the solution, judged from a nearly complementary pair.
+
+    On the boundary, h is |tail| - head, x - y * log(z / y) or |z| - x**a * y**(1 - a), and the dual
+    is -multiplier * gradient(h), which lies on the boundary of the dual cone by construction.
+    """
+
+    def __init__(self, curved: Curved, slacks: Array, duals: Array) -> None:
+        self.curved, labels = curved, curved.labels()
+        primal = np.sqrt(np.bincount(labels, slacks * slacks))[labels]
+        dual = np.sqrt(np.bincount(labels, duals * duals))[labels]
+        # On the boundary the two are orthogonal; otherwise the smaller one is on its way to zero.
+        cosine = np.bincount(labels, slacks * duals)[labels] / (primal * dual + 1e-300)
+        smooth = (cosine < 1e-3) & (np.minimum(primal, dual) > 1e-7 * np.maximum(primal, dual))
+        self.apex = (~smooth & (primal < dual)).nonzero()[0]
+        self.heads, self.tails = curved.heads[smooth[curved.heads]], curved.tails
+        self.tails = self.tails[smooth[self.tails]]
+        self.owners = self.heads.searchsorted(self.tails) - 1
+        self.exponential = curved.exponential[smooth[curved.exponential]]
+        self.power = curved.power[smooth[curved.power]]
+        self.exponents = curved.exponents[smooth[curved.power]]
+        self.signs = -np.sign(duals[self.power + 2])
+        self.count = len(self.heads) + len(self.exponential) + len(self.power)
+
+    def multipliers(self, duals: Array) -> Array:
+        """Of the apex rows, then of the smooth equations."""
+        parts = duals[self.heads], -duals[self.exponential], abs(duals[self.power + 2])
+        return np.concatenate((duals[self.apex], *parts))
+
+    def linearise(self, slacks: Array, multipliers: Array, start: int, rows: Combinations) -> Array:
+        """Add a row for each equation, then rows F with F.T @ F the Lagrangian's curvature.
+
+        The cones' rows begin at `start`. Returns the equations' values.
+        """
+        curved, s = self.curved, slacks
+        rows.add((start + self.apex, 1.0))
+        values, bends = [-s[self.apex]], []
+        weights = np.maximum(multipliers[len(self.apex) :], 0.0)
+        if count := len(self.heads):
+            heads, tails, owners = start + self.heads, start + self.tails, self.owners
+            radii = np.sqrt(np.bincount(owners, s[self.tails] ** 2, count))
+            unit = s[self.tails] / radii[owners]
+            rows.put(rows.add((heads, 1.0))[owners], tails, -unit)
+            values.append(radii - s[self.heads])
+            # Along the boundary unit @ d(tail) is d(head), which keeps the projection sparse.
+            root = np.sqrt(weights[:count] / radii)[owners]
+            bends.append(((tails, root), (heads[owners], -root * unit)))
+            weights = weights[count:]
+        if count := len(self.exponential):
+            first, (x, y, z) = start + self.exponential, curved.triples(s, self.exponential)
+            log, root = np.log(z / y), np.sqrt(weights[:count] / y)
+            rows.add((first, -1.0), (first + 1, log - 1), (first + 2, y / z))
+            values.append(x - y * log)
+            bends.append(((first + 1, root), (first + 2, -root * y / z)))
+            weights = weights[count:]
+        if len(self.power):
+            first, (x, y, z), a = start + self.power, curved.triples(s, self.power), self.exponents
+            mean = x**a * y ** (1 - a)
+            root = np.sqrt(weights * mean * a * (1 - a))
+            rows.add(
+                (first, a * mean / x), (first + 1, (1 - a) * mean / y), (first + 2, -self.signs)
+            )
+            values.append(self.signs * z - mean)
+            bends.append(((first, root / x), (first + 1, -root / y)))
+        for terms in bends:
+            rows.add(*terms)
+        return np.concatenate(values)

@@ -1,0 +1,116 @@
+"""From the libraries' proposals to a status that has been proved."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from talweg.forms.conic import Conic, ConicAnswer
+from talweg.forms.conic_certificate import Judge
+from talweg.results.certificate import Status
+from talweg.solvers.conic.attempts import Budget, attempts
+from talweg.solvers.conic.conflict import Refutation, contradiction, minimise, refute
+from talweg.solvers.conic.evidence import Evidence
+from talweg.solvers.conic.presolve import Presolved
+from talweg.solvers.conic.program import Claim
+from talweg.solvers.conic.rays import find_ray
+from talweg.solvers.driver import Driver
+
+
+def solve(form: Conic, driver: Driver) -> ConicAnswer:
+    """Try libraries, accuracies and units until a certificate holds or nothing is left to try."""
+    with np.errstate(all="ignore"):  # Infinities and NaNs fail the certificate by themselves.
+        judge, budget = Judge(form), Budget(driver)
+        presolved = Presolved(judge)
+        if len(presolved.crossed) and (found := contradiction(judge, presolved)):
+            return _infeasible(form, found, budget)
+
+        evidence = Evidence(judge, driver.tol, driver.out_of_time)
+        doubted = False
+        for attempt in attempts(presolved, budget, own=True):
+            if attempt.proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
+                evidence.weigh(attempt)
+            driver.record(evidence.primal.objective if evidence.primal else math.nan, evidence.gap)
+            if evidence.proved or (evidence.receding and evidence.feasible):
+                break
+            # Whatever the library said, a missing point or bound may be missing for a reason.
+            if not doubted and not (evidence.feasible and math.isfinite(evidence.gap)):
+                doubted = True
+                if answer := _without_optimum(evidence, budget):
+                    return answer
+        return _best(evidence, budget)
+
+
+def _without_optimum(evidence: Evidence, budget: Budget) -> ConicAnswer | None:
+    """`infeasible` or `unbounded`, if either can be proved."""
+    judge, form = evidence.judge, evidence.judge.form
+    calls = len(budget.log)
+    try:
+        if not evidence.feasible and (found := refute(form, budget)):
+            return _infeasible(form, found, budget)
+        if evidence.dual is not None and math.isfinite(evidence.dual.bound):
+            return None
+        if (ray := find_ray(judge, budget)) is None:
+            return None
+        start = evidence if evidence.feasible else _feasible_point(evidence, budget)
+    finally:
+        del budget.log[calls:]
+    if start.primal is None or not start.feasible:
+        return None
+    direction = ray[: form.unknowns]
+    return ConicAnswer(
+        *(Status.UNBOUNDED, -math.inf, -math.inf, math.inf, start.primal.violation),
+        x=start.primal.x[: form.unknowns],
+        direction=direction / (abs(direction).max(initial=0.0) or 1.0) + 0.0,
+        backend=start.backend,
+        message="The objective improves without limit along `result.direction(variable)`.",
+    )
+
+
+def _feasible_point(evidence: Evidence, budget: Budget) -> Evidence:
+    form = evidence.judge.form
+    judge = Judge(replace(form, quadratic=None, linear=np.zeros(len(form.linear)), constant=0.0))
+    found = Evidence(judge, evidence.tol, evidence.stop)
+    for attempt in attempts(Presolved(judge), budget):
+        found.weigh(attempt)
+        if found.feasible:
+            break
+    return found
+
+
+def _infeasible(form: Conic, found: Refutation, budget: Budget) -> ConicAnswer:
+    (_, duals, prices), backend, minimal = minimise(form, found, budget)
+    prices = prices[: form.unknowns]
+    largest = abs(np.concatenate((duals[form.stated], prices))).max(initial=0.0) or 1.0
+    message = "No point satisfies the constraints in `result.conflict`."
+    return ConicAnswer(
+        *(Status.INFEASIBLE, None, math.inf, math.inf),
+        duals=duals / largest,
+        prices=prices / largest,
+        backend=backend,
+        message=message + " There was no time to show that all are needed." * (not minimal),
+    )
+
+
+def _best(evidence: Evidence, budget: Budget) -> ConicAnswer:
+    primal, dual, count = evidence.primal, evidence.dual, evidence.judge.form.unknowns
+    bound = -math.inf if dual is None else dual.bound
+    status, message = Status.OPTIMAL, ""
+    if evidence.receding:
+        status = Status.LIMIT
+        message = "The objective keeps improving as the point recedes; it may have no optimum."
+    elif not evidence.proved:
+        limit, tried = budget.exhausted(), "; ".join(dict.fromkeys(budget.log))
+        status = Status.LIMIT if limit or evidence.feasible else Status.FAILED
+        missing = "bound within the tolerance" if evidence.feasible else "feasible point"
+        message = f"Stopped at {limit}." if limit else f"No {missing} could be verified ({tried})."
+    if primal is None or status is Status.FAILED:
+        return ConicAnswer(status, None, bound, math.inf, math.inf, message=message)
+    return ConicAnswer(
+        *(status, primal.objective, min(bound, primal.objective), evidence.gap, primal.violation),
+        x=primal.x[:count],
+        duals=None if dual is None else dual.duals,
+        prices=None if dual is None else dual.prices[:count],
+        backend=evidence.backend,
+        message=message,
+    )
