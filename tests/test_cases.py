@@ -97,3 +97,62 @@ def test_c30_quasi_complete_separation():
     assert (result.direction(x), result.direction(c)) == (1, pytest.approx(0, abs=1e-12))
     with pytest.raises(tw.NoValueError, match="unattained"):
         result[x]
+
+
+def test_c05_and_c12_through_cones():
+    x = tw.Variable()
+    a, b = 1e-4 * np.array([1, 2, 3, 4]), 1e-4 * np.array([2, 3, 7, 8])
+    tiny = tw.Problem(0.5 * tw.sum_squares(a * x - b) + 1e-8 * abs(x))
+    check(tiny.solve(method="conic"), 3e-8, [(x, 2)])
+    x = tw.Variable(3)
+    large = tw.Problem(0.5 * tw.sum_squares(A4 @ x - 1e9 * b4) + 1e9 * tw.norm1(x))
+    check(large.solve(method="conic"), 153e18 / 38, [(x, [106e9 / 57, 34e9 / 57, -15e9 / 19])])
+
+
+@pytest.mark.parametrize("method", [None, "conic"])
+def test_c14_singular_covariance(method):
+    x, S = tw.Variable(200), np.eye(200) - 1 / 200
+    problem = tw.Problem(x @ S @ x, subject_to=[x >= 0, tw.sum(x) == 1, tw.sum(x[:50]) >= 0.5])
+    check(problem.solve(method=method), 1 / 600, [(x, np.repeat([1 / 100, 1 / 300], [50, 150]))])
+
+
+def test_c15_infeasible_models():
+    x = tw.Variable(2)
+    for rows in [x[0] + x[1] >= 5, x[0] <= 2, x[1] <= 2], [0 * x[0] == 2]:
+        result = tw.Problem(tw.sum_squares(x), subject_to=rows).solve()
+        assert result.status == "infeasible"
+        assert list(map(id, result.conflict)) == list(map(id, rows))
+        assert_allclose([abs(result.conflict.weights(row)) for row in rows], 1)
+
+
+@pytest.mark.parametrize("method", [None, "conic"])
+def test_c18_signs_and_sizes_of_multipliers(method):
+    x = tw.Variable(3)
+    total, cap = tw.sum(x) == 3, x[2] <= 0
+    problem = tw.Problem(0.5 * tw.sum_squares(x - [1, -2, 4]), subject_to=[total, cap])
+    result = problem.solve(method=method)
+    check(result, 12, [(x[::2], [3, 0])])
+    assert_allclose([result.multiplier(total), result.multiplier(cap)], [-2, 6], rtol=1e-9)
+
+
+@pytest.mark.parametrize("method", [None, "conic"])
+def test_c20_redundant_equalities(method):
+    x, E = tw.Variable(3), np.array([[1, 1, 0], [0, 1, 1], [1, 2, 1], [1, 1, 0]])
+    rows = E @ x == [1, 2, 3, 1]
+    result = tw.Problem(tw.sum_squares(x), subject_to=[rows]).solve(method=method)
+    check(result, 2, [(x + 1, [1, 2, 2])])
+    assert_allclose(E.T @ result.multiplier(rows), -2 * result[x], atol=1e-9)
+
+
+def test_c29_infinity_norm_along_an_axis():
+    X, C = tw.Variable((2, 3)), np.array([[1, -4, 2], [-3, 0.5, -1]])
+    problem = tw.Problem(tw.sum(C * X), subject_to=[tw.norm_inf(X, axis=0) <= [1, 2, 3]])
+    check(problem.solve(), -22, [(X, [[-1, 2, -3], [1, -2, 3]])])
+
+
+@pytest.mark.parametrize("method", [None, "conic"])
+def test_c31_bounds_hold_exactly(method):
+    x = tw.Variable(4)
+    objective = 0.5 * tw.sum_squares(x - [0.9, 0.5, -0.3, 0.1])
+    problem = tw.Problem(objective, subject_to=[x >= 0, tw.sum(x) == 1])
+    check(problem.solve(method=method), 0.09, [(x, [0.7, 0.3, 0, 0])])

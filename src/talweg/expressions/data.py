@@ -12,6 +12,7 @@ from talweg.linear.threads import over_blocks
 
 #: Smaller arrays are copied, because people reuse a buffer in a loop. Larger ones are borrowed.
 COPY_BYTES = 2**20
+_LARGEST = float(np.finfo(float).max)
 
 
 def is_operator(value: Any) -> bool:
@@ -33,6 +34,8 @@ def take(value: Any, role: str, *, infinite: bool = False, copy: bool = False) -
 
     `role` names it in messages. Borrowed data is left for `check_finite` at each solve.
     """
+    if type(value) in (int, float) and abs(value) < _LARGEST:  # The commonest data, in loops.
+        return np.array(float(value)), False
     if type(value) is not np.ndarray:
         if value is None:
             raise ModelError(f"{role} is None. Give a number, an array or an expression.")
@@ -108,7 +111,8 @@ def _sum_of_squares(array: Any) -> float:
     """The cheapest pass that any NaN or infinity survives."""
     if array.nbytes <= COPY_BYTES:
         flat = array.ravel("K")
-        return float(np.vdot(flat, flat))
+        # On longer vectors BLAS wakes its threads, which costs far more than the sum.
+        return float(np.vdot(flat, flat) if len(flat) <= 8192 else np.einsum("i,i", flat, flat))
     rows = array.T if array.flags.f_contiguous else array
 
     def squares(block: slice) -> Array:

@@ -11,6 +11,8 @@ from talweg.linear.matrices import Dense, Matrix, as_matrix
 
 #: A lazy map of more pieces is written out, so that a recurrence cannot nest without end.
 _MOST_PIECES = 32
+#: A row that is broadcast, as in x - mean(x), is copied only up to this many entries.
+_MOST_COPIED = 2**16
 
 
 class Chain(LinearMap):
@@ -109,6 +111,8 @@ def _multiply(outer: LinearMap, inner: LinearMap) -> tuple[LinearMap, ...] | Non
         if isinstance(outer, Selection | Entries):
             return (inner.after(outer).simplified(),)
     elif type(outer) is Selection and isinstance(inner, Matrix):
+        if inner.shape[0] == 1 < shape[0] and shape[0] * inner.stored_size() > _MOST_COPIED:
+            return None
         if outer.index is not None:
             rows = inner.take_rows(outer.index)
             return factors_of(compose(Selection(shape[0], None, outer.scale), rows))

@@ -39,7 +39,8 @@ class LinearMap(ABC):
             rows, columns = matrix.nonzero()
             return Entries(rows, columns, matrix[rows, columns].astype(float), self.shape)
         listed = matrix.tocsr().tocoo()
-        return Entries(listed.row, listed.col, listed.data.astype(float), self.shape)
+        rows, columns = listed.row.astype(np.intp), listed.col.astype(np.intp)
+        return Entries(rows, columns, listed.data.astype(float), self.shape)
 
     def stored_size(self) -> float:
         """About how many entries `matrix()` holds."""
@@ -137,6 +138,9 @@ def assemble(blocks: list[tuple[int, int, LinearMap]], shape: tuple[int, int]) -
         return Entries(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0), shape)
     listed = [block.entries() for _, _, block in blocks]
     counts = [len(entries.values) for entries in listed]
+    if len(blocks) == 1:
+        (row, column, _), (only,) = blocks[0], listed
+        return Entries(only.rows + row, only.columns + column, only.values, shape)
     corners = np.array([block[:2] for block in blocks]).repeat(counts, axis=0)
     return Entries(
         np.concatenate([entries.rows for entries in listed]) + corners[:, 0],

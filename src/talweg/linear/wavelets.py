@@ -20,7 +20,7 @@ class Wavelet(LinearMap):
     """
 
     def __init__(self, source: Shape, name: str, level: int | None) -> None:
-        import pywt
+        import pywt  # type: ignore[import-untyped, unused-ignore]
 
         if name not in pywt.wavelist(kind="discrete"):
             raise ModelError(

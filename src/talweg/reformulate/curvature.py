@@ -13,10 +13,13 @@ from talweg.linear.algebra import Chain
 from talweg.linear.maps import Entries, LinearMap, Selection
 from talweg.linear.matrices import Matrix
 from talweg.linear.operators import AlongAxis, CumulativeSum
-from talweg.reformulate.affine import Affine, Call
-from talweg.reformulate.model import Model
+from talweg.reformulate.affine import Affine, Call, Source
+from talweg.reformulate.model import Condition, Model
 from talweg.reformulate.quadratic import MOST_ENTRIES
 from talweg.reformulate.regroup import regrouped
+
+#: Terms are gathered inside calls nested no deeper than this, which bounds the recursion.
+_DEEPEST = 16
 
 
 class Shape(NamedTuple):
@@ -60,14 +63,11 @@ def coefficient_signs(linear: LinearMap) -> set[int]:
     return _signs(matrix if isinstance(matrix, np.ndarray) else matrix.tocsr().data)
 
 
-def _revised(model: Model, objective: Affine, excesses: list[Affine]) -> Model:
-    """`model`, with other spellings of its objective and of its conditions' excesses."""
+def revised(model: Model, objective: Affine, conditions: list[Condition]) -> Model:
+    """A model with the same variables and bounds."""
     twin = copy.copy(model)
     vars(twin).pop("calls", None)
-    twin.objective = objective
-    twin.conditions = [
-        c._replace(excess=e) for c, e in zip(model.conditions, excesses, strict=True)
-    ]
+    twin.objective, twin.conditions, twin._derived = objective, conditions, {}
     return twin
 
 
@@ -76,10 +76,13 @@ class Convexity:
 
     def __init__(self, model: Model) -> None:
         self.shapes: dict[Call, Shape] = {}
+        self._successors: dict[Call, Call] = {}
         self.obstacle = self._judge(model)
         if self.obstacle:
-            excesses = [self._regrouped(condition.excess) for condition in model.conditions]
-            self.obstacle = self._judge(_revised(model, self._regrouped(model.objective), excesses))
+            conditions = [c._replace(excess=self._regrouped(c.excess)) for c in model.conditions]
+            self.obstacle = self._judge(
+                revised(model, self._regrouped(model.objective), conditions)
+            )
         self.smooth = all(shape.smooth for shape in self.shapes.values())
 
     def _judge(self, model: Model) -> str:
@@ -91,14 +94,32 @@ class Convexity:
         return self._obstacle()
 
     def _regrouped(self, form: Affine) -> Affine:
-        """`form` with its terms gathered, if that is needed and shows it convex."""
+        """`form` with its terms gathered, if that is needed and gives it a curvature."""
         if not self._breach(form, Curvature.CONVEX):
             return form
-        gathered = regrouped(form)
+        mended = Affine({self._mended(s): m for s, m in form.terms.items()}, form.offset, form.size)
+        if self._is_curved(mended):
+            return mended
+        gathered = regrouped(mended)
         for each in gathered.calls:
             if each not in self.shapes:
                 self.shapes[each] = self._shape(each)
-        return form if self._breach(gathered, Curvature.CONVEX) else gathered
+        return gathered if self._is_curved(gathered) else mended
+
+    def _is_curved(self, form: Affine) -> bool:
+        return not (self._breach(form, Curvature.CONVEX) and self._breach(form, Curvature.CONCAVE))
+
+    def _mended(self, source: Source) -> Source:
+        """A call of unknown curvature, with its arguments regrouped."""
+        if not (
+            isinstance(source, Call) and 1 < source.depth <= _DEEPEST and self.shapes[source].reason
+        ):
+            return source
+        if source not in self._successors:
+            args = tuple(map(self._regrouped, source.args))
+            successor = Call(source.function, args, source.origin, source.starts)
+            self._successors[source], self.shapes[successor] = successor, self._shape(successor)
+        return self._successors[source]
 
     def _obstacle(self) -> str:
         model = self.model

@@ -152,7 +152,7 @@ def _sums_of_squares(a: Affine, origin: Expression) -> tuple[Affine, Array, Arra
     """As `_gather` for squares, counting a scalar's semidefinite forms and products too."""
     if (gathered := _gather(a, Square)) or a.size > 1:
         return gathered
-    if any(isinstance(each.function, Times) for each in a.calls):
+    if any(isinstance(c.function, Times) or weights_of(a.terms[c]).min() < 0 for c in a.calls):
         a = regrouped(a)
     parts = [Affine({}, a.offset, 1)]
     for source, linear in a.terms.items():
@@ -242,12 +242,29 @@ def _relative_entropy(x: Affine, quotient: Affine, origin: Expression) -> Affine
     return None
 
 
+def _times_difference_of_logs(x: Affine, logs: Affine, origin: Expression) -> Affine | None:
+    """x * logs, if that is a multiple of x * (log(x) - log(y))."""
+    if len(logs.terms) != 2 or logs.has_offset:
+        return None
+    first, second = (unwrap(Affine({s: m}, 0.0, logs.size)) for s, m in logs.terms.items())
+    if not (first and second and first.function == second.function == Log()):
+        return None
+    if np.all(first.scale == -second.scale):
+        for own, other in (first, second), (second, first):
+            if (weights := ratio(x, own.inner)) is not None:
+                entropy = call(RelativeEntropy(), origin, own.inner, other.inner)
+                return entropy.scaled(weights * own.scale)
+    return None
+
+
 def times(a: Affine, b: Affine, origin: Expression) -> Affine:
     if not a.terms or not b.terms:
         return a.scaled(b.offset) if a.terms else b.scaled(a.offset)
     for left, right in (a, b), (b, a):
         if (weights := ratio(left, right)) is not None:
             return _square(right, origin).scaled(weights)
+        if entropy := _times_difference_of_logs(left, right, origin):
+            return entropy
         wrapped = unwrap(right)
         if wrapped is None or np.any(wrapped.offset):
             continue

@@ -76,7 +76,7 @@ def _collect(form: Affine, calls: list[Call]) -> Affine:
         if source not in starts:
             starts[source], width = width, width + source.size
     stored = sum(m.stored_size() for each in calls for arg in each.args for m in arg.terms.values())
-    if stored > MOST_ENTRIES:
+    if not 0 < stored <= MOST_ENTRIES:
         return form
     # The last row and column belong to the constant 1.
     total = sizes = sp.csr_array((width + 1, width + 1))
@@ -96,9 +96,12 @@ def _collect(form: Affine, calls: list[Call]) -> Affine:
     total = sp.csr_array(total.multiply(abs(total) > 8 * EPSILON * sizes))  # What cancels is zero.
 
     everything = affine.concatenate([Affine.of(source) for source in starts])
-    rest = {source: linear for source, linear in form.terms.items() if source not in calls}
+    gone = set(calls)
+    rest = {source: linear for source, linear in form.terms.items() if source not in gone}
     edge = total[[width]].toarray()
-    parts = [Affine(rest, form.offset + edge[0, -1], 1), everything.mapped(Dense(2 * edge[:, :-1]))]
+    parts = [Affine(rest, form.offset + edge[0, -1], 1)]
+    if edge[0, :-1].any():
+        parts.append(everything.mapped(Dense(2 * edge[:, :-1])))
     matrix = total[:-1, :-1]
     if len(present := np.unique(matrix.nonzero()[0])):
         matrix, origin = matrix[present][:, present], _origin(calls)

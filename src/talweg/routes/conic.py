@@ -6,15 +6,19 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.conic import ConicAnswer
-from talweg.reformulate import conic
+from talweg.functions.losses import Square
+from talweg.linear.matrices import Dense
+from talweg.reformulate import affine, conic
+from talweg.reformulate.curvature import revised
 from talweg.reformulate.model import Model
 from talweg.results.certificate import Status
 from talweg.results.conflict import Conflict
 from talweg.routes.conflicts import conflict_of, evident_conflict
 from talweg.routes.plan import Outcome, Plan
+from talweg.solvers.conic import solve
 from talweg.solvers.driver import Driver
 
-_CONFLICT = "The constraints in result.conflict cannot all hold. Loosen or drop one of them."
+_CONFLICT = "No point satisfies the constraints in `result.conflict`."
 _DOMAIN = (
     "No point lies in the domain of every function: the argument of a logarithm, a root or a "
     "fractional power cannot be made positive, or a matrix symmetric."
@@ -54,18 +58,27 @@ class ConeProgram(Plan):
         return f"{name}, on a {rows:,} x {columns:,} matrix with {form.matrix.nnz:,} nonzeros"
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
-        from talweg.solvers.conic import solve
-
         lowered = self.lowered
         if (conflict := evident_conflict(self.model, lowered.false_rows)) is not None:
-            return _infeasible(conflict)
+            return _infeasible(conflict, _CONFLICT)
         answer = solve(lowered.form, driver)
-        unproved = answer.status in (Status.LIMIT, Status.FAILED) and not driver.limit_reached()
-        if unproved and lowered.guessed and answer.x is not None:
-            again = solve(conic.lower(self.model, near=answer.x).form, driver)
-            if again.status not in (Status.LIMIT, Status.FAILED) or again.gap < answer.gap:
-                answer = again
+        if lowered.guessed and _is_unproved(answer) and not driver.limit_reached():
+            near = self._central_point(driver) if answer.x is None else answer.x
+            if near is not None:
+                again = solve(conic.lower(self.model, near).form, driver)
+                if not _is_unproved(again) or again.gap < answer.gap:
+                    answer = again
         return self._outcome(answer)
+
+    def _central_point(self, driver: Driver) -> Array | None:
+        """The shortest point that satisfies the linear constraints, as a hint of their scale."""
+        model = self.model
+        everything = affine.concatenate([affine.Affine.of(v) for v in model.layout.variables])
+        squares = affine.call(Square(), model.layout.variables[0], everything)
+        linear = [condition for condition in model.conditions if not condition.excess.calls]
+        nearest = revised(model, squares.mapped(Dense(np.ones((1, squares.size)))), linear)
+        quiet = Driver(driver.tol, driver.time_left(), progress=False)
+        return solve(conic.lower(nearest).form, quiet).x
 
     def _outcome(self, answer: ConicAnswer) -> Outcome:
         model, lowered = self.model, self.lowered
@@ -74,27 +87,26 @@ class ConeProgram(Plan):
             multipliers[lowered.rows] = answer.duals[lowered.form.stated]
         prices = np.zeros(model.layout.size) if answer.prices is None else answer.prices
         if answer.status == Status.INFEASIBLE:
-            return _infeasible(conflict_of(model, multipliers, np.maximum([prices, -prices], 0.0)))
+            conflict = conflict_of(model, multipliers, np.maximum([prices, -prices], 0.0))
+            return _infeasible(conflict, answer.message if conflict else _DOMAIN)
+        if answer.status == Status.UNBOUNDED:
+            outcome = Outcome(Status.UNBOUNDED, -np.inf, -np.inf, 0.0, kind="improving ray")
+            return outcome._replace(direction=answer.direction, message=_UNBOUNDED)
+        numbers = answer.objective, answer.bound, answer.gap, answer.x
+        outcome = Outcome(
+            answer.status, *numbers, violation=answer.violation, message=answer.message
+        )
+        if answer.duals is None or answer.x is None:
+            return outcome
         if model.box is not None:
             model.box.add_multipliers(multipliers, prices)
-        unbounded = answer.status == Status.UNBOUNDED
-        return Outcome(
-            answer.status,
-            answer.objective,
-            answer.bound,
-            answer.gap,
-            entries=answer.x,
-            multipliers=None if answer.duals is None or answer.x is None else multipliers,
-            direction=answer.direction,
-            violation=answer.violation,
-            kind="improving ray" if unbounded else "duality gap",
-            message=_UNBOUNDED if unbounded else answer.message,
-        )
+        return outcome._replace(multipliers=multipliers, slopes=lowered.slopes(answer.duals))
 
 
-def _infeasible(conflict: Conflict) -> Outcome:
-    message = _CONFLICT if conflict else _DOMAIN
-    kind = "proof of infeasibility"
-    return Outcome(
-        Status.INFEASIBLE, None, np.inf, 0.0, kind=kind, message=message, conflict=conflict
-    )
+def _is_unproved(answer: ConicAnswer) -> bool:
+    return answer.status in (Status.LIMIT, Status.FAILED)
+
+
+def _infeasible(conflict: Conflict, message: str) -> Outcome:
+    outcome = Outcome(Status.INFEASIBLE, None, np.inf, 0.0, kind="proof of infeasibility")
+    return outcome._replace(message=message, conflict=conflict)

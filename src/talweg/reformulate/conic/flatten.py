@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from talweg.arrays import Array
+from talweg.arrays import Array, PerEntry
 from talweg.functions.base import Function, OfArray, Sign, evaluate
-from talweg.linear.maps import ranges
+from talweg.linear import algebra
+from talweg.linear.maps import Entries, LinearMap, Selection, assemble, ranges
 from talweg.reformulate.affine import Affine, Call
+from talweg.reformulate.conic.blocks import Block
 from talweg.reformulate.conic.rows import Rows
+from talweg.reformulate.conic.stages import SMALL, differences, steps_of
 from talweg.reformulate.curvature import Convexity
 
 
@@ -24,6 +27,9 @@ class Batch(NamedTuple):
     lengths: Array
     #: What is known of the first argument, where the function's shape depends on it.
     sign: Sign
+    #: The calls, and which rows of their arguments, taken end to end, are in use.
+    calls: list[Call]
+    kept: Array
 
     @property
     def owners(self) -> Array:
@@ -33,6 +39,41 @@ class Batch(NamedTuple):
     def value(self, z: Array) -> Array:
         args = [arg.at(z) for arg in self.args]
         return evaluate(self.function, args, self.lengths.cumsum() - self.lengths)
+
+
+class Stage(NamedTuple):
+    """The coordinates `columns` are then(argument), and are so where `equation` is zero."""
+
+    columns: Array
+    equation: Rows
+    argument: Rows
+    then: LinearMap | None
+
+    def value(self, z: Array) -> Array:
+        return self.argument.at(z) if self.then is None else self.then.apply(self.argument.at(z))
+
+
+class _Piece(NamedTuple):
+    """A map with its rows scaled, and the row and column of its first entry."""
+
+    linear: LinearMap
+    scale: PerEntry
+    top: int
+    left: int
+
+
+def _gathered(pieces: list[_Piece], offset: Array) -> Rows:
+    blocks, listed = [], []
+    for linear, scale, top, left in pieces:
+        if type(linear) in (Selection, Entries) or linear.stored_size() < SMALL:
+            entries = linear.entries()
+            unscaled = isinstance(scale, float) and scale == 1
+            listed.append((top, left, entries if unscaled else algebra.scaled(scale, entries)))
+        else:
+            blocks.append(Block.of(linear.matrix(), scale, top, left))
+    flat = assemble(listed, (len(offset), 0))
+    rows = Rows(flat.rows, flat.columns, flat.values, offset, blocks)
+    return rows if flat.values.all() else rows.without(flat.values == 0)
 
 
 class Flattener:
@@ -46,37 +87,44 @@ class Flattener:
         for each in model.calls:
             self.starts[each] = self.width
             self.width += each.size
+        #: For the columns of the variables and calls, whether any row in use has them.
         self.used = np.zeros(self.width, bool)
+        #: The named steps of linear maps. Their columns follow those of the calls.
+        self.stages: list[Stage] = []
 
     def rows(self, forms: Sequence[Affine]) -> Rows:
         """The forms, one after another. Models written in loops have thousands."""
         offset = np.zeros(sum(form.size for form in forms))
-        rows, columns, values, corners, first = [], [], [], [], 0
+        pieces, first = [], 0
         for form in forms:
             for source, linear in form.terms.items():
-                entries = linear.entries()
-                rows.append(entries.rows)
-                columns.append(entries.columns)
-                values.append(entries.values)
-                start = (
-                    self.starts[source] if isinstance(source, Call) else self.slots[source.key][1]
-                )
-                corners.append((first, start, len(entries.values)))
+                if isinstance(source, Call):
+                    pieces.append(_Piece(linear.entries(), 1.0, first, self.starts[source]))
+                elif linear.stored_size() < SMALL:
+                    pieces.append(_Piece(linear, 1.0, first, self.slots[source.key].start))
+                else:
+                    for scale, part in algebra.parts_of(linear):
+                        last, start = self._staged(part, self.slots[source.key].start)
+                        pieces.append(_Piece(last, scale, first, start))
             offset[first : first + form.size] = form.offset
             first += form.size
-        if not corners:
-            return Rows.constant(offset, len(offset))
-        tops, lefts, counts = np.array(corners).T
-        flat = Rows(
-            np.concatenate(rows) + tops.repeat(counts),
-            np.concatenate(columns) + lefts.repeat(counts),
-            np.concatenate(values),
-            offset,
-        )
-        return flat if flat.values.all() else flat.keeping(flat.values != 0)
+        return _gathered(pieces, offset)
+
+    def _staged(self, linear: LinearMap, start: int) -> tuple[LinearMap, int]:
+        """Name the map's steps; give what remains of it, and the first column that this reads."""
+        steps, last = steps_of(linear)
+        for first, then in steps:
+            size = first.shape[0]
+            argument = _gathered([_Piece(first, 1.0, 0, start)], np.zeros(size))
+            start, self.width = self.width, self.width + size
+            undone = Selection(size) if then is None else differences(then)
+            equation = _gathered([_Piece(undone, 1.0, 0, start)], np.zeros(size)) - argument
+            self.stages.append(Stage(np.arange(start, self.width), equation, argument, then))
+        return last, start
 
     def use(self, rows: Rows) -> Rows:
-        self.used[rows.columns] = True
+        columns = rows.columns
+        self.used[columns[columns < len(self.used)] if self.stages else columns] = True
         return rows
 
     def batches(self) -> list[Batch]:
@@ -106,6 +154,6 @@ class Flattener:
             lengths = np.append(starts[1:], args[0].size) - starts
         else:
             lengths = np.full(len(columns), args[0].size // len(columns))
-        if not used.all():
-            args = [arg[np.flatnonzero(used.repeat(lengths))] for arg in args]
-        return Batch(first.function, columns[used], tuple(map(self.use, args)), lengths[used], sign)
+        kept = used.repeat(lengths)
+        in_use = tuple(self.use(arg[kept.nonzero()[0]]) for arg in args)
+        return Batch(first.function, columns[used], in_use, lengths[used], sign, calls, kept)

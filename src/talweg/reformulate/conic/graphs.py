@@ -15,8 +15,9 @@ from talweg.functions.spectral import LambdaMax, LogDet, NuclearNorm, SpectralNo
 from talweg.reformulate.conic import spectral
 from talweg.reformulate.conic.flatten import Batch
 from talweg.reformulate.conic.magnitudes import Magnitudes
-from talweg.reformulate.conic.program import Program
+from talweg.reformulate.conic.program import Place, Program
 from talweg.reformulate.conic.rows import Rows
+from talweg.reformulate.conic.tall import shortened
 from talweg.reformulate.quadratic import QuadraticForm
 
 
@@ -30,6 +31,16 @@ class Graph:
         self.function: Any = batch.function
         self.u, self.v = args[0], args[-1]
         self.t = program.define(batch.columns, batch._replace(args=tuple(args)).value)
+        #: For a function with kinks: where multiples of `u` lie. Their duals give its slope.
+        self.uses: list[tuple[float, Place]] = []
+
+    def above_lines(self, *slopes: float) -> None:
+        """Each value is at least slope * u, for every slope and every entry of its segment."""
+        u = self.program.short(self.u) if np.count_nonzero(slopes) > 1 else self.u
+        t = self.t[self.batch.owners]
+        for slope in slopes:
+            self.program.nonnegative.append(t + u * -slope if slope else t)
+            self.uses.append((-slope, Place(self.program.nonnegative[-1])))
 
     def size_of_value(self) -> Array:
         return self._magnitudes.columns[self.batch.columns]
@@ -49,33 +60,18 @@ def _identity(g: Graph) -> None:
     g.program.zero.append(g.t - g.u)
 
 
-def _abs(g: Graph) -> None:
-    u = g.program.short(g.u)
-    g.program.nonnegative += [g.t - u, g.t + u]
-
-
-def _pos(g: Graph) -> None:
-    g.program.nonnegative += [g.t - g.u, g.t]
-
-
-def _pinball(g: Graph) -> None:
-    u, q = g.program.short(g.u), g.function.quantile
-    g.program.nonnegative += [g.t - q * u, g.t + (1 - q) * u]
-
-
-def _max(g: Graph) -> None:
-    g.program.nonnegative.append(g.t[g.batch.owners] - g.u)
-
-
 def _norm(g: Graph) -> None:
     program, u, p = g.program, g.u, g.function.order
     if p == 2:
-        program.second_order([g.t], u, g.batch.lengths)
+        if g.t.size == 1 and (fewer := shortened(u)) is not u:
+            program.second_order([g.t], fewer, np.array([fewer.size]))
+        else:
+            g.uses.append((1.0, program.second_order([g.t], u, g.batch.lengths)))
+        return
+    if p == np.inf:
+        g.above_lines(-1.0, 1.0)
         return
     t = g.t[g.batch.owners]
-    if p == np.inf:
-        program.nonnegative += [t - u, t + u]
-        return
     # Each entry's share of the norm is |u|**p / t**(p - 1).
     shares = program.new(u.size, lambda z: t.at(z) * _quotient(abs(u.at(z)), t.at(z)) ** p)
     program.power(shares, t, u, 1 / p)
@@ -165,10 +161,10 @@ def _log_det(g: Graph) -> None:
 
 GRAPHS: dict[type, Callable[[Graph], None]] = {
     Identity: _identity,
-    Abs: _abs,
-    Pos: _pos,
-    Pinball: _pinball,
-    Max: _max,
+    Abs: lambda g: g.above_lines(-1.0, 1.0),
+    Pos: lambda g: g.above_lines(0.0, 1.0),
+    Pinball: lambda g: g.above_lines(g.function.quantile - 1.0, float(g.function.quantile)),
+    Max: lambda g: g.above_lines(1.0),
     Norm: _norm,
     Power: _power,
     SquareOver: _square_over,

@@ -1,6 +1,7 @@
 """From a model that is shown convex to a `Conic`, and from its rows back to the model's."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from talweg.reformulate.conic.flatten import Flattener
 from talweg.reformulate.conic.graphs import GRAPHS, Graph
 from talweg.reformulate.conic.magnitudes import Magnitudes
 from talweg.reformulate.conic.memory import check_memory
-from talweg.reformulate.conic.program import Program, compressed
-from talweg.reformulate.conic.rows import Rows
+from talweg.reformulate.conic.program import Program
+from talweg.reformulate.conic.rows import Rows, compressed, stacked
 from talweg.reformulate.conic.squares import BASES, Squares
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.model import Condition, Declined, Model
@@ -29,6 +30,23 @@ class Lowered:
     false_rows: dict[int, float]
     #: Whether some cone holds a constant that was chosen from a guess at the solution's size.
     guessed: bool
+    _kinked: list[Graph]
+    _parts: list[Rows]
+
+    def slopes(self, duals: Array) -> dict[Call, Array]:
+        """For calls with kinks, the Lagrangian's derivative with respect to each one's argument."""
+        own = dict(zip(self._parts, _cut(duals, [part.size for part in self._parts]), strict=True))
+        slopes: dict[Call, Array] = {}
+        for graph in self._kinked:
+            calls, kept = graph.batch.calls, graph.batch.kept
+            whole = np.zeros(len(kept))
+            whole[kept] = -sum(factor * own[part][rows] for factor, (part, rows) in graph.uses)
+            slopes.update(zip(calls, _cut(whole, [c.args[0].size for c in calls]), strict=True))
+        return slopes
+
+
+def _cut(vector: Array, sizes: list[int]) -> list[Array]:
+    return [vector[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
 def check(model: Model) -> Convexity:
@@ -54,10 +72,10 @@ def lower(model: Model, near: Array | None = None) -> Lowered:
     false_rows: dict[int, float] = {}
     equal, equal_rows = _stated(flattener, model.conditions, True, false_rows)
     below, below_rows = _stated(flattener, model.conditions, False, false_rows)
-    objective = flattener.rows([model.objective])
+    objective = flattener.rows([model.objective]).listed()
     forms = [each for each in model.objective.calls if _is_semidefinite_form(each)]
     for each in forms:
-        objective = objective.keeping(objective.columns != flattener.starts[each])
+        objective = objective.without(objective.columns == flattener.starts[each])
     flattener.use(objective)
     arguments = [flattener.use(flattener.rows(each.args)) for each in forms]
     batches = flattener.batches()
@@ -66,15 +84,21 @@ def lower(model: Model, near: Array | None = None) -> Lowered:
     limits = (
         np.repeat([[-np.inf], [np.inf]], unknowns, 1) if model.box is None else model.box.limits
     )
-    magnitudes = Magnitudes([equal, below], objective, batches, limits, flattener.width, near)
     program = Program(unknowns, flattener.width)
+    for stage in flattener.stages:
+        program.define(stage.columns, stage.value)
+        program.zero.append(stage.equation)
+    constraints = [equal, below, *program.zero]
+    magnitudes = Magnitudes(constraints, objective, batches, limits, flattener.width, near)
     squares = Squares(program, magnitudes)
+    graphs = []
     for batch in batches:
         args = [squares.in_cones(arg) for arg in batch.args]
         if type(batch.function) in BASES:
             squares.add(batch, args[0])
         else:
-            GRAPHS[type(batch.function)](Graph(program, batch, args, magnitudes))
+            graphs.append(Graph(program, batch, args, magnitudes))
+            GRAPHS[type(batch.function)](graphs[-1])
     for each, u in zip(forms, arguments, strict=True):
         assert isinstance(each.function, QuadraticForm)
         squares.add_form(each.function.matrix * weights_of(model.objective.terms[each])[0], u)
@@ -83,7 +107,8 @@ def lower(model: Model, near: Array | None = None) -> Lowered:
     program.zero.insert(0, -equal)
     program.nonnegative.insert(0, -below)
     form = _finish(program, objective, squares.hessian, limits, (equal.size, below.size))
-    return Lowered(form, np.concatenate([equal_rows, below_rows]), false_rows, magnitudes.consulted)
+    rows, kinked = np.append(equal_rows, below_rows), [graph for graph in graphs if graph.uses]
+    return Lowered(form, rows, false_rows, magnitudes.consulted, kinked, program.parts())
 
 
 def _is_semidefinite_form(each: Call) -> bool:
@@ -115,7 +140,7 @@ def _finish(
     limits: Array,
     stated_counts: tuple[int, int],
 ) -> Conic:
-    defined, rows, cones = program.defined(), program.rows(), program.cones()
+    defined, rows, cones = program.defined(), stacked(program.parts()), program.cones()
     place = defined.cumsum() - 1
     width = int(place[-1]) + 1
     quadratic = None
@@ -124,13 +149,18 @@ def _finish(
         quadratic = compressed(place[i], place[j], values, (width, width))
     lower, upper = np.full(width, -np.inf), np.full(width, np.inf)
     lower[: program.unknowns], upper[: program.unknowns] = limits
+    if width < len(place):
+        blocks = [block._replace(start=int(place[block.start])) for block in rows.blocks]
+        rows = Rows(rows.rows, place[rows.columns], rows.values, rows.offset, blocks)
+    matrix = rows.matrix(width)
+    matrix.data *= -1.0
     stated = np.zeros(rows.size, bool)
     stated[: stated_counts[0]] = stated[cones.zero : cones.zero + stated_counts[1]] = True
     return Conic(
         quadratic,
         np.bincount(place[objective.columns], objective.values, width).astype(float),
         float(objective.offset[0]),
-        compressed(rows.rows, place[rows.columns], -rows.values, (rows.size, width)),
+        matrix,
         rows.offset,
         cones,
         lower,

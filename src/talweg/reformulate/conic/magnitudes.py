@@ -56,11 +56,11 @@ class Magnitudes:
 
     @cached_property
     def constraints(self) -> Rows:
-        return stacked(self._constraints)
+        return stacked(self._constraints).listed()
 
     def of_rows(self, u: Rows) -> Array:
         """Positive sizes for rows over the flattened model's columns."""
-        return _positive(_sizes(u, self.columns))
+        return _positive(_sizes(u.listed(), self.columns))
 
     @cached_property
     def columns(self) -> Array:
@@ -68,6 +68,7 @@ class Magnitudes:
         if self.near is not None:
             self._measure(known, self.near)
         rows = stacked([self.constraints, *(arg for each in self.batches for arg in each.args)])
+        rows = rows.listed()
         self._spread(rows, known)
         # A bound may be a loose safeguard, and an objective's terms need not balance: both wait.
         bounds = np.where(np.isfinite(self.limits), abs(self.limits), 0.0).max(axis=0)

@@ -5,6 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from talweg.functions.spectral import LambdaMax, OfMatrix
+from talweg.reformulate.affine import Call
+from talweg.reformulate.conic.stages import staged_size
 from talweg.reformulate.model import Declined, Model
 
 #: An entry is held as index arrays, in a sparse matrix, scaled, and in the solver's factors.
@@ -31,7 +33,11 @@ def capacity() -> float:
 def check_memory(model: Model) -> None:
     forms = [model.objective, *(condition.excess for condition in model.conditions)]
     forms += [arg for each in model.calls for arg in each.args]
-    entries = sum(linear.stored_size() for form in forms for linear in form.terms.values())
+    entries = sum(
+        linear.stored_size() if isinstance(source, Call) else staged_size(linear)
+        for form in forms
+        for source, linear in form.terms.items()
+    )
     needs = {f"writing out {entries:.2g} matrix entries": _BYTES_PER_ENTRY * entries}
     for each in model.calls:
         if isinstance(function := each.function, OfMatrix):

@@ -1,20 +1,26 @@
 """A cone program under construction."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from talweg.arrays import Array
 from talweg.forms.conic import Cones
-from talweg.reformulate.conic.rows import Rows, placed, stacked
+from talweg.reformulate.conic.rows import Rows, placed
 
 #: Rows with more entries than this, on average, are given a name before being used twice.
 _SHORT_ROW = 4
 
 #: The true value of some coordinates, from those defined before them.
 Value = Callable[[Array], Array]
+
+
+class Place(NamedTuple):
+    """Some rows of one of a program's parts."""
+
+    part: Rows
+    rows: Array | slice = slice(None)
 
 
 class Program:
@@ -52,10 +58,13 @@ class Program:
 
     def short(self, u: Rows) -> Rows:
         """`u`, in a form that is cheap to repeat."""
-        return self.named(u) if len(u.values) > _SHORT_ROW * u.size else u
+        return self.named(u) if u.counts.sum() > _SHORT_ROW * u.size else u
 
-    def second_order(self, heads: Sequence[Rows], body: Rows, lengths: Array) -> None:
-        """For each segment of `body`: heads[0] bounds the norm of the other heads and that."""
+    def second_order(self, heads: Sequence[Rows], body: Rows, lengths: Array) -> Place:
+        """For each segment of `body`: heads[0] bounds the norm of the other heads and that.
+
+        Gives the place of `body`.
+        """
         sizes = lengths + len(heads)
         firsts = sizes.cumsum() - sizes
         shifts = (len(heads) * np.arange(1, len(lengths) + 1)).repeat(lengths)
@@ -63,6 +72,7 @@ class Program:
         parts.append((np.arange(body.size) + shifts, body))
         self._second_order.append(placed(parts, int(sizes.sum())))
         self._lengths += sizes.tolist()
+        return Place(self._second_order[-1], parts[-1][0])
 
     def rotated(self, x: Rows, y: Rows, body: Rows, lengths: Array | None = None) -> None:
         """x * y >= the sum of squares of each segment of `body`, with x, y >= 0.
@@ -100,10 +110,10 @@ class Program:
             tuple(self._sides),
         )
 
-    def rows(self) -> Rows:
+    def parts(self) -> list[Rows]:
         """Everything that has to lie in a cone, in the order of `cones`."""
         curved = self._second_order + self._exponential + self._power + self._semidefinite
-        return stacked(self.zero + self.nonnegative + curved)
+        return self.zero + self.nonnegative + curved
 
     def defined(self) -> Array:
         """Which columns are coordinates of the finished program."""
@@ -124,11 +134,3 @@ class Program:
 def _triples(x: Rows, y: Rows, z: Rows) -> Rows:
     firsts = 3 * np.arange(x.size)
     return placed([(firsts, x), (firsts + 1, y), (firsts + 2, z)], 3 * x.size)
-
-
-def compressed(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Any:
-    """Entries as a CSC array, with repeats added up and no stored zeros."""
-    index = np.int32 if max(*shape, len(values)) < 2**31 else np.int64
-    matrix = sp.csc_array((values, (rows.astype(index), columns.astype(index))), shape)
-    matrix.eliminate_zeros()
-    return matrix

@@ -15,6 +15,7 @@ from talweg.reformulate.conic.flatten import Batch
 from talweg.reformulate.conic.magnitudes import Magnitudes
 from talweg.reformulate.conic.program import Program
 from talweg.reformulate.conic.rows import Rows, stacked
+from talweg.reformulate.conic.tall import shortened
 
 
 def _squared_hinge(program: Program, batch: Batch, u: Rows) -> Rows:
@@ -65,7 +66,7 @@ class Squares:
         if not self._bases or not (squared := self._row[u.columns] >= 0).any():
             return None
         self._bases = [stacked(self._bases)]
-        return u.keeping(squared), u.keeping(~self._pure[u.columns])
+        return u.only(squared), u.without(self._pure[u.columns])
 
     def in_cones(self, u: Rows) -> Rows:
         """`u`, with one new coordinate for the squares in each row, whose weights share a sign."""
@@ -82,8 +83,10 @@ class Squares:
             body = self.program.short(body)
         body = body[repeats] * np.sqrt(abs(weights))
         total = self.program.new(len(owners), lambda z: np.bincount(rows, body.at(z) ** 2))
+        cone = shortened(body) if len(owners) == 1 else body
+        lengths = squares.counts if cone is body else np.array([cone.size])
         size = np.sqrt(np.bincount(rows, abs(weights) * self.magnitudes.columns[columns]))
-        self.program.rotated(total / size, Rows.constant(size, len(size)), body, squares.counts)
+        self.program.rotated(total / size, Rows.constant(size, len(size)), cone, lengths)
         return rest + (total * np.sign(np.bincount(rows, weights))).added_into(owners, u.size)
 
     def in_objective(self, objective: Rows) -> Rows:
@@ -93,8 +96,15 @@ class Squares:
         squares, rest = split
         weights = np.bincount(self._row[squares.columns], squares.values)
         chosen = weights.nonzero()[0]
-        columns, scales = self._coordinates(self._bases[0][chosen])
-        self.hessian.append((columns, columns, 2 * weights[chosen] * scales**2))
+        bases, weights = self._bases[0][chosen], weights[chosen]
+        if bases.blocks and len(long := np.flatnonzero(~_is_simple(bases))):
+            short = np.flatnonzero(_is_simple(bases))
+            fewer = shortened(bases[long] * np.sqrt(weights[long]))
+            if fewer.size < len(long):
+                bases = stacked([bases[short], fewer])
+                weights = np.append(weights[short], np.ones(fewer.size))
+        columns, scales = self._coordinates(bases)
+        self.hessian.append((columns, columns, 2 * weights * scales**2))
         return rest
 
     def add_form(self, matrix: Any, u: Rows) -> None:
@@ -114,12 +124,21 @@ class Squares:
         Multiplying out (A @ x - b)**2 would square the condition number, fill in a sparse A, and
         leave a small objective as the difference of large terms.
         """
-        columns, scales = np.zeros(u.size, np.intp), np.ones(u.size)
-        simple = (u.counts == 1) & (u.offset == 0)
+        columns, scales = np.zeros(u.size, np.intp), np.zeros(u.size)
+        simple = _is_simple(u)
         if simple.any():
-            direct = u.keeping(simple[u.rows])
-            columns[direct.rows], scales[direct.rows] = direct.columns, direct.values
+            places = np.flatnonzero(simple)
+            direct = u[places].listed()
+            columns[places[direct.rows]], scales[places[direct.rows]] = (
+                direct.columns,
+                direct.values,
+            )
         if not simple.all():
             others = np.flatnonzero(~simple)
-            columns[others] = self.program.named(u[others]).columns
+            columns[others], scales[others] = self.program.named(u[others]).columns, 1.0
         return columns, scales
+
+
+def _is_simple(u: Rows) -> Array:
+    """Which rows are a multiple of one coordinate."""
+    return (u.counts == 1) & (u.offset == 0)
