@@ -1,0 +1,1 @@
+"""Models written for other libraries, restated as talweg problems."""
