@@ -10,6 +10,7 @@ import pytest
 import pywt
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from reference import random_fit
 
 import talweg as tw
 from talweg.linear.wavelets import Wavelet
@@ -211,6 +212,14 @@ def test_routes_agree_on_fits_and_their_multipliers(loss, seed):
     fast, general = solved(objective, floor, method="working-set"), solved(objective, floor)
     assert_allclose(general.objective, fast.objective, 1e-6)
     assert_allclose(general.multiplier(floor), fast.multiplier(floor), atol=5e-3)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_routes_agree_on_random_fits(seed):
+    problem = random_fit(seed, shape=(60, 8)).problem()[0]
+    fast, general = problem.solve(), problem.solve(method="conic")
+    assert (fast.status, general.status) == ("optimal", "optimal")
+    assert_allclose(general.objective, fast.objective, 2e-6)
 
 
 @pytest.mark.parametrize("sense", ["minimize", "maximize"])

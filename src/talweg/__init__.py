@@ -1,5 +1,6 @@
 """Write an optimisation model in NumPy syntax; get a certified answer, fast."""
 
+from talweg import transforms
 from talweg.bridges.cvxpy import from_cvxpy
 from talweg.errors import ConvergenceWarning, ModelError, NoValueError, UnsupportedModelError
 from talweg.explanation import Explanation
@@ -131,6 +132,7 @@ __all__ = [
     "tan",
     "tanh",
     "trace",
+    "transforms",
     "tv",
     "wavelet",
     "xlogy",

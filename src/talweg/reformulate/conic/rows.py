@@ -12,6 +12,8 @@ from talweg.linear.maps import ranges
 from talweg.reformulate.conic.blocks import Block
 
 _NO_INDEX = np.zeros(0, np.intp)
+#: Up to this many entries, sorting them costs less than the checks in SciPy's conversion.
+_FEW_ENTRIES = 1024
 
 
 class Rows:
@@ -142,9 +144,19 @@ class Rows:
 def compressed(rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> Any:
     """Entries as a CSC array, with repeats added up and no stored zeros."""
     index = np.int32 if max(*shape, len(values)) < 2**31 else np.int64
-    matrix = sp.csc_array((values, (rows.astype(index), columns.astype(index))), shape)
-    matrix.eliminate_zeros()
-    return matrix
+    if len(values) > _FEW_ENTRIES:
+        matrix = sp.csc_array((values, (rows.astype(index), columns.astype(index))), shape)
+        matrix.eliminate_zeros()
+        return matrix
+    keys = columns.astype(np.int64) * shape[0] + rows
+    order = keys.argsort()
+    keys, values = keys[order], values[order]
+    if (repeated := keys[1:] == keys[:-1]).any():
+        firsts = np.flatnonzero(np.append(True, ~repeated))
+        keys, values = keys[firsts], np.add.reduceat(values, firsts)
+    keys, values = keys[values != 0], values[values != 0]
+    pointers = keys.searchsorted(np.arange(shape[1] + 1) * shape[0])
+    return sp.csc_array((values, (keys % shape[0]).astype(index), pointers.astype(index)), shape)
 
 
 def _joined(parts: Sequence[Rows], rows: list[Array], offset: Array, blocks: list[Block]) -> Rows:
