@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from talweg.errors import ConvergenceWarning, ModelError
-from talweg.explanation import Explanation, explain
+from talweg.explanation import Explanation
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.data import describe
 from talweg.expressions.expression import Expression, in_order
@@ -18,7 +18,8 @@ from talweg.linear.threads import own_threads
 from talweg.results.certificate import Status
 from talweg.results.result import Path, Result, preformatted, table
 from talweg.solvers.driver import Driver
-from talweg.solving import Instance, Statement, Sweep
+from talweg.solving import Instance, Statement
+from talweg.sweeping import Sweep
 
 _SHOWN = 12
 
@@ -134,7 +135,7 @@ class Problem:
         """The problem's characteristics, the model recognised, its route and why no faster one."""
         with np.errstate(all="ignore"):
             instance = Instance(self._statement, self._statement.values(parameters))
-            return explain(instance.model, method)
+            return instance.explain(method)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling nodes from the leaves up keeps its recursion shallow, however deep the graph.

@@ -1,24 +1,22 @@
 """From a problem and parameter values, through the routes, to results."""
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from talweg import routes
 from talweg.arrays import Array
+from talweg.attempts import Attempt, best, candidates
 from talweg.errors import ModelError, UnsupportedModelError
-from talweg.expressions import data
+from talweg.explanation import Explanation, explain
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import Expression
 from talweg.expressions.leaves import Parameter, Variable
 from talweg.reformulate.curvature import Convexity
-from talweg.reformulate.model import Declined, Layout, Model
+from talweg.reformulate.model import Layout, Model
 from talweg.reformulate.normalise import Analysis, Forms
 from talweg.results.certificate import Certificate, Status
 from talweg.results.result import Result, Values
-from talweg.routes.fitting import PenaltyPath, WorkingSet
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
 
@@ -93,32 +91,39 @@ class Instance:
         )
 
     def solve(self, method: str | None, start: Start, driver: Driver) -> Result:
-        """Try the routes in turn, until one's certificate holds or a limit is reached."""
+        """Try the routes in turn, until one's answer stands or a limit is reached."""
+        analysis = self.statement.analysis
         declined: dict[str, str] = {}
-        tried: list[tuple[str, Outcome]] = []
+        attempts: list[Attempt] = []
         x = starting_point(self.statement.layout, start)
-        for plan in routes.plans(self.model, method, declined):
+        for plan, reduction in candidates(self.model, method, declined, attempts):
             if not plan.fails_on_nan:
-                self.statement.analysis.check_designs()
-            outcome = plan.solve(x, driver)
-            if plan.fails_on_nan and outcome.status == Status.FAILED:
-                self.statement.analysis.check_designs()
-            tried.append((plan.name, outcome))
-            if outcome.status not in (Status.LIMIT, Status.FAILED) or driver.limit_reached():
+                analysis.check_designs()
+            attempts.append(attempt := Attempt.of(plan, reduction, x, driver))
+            if plan.fails_on_nan and attempt.outcome.status == Status.FAILED:
+                analysis.check_designs()
+            if not attempt.doubt or driver.out_of_time() or attempt.ran_out:
                 break
-        if not tried:
-            self.statement.analysis.check_designs()
+        if not attempts:
+            analysis.check_designs()
             reasons = [f"{name} declined, because {reason}." for name, reason in declined.items()]
             if obstacle := self.model.remember(Convexity).obstacle:
                 reasons.insert(0, f"It cannot be shown convex: {obstacle}.")
             raise UnsupportedModelError("\n".join(["No route can solve this model.", *reasons]))
-        name, outcome = tried[-1]
-        if outcome.status in (Status.LIMIT, Status.FAILED):
-            name, outcome = min(tried, key=lambda each: (each[1].entries is None, each[1].gap))
-        if others := [other for other, _ in tried if other != name]:
-            note = f"Also tried, without a certificate: {', '.join(others)}."
-            outcome = outcome._replace(message=f"{outcome.message} {note}".strip())
-        return self.statement.result(outcome, name, self.values, driver)
+        chosen = best(attempts)
+        driver.history = chosen.history
+        return self.statement.result(chosen.outcome, chosen.route, self.values, driver)
+
+    def explain(self, method: str | None) -> Explanation:
+        """The route that `solve` would try first, and the steps that lead to it."""
+        _, reduction = next(candidates(self.model, method, {}, []), (None, None))
+        if reduction is None:
+            return explain(self.model, method)
+        rest = explain(reduction.model, method)
+        steps = [f"{number}. {step}" for number, step in enumerate(reduction.steps, 1)]
+        text = Explanation("\n".join(["These exact steps", *steps, "leave this model:", "", rest]))
+        vars(text).update(vars(rest), constrained=True)
+        return text
 
 
 def starting_point(layout: Layout, start: Start) -> Array | None:
@@ -137,91 +142,3 @@ def starting_point(layout: Layout, start: Start) -> Array | None:
     if not given:
         return None
     return np.concatenate([given.get(v.key, np.zeros(v.shape)).ravel() for v in layout.variables])
-
-
-class Sweep:
-    """A statement as a function of one parameter. Only what that touches is worked out again."""
-
-    def __init__(
-        self,
-        statement: Statement,
-        parameter: Parameter,
-        values: dict[int, Array],
-        method: str | None,
-    ) -> None:
-        statement.check(parameter)
-        self.statement, self.parameter, self.values, self.method = (
-            statement,
-            parameter,
-            values,
-            method,
-        )
-        self.dependents, self.is_affine = statement.analysis.dependents(parameter)
-        self.forms: Forms | None = None
-
-    def at(self, value: Array) -> Instance:
-        values, analysis = self.values | {self.parameter.key: value}, self.statement.analysis
-        forms = None if self.forms is None else analysis.update(self.forms, self.dependents, values)
-        instance = Instance(self.statement, values, forms)
-        self.forms = instance.forms
-        return instance
-
-    @cached_property
-    def penalty_path(self) -> PenaltyPath | str:
-        """The way to solve all values together, or why there is none."""
-        statement = self.statement
-        limits: list[object] = [constraint.excess for constraint in statement.constraints]
-        limits += [bound for v in statement.layout.variables for bound in (v.lower, v.upper)]
-        simple = self.is_affine and set(map(id, limits)).isdisjoint(map(id, self.dependents))
-        if self.parameter.shape or not simple or self.method not in (None, WorkingSet.name):
-            return "the parameter is not simply a factor on a penalty"
-        try:
-            return PenaltyPath(self.at(np.ones(())).model, self.at(np.zeros(())).model)
-        except Declined as reason:
-            return str(reason)
-
-    def grid(self, count: int, ratio: float | None) -> Array:
-        if isinstance(self.penalty_path, str):
-            raise ModelError(
-                f"There is no default grid for `{self.parameter.name}`: {self.penalty_path}. "
-                "Pass the values: problem.path(parameter, values)."
-            )
-        self.statement.analysis.check_designs()
-        return self.penalty_path.grid(count, ratio)
-
-    def checked(self, values: Iterable[Any]) -> Array:
-        listed = values if isinstance(values, np.ndarray) or np.isscalar(values) else list(values)
-        grid = data.dense(data.take(listed, "The list of values", copy=True)[0])
-        if grid.ndim == 0 or grid.shape[1:] != self.parameter.shape:
-            raise ModelError(
-                f"The values have shape {grid.shape}, but a path needs a list of values, each of "
-                f"the shape of `{self.parameter.name}`, {self.parameter.shape}."
-            )
-        return grid
-
-    def solve(self, grid: Array, start: Start, driver: Driver) -> tuple[Result, ...]:
-        driver.problems = len(grid)
-        results: dict[int, Result] = {}
-        if not isinstance(self.penalty_path, str):
-            order = np.argsort(-grid, kind="stable")[: np.count_nonzero(grid > 0)].tolist()
-            x = starting_point(self.statement.layout, start)
-            for i, outcome in zip(
-                order, self.penalty_path.solve(grid[order], x, driver), strict=False
-            ):
-                retry = (
-                    outcome.status in (Status.LIMIT, Status.FAILED) and not driver.limit_reached()
-                )
-                if outcome.status == Status.FAILED and not results:
-                    self.statement.analysis.check_designs()
-                values = self.values | {self.parameter.key: grid[i]}
-                result = self.statement.result(outcome, WorkingSet.name, values, driver)
-                if retry:
-                    start = result
-                else:
-                    results[i] = result
-        for i in range(len(grid)):
-            if i not in results:
-                results[i] = self.at(grid[i, ...]).solve(self.method, start, driver)
-            start = results[i]
-        grid.flags.writeable = False
-        return tuple(results[i] for i in range(len(grid)))

@@ -1,5 +1,6 @@
 """A whole problem in normal form, with its variables laid out in one flat vector."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +19,8 @@ from talweg.results.result import Slot
 
 T = TypeVar("T")
 
+_UNBOUNDED = np.array([[-np.inf], [np.inf]])
+
 
 class Declined(Exception):
     """A route cannot take this model. The message says why."""
@@ -31,11 +34,18 @@ class Layout:
         for variable in variables:
             self.slots[variable.key] = Slot(variable.name, self.size, variable.size, variable.shape)
             self.size += variable.size
-        self.rows, self.row_count = {}, 0
+        self.constraints, self.rows, self.row_count = constraints, {}, 0
         for constraint in constraints:
             excess = constraint.excess
             self.rows[constraint.key] = Slot("", self.row_count, excess.size, excess.shape)
             self.row_count += excess.size
+
+    def without(self, variable: Variable) -> "Layout":
+        """The other variables, closed up. Rows keep their numbers."""
+        layout = Layout([other for other in self.variables if other.key != variable.key], ())
+        layout.constraints = self.constraints
+        layout.rows, layout.row_count = self.rows, self.row_count
+        return layout
 
     def span(self, variable: Variable) -> slice:
         start = self.slots[variable.key].start
@@ -92,9 +102,35 @@ class Model:
             excess = broadcast(node, forms, node.shape, node.size)
             first_row = layout.rows[constraint.key].start
             condition = Condition(excess, constraint.is_equality, first_row, constraint)
-            (bounds if _is_bound(excess) else self.conditions).append(condition)
+            (bounds if is_bound(excess) else self.conditions).append(condition)
         declared = any(v.lower is not None or v.upper is not None for v in layout.variables)
         self.box = _box(layout, forms, bounds) if bounds or declared else None
+
+    def without(
+        self, variable: Variable, objective: Affine, conditions: list[Condition], box: Box | None
+    ) -> "Model":
+        """A model of the other variables. `box` is on this model's coordinates."""
+        model = copy.copy(self)
+        vars(model).pop("calls", None)
+        model.layout, model._derived = self.layout.without(variable), {}
+        model.objective, model.conditions, model.box = objective, conditions, None
+        if box is not None:
+            rest = Box(*(np.delete(part, self.layout.span(variable), axis=1) for part in box))
+            if (rest.limits != _UNBOUNDED).any():
+                model.box = rest
+        return model
+
+    def limits(self, variable: Variable) -> Array:
+        """A variable's lower and upper bounds, as two rows."""
+        if self.box is None:
+            return np.broadcast_to(_UNBOUNDED, (2, variable.size))
+        return self.box.limits[:, self.layout.span(variable)]
+
+    def credit_bounds(self, variable: Variable, multipliers: Array, prices: Array) -> None:
+        """`Box.add_multipliers`, for the prices of one variable's bounds."""
+        if self.box is not None:
+            own = Box(*(part[:, self.layout.span(variable)] for part in self.box))
+            own.add_multipliers(multipliers, prices)
 
     def remember(self, derive: Callable[["Model"], T], key: object = None) -> T:
         """derive(self), worked out once for all the routes that need it."""
@@ -119,7 +155,7 @@ class Model:
         return list(ordered)
 
 
-def _is_bound(excess: Affine) -> bool:
+def is_bound(excess: Affine) -> bool:
     if len(excess.terms) != 1:
         return False
     ((source, linear),) = excess.terms.items()
@@ -127,7 +163,7 @@ def _is_bound(excess: Affine) -> bool:
 
 
 def _box(layout: Layout, forms: Forms, bounds: list[Condition]) -> Box:
-    limits = np.repeat([[-np.inf], [np.inf]], layout.size, axis=1)
+    limits = _UNBOUNDED.repeat(layout.size, axis=1)
     for variable in layout.variables:
         for side, bound in enumerate((variable.lower, variable.upper)):
             if bound is not None:

@@ -1,0 +1,134 @@
+"""Which routes to try, on which form of a model, and whose answer to report."""
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg import routes
+from talweg.arrays import Array
+from talweg.reformulate.model import Model
+from talweg.reformulate.steps.reduction import Reduction
+from talweg.results.certificate import Iterate, Status
+from talweg.routes.plan import Outcome, Plan
+from talweg.solvers.driver import Driver
+
+UNFINISHED = Status.LIMIT, Status.FAILED
+#: The route for every convex model. It gains nothing from a reduction, and loses sparsity by one.
+_GENERAL = "conic"
+
+
+class Attempt(NamedTuple):
+    """One route's answer to the model as written."""
+
+    route: str
+    outcome: Outcome
+    history: list[Iterate]
+    #: Why another route should be tried, as the end of a sentence; empty if the answer stands.
+    doubt: str
+    #: Whether a limit cut it short.
+    ran_out: bool
+
+    @staticmethod
+    def of(plan: Plan, reduction: Reduction | None, x: Array | None, driver: Driver) -> "Attempt":
+        driver.history = []  # Each route counts its own iterations, also towards `max_iter`.
+        if reduction is None:
+            outcome = plan.solve(x, driver)
+            doubt = _uncertified(outcome)
+        else:
+            outcome, doubt = restored(plan.solve(reduction.start(x), driver), reduction, driver.tol)
+        ran_out = outcome.status in UNFINISHED and bool(driver.limit_reached())
+        return Attempt(plan.name, outcome, driver.history, doubt, ran_out)
+
+
+def candidates(
+    model: Model, method: str | None, declined: dict[str, str], attempts: Sequence[Attempt]
+) -> Iterator[tuple[Plan, Reduction | None]]:
+    """Plans in the order to try them, given the `attempts` so far; each with its steps, if any."""
+    reduction = Reduction(model) if model.conditions else None
+    if reduction is None or not reduction.steps:
+        for plan in routes.plans(model, method, declined):
+            yield plan, None
+        return
+    for name in takewhile(_GENERAL.__ne__, routes.ROUTES):
+        # Once the reduced model has been settled, what is missing has to come from the written one.
+        if method in (None, name) and all(each.outcome.status in UNFINISHED for each in attempts):
+            for plan in routes.plans(reduction.model, name, {}):
+                yield plan, reduction
+    accepted = False
+    for plan in routes.plans(model, method, declined):
+        accepted = True
+        yield plan, None
+    if accepted or method not in (None, _GENERAL):
+        return
+    # c(x) + s == 0 is convex only once reduced. Slacks come first, as they keep every multiplier.
+    for steps in Reduction(model, slacks_only=True), reduction:
+        for plan in routes.plans(steps.model, _GENERAL, {}):
+            yield plan, steps
+            return
+
+
+def restored(outcome: Outcome, reduction: Reduction, tol: float) -> tuple[Outcome, str]:
+    """A reduced model's outcome as one of the written model, and any doubt about it."""
+    doubt = _uncertified(outcome)
+    if outcome.status in (Status.INFEASIBLE, Status.UNBOUNDED):
+        doubt = f"found a reduced form of the model {outcome.status}"
+        note = f"That was shown after these steps: {'; '.join(map(str, reduction.steps))}."
+        outcome = outcome._replace(message=f"{outcome.message} {note}".strip())
+    if outcome.direction is not None:
+        outcome = outcome._replace(direction=reduction.ray(outcome.direction))
+    if outcome.entries is None:
+        return outcome._replace(multipliers=None, slopes=None), doubt
+    x = outcome.entries
+    if outcome.positions is not None:
+        x = np.zeros(reduction.model.layout.size)
+        x[outcome.positions] = outcome.entries
+    point = reduction.point(x, outcome.multipliers, outcome.slopes or {})
+    entries = point.flat(reduction.written)
+    if not np.isfinite(entries).all():
+        cause = "An eliminated variable has no finite value at the solution."
+        outcome = Outcome(Status.FAILED, None, -np.inf, np.inf, message=cause)
+        return outcome, _uncertified(outcome)
+    determined = bool(np.isfinite(point.multipliers).all())
+    outcome = outcome._replace(
+        entries=entries,
+        positions=None,
+        multipliers=point.multipliers if determined else None,
+        violation=reduction.violation(point),
+        slopes=None,
+    )
+    if outcome.status in (Status.OPTIMAL, Status.LIMIT):
+        outcome = outcome._replace(objective=float(point.of(reduction.written.objective)[0]))
+    if outcome.status == Status.OPTIMAL and outcome.violation > tol:
+        cause = f"The constraints as written are violated by {outcome.violation:.1e}."
+        return outcome._replace(status=Status.LIMIT, message=cause), "left a constraint violated"
+    if not (doubt or determined):
+        doubt = "solved a reduced form of the model, which does not determine the multipliers"
+        outcome = outcome._replace(message=f"The route {doubt}.")
+    return outcome, doubt
+
+
+def _uncertified(outcome: Outcome) -> str:
+    if outcome.status not in UNFINISHED:
+        return ""
+    if outcome.gap < np.inf:
+        return f"failed its certificate, at a relative gap of {outcome.gap:.1e}"
+    return "failed its certificate"
+
+
+def best(attempts: list[Attempt]) -> Attempt:
+    """The attempt to report, with a message that says what became of the others."""
+    chosen = attempts[-1]
+    if len(attempts) == 1:
+        return chosen
+    if chosen.doubt:
+        chosen = min(attempts, key=_shortfall)
+    notes = [f"The {each.route} route {each.doubt}." for each in attempts if each is not chosen]
+    message = " ".join([chosen.outcome.message, *notes, f"This answer is from {chosen.route}."])
+    return chosen._replace(outcome=chosen.outcome._replace(message=message.strip()))
+
+
+def _shortfall(attempt: Attempt) -> tuple[bool, bool, float]:
+    outcome = attempt.outcome
+    return outcome.status in UNFINISHED, outcome.entries is None, outcome.gap
