@@ -34,7 +34,9 @@ class Budget:
             return f"max_iter={most}"
         return self.driver.limit_reached()
 
-    def run(self, backend: Backend, program: Program, accuracy: float, unit: float) -> Proposal:
+    def run(
+        self, backend: Backend, program: Program, accuracy: float, unit: float = math.nan
+    ) -> Proposal:
         """`unit` is the scale of the objective, or NaN if it is not the user's."""
         driver = self.driver
         left = None if driver.max_iter is None else min(driver.max_iter - self.spent, 2**31 - 1)

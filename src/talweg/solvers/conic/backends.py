@@ -52,8 +52,8 @@ def highs(program: Program, effort: Effort) -> Proposal:
     """The simplex method, for a linear program."""
     import highspy
 
-    solver = highspy.Highs()
-    options = {
+    solver: Any = highspy.Highs()  # type: ignore[no-untyped-call]
+    options: dict[str, Any] = {
         "output_flag": False,
         "primal_feasibility_tolerance": max(effort.accuracy, 1e-10),
         "dual_feasibility_tolerance": max(effort.accuracy, 1e-10),
@@ -61,7 +61,7 @@ def highs(program: Program, effort: Effort) -> Proposal:
         "time_limit": effort.seconds,
     }
     if program.nonzeros < BRIEF:
-        options["presolve"] = "off"  # type: ignore[assignment]
+        options["presolve"] = "off"
     if effort.iterations is not None:
         options["simplex_iteration_limit"] = effort.iterations
     for name, value in options.items():

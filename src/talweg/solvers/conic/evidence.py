@@ -1,7 +1,6 @@
 """Refine proposals, and keep the best point and the best bound that survive the certificate."""
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -9,10 +8,11 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms.cones import ROUNDING
 from talweg.forms.conic_certificate import Dual, Judge, Primal
-from talweg.solvers.conic.attempts import Attempt
+from talweg.solvers.conic.attempts import Attempt, Budget
 from talweg.solvers.conic.polish import polish
 from talweg.solvers.conic.program import Claim, flush
 from talweg.solvers.conic.repair import admissible, repair
+from talweg.solvers.conic.restoration import restore
 
 #: After a polish, what is this small beside the largest entry is a zero with rounding error.
 _DUST = 1e-14
@@ -21,8 +21,9 @@ _DUST = 1e-14
 class Evidence:
     """The point and the bound may come from different attempts."""
 
-    def __init__(self, judge: Judge, tol: float, stop: Callable[[], bool]) -> None:
-        self.judge, self.tol, self.stop = judge, tol, stop
+    def __init__(self, judge: Judge, budget: Budget) -> None:
+        self.judge, self.budget = judge, budget
+        self.tol, self.stop = budget.driver.tol, budget.driver.out_of_time
         self.primal: Primal | None = None
         self.dual: Dual | None = None
         self.gap, self.backend = math.inf, ""
@@ -60,6 +61,9 @@ class Evidence:
             self._offer_point(attempt, flush(x, share, 1.0))
         self._offer_bound(attempt, x, duals)
         self._offer_bound(attempt, np.zeros(len(x)), np.zeros(len(duals)))
+        for start, _ in pairs if proposal.claim is Claim.SOLVED else ():
+            if not self.feasible:
+                self._offer_point(attempt, restore(program, flush(start, _DUST, 1.0), self.budget))
         for anchor, start in [*pairs, (flush(x, 1e-9), flush(duals, 1e-9))]:
             if self.proved or self.stop():
                 return

@@ -10,7 +10,7 @@ from talweg.solvers.conic.saddle import Combinations
 class Faces:
     """Which part of each cone holds the solution, judged from a nearly complementary pair.
 
-    On the boundary, h is |tail| - head, x - y * log(z / y) or |z| - x**a * y**(1 - a), and the dual
+    On the boundary, h is |tail| - head, y * exp(x / y) - z or |z| - x**a * y**(1 - a), and the dual
     is -multiplier * gradient(h), which lies on the boundary of the dual cone by construction.
     """
 
@@ -33,7 +33,7 @@ class Faces:
 
     def multipliers(self, duals: Array) -> Array:
         """Of the apex rows, then of the smooth equations."""
-        parts = duals[self.heads], -duals[self.exponential], abs(duals[self.power + 2])
+        parts = duals[self.heads], duals[self.exponential + 2], abs(duals[self.power + 2])
         return np.concatenate((duals[self.apex], *parts))
 
     def linearise(self, slacks: Array, multipliers: Array, start: int, rows: Combinations) -> Array:
@@ -57,10 +57,12 @@ class Faces:
             weights = weights[count:]
         if count := len(self.exponential):
             first, (x, y, z) = start + self.exponential, curved.triples(s, self.exponential)
-            log, root = np.log(z / y), np.sqrt(weights[:count] / y)
-            rows.add((first, -1.0), (first + 1, log - 1), (first + 2, y / z))
-            values.append(x - y * log)
-            bends.append(((first + 1, root), (first + 2, -root * y / z)))
+            ratio = x / y
+            rise = np.exp(ratio)
+            root = np.sqrt(weights[:count] * rise / y)
+            rows.add((first, -rise), (first + 1, rise * (ratio - 1)), (first + 2, 1.0))
+            values.append(y * rise - z)
+            bends.append(((first, root), (first + 1, -root * ratio)))
             weights = weights[count:]
         if len(self.power):
             first, (x, y, z), a = start + self.power, curved.triples(s, self.power), self.exponents

@@ -65,8 +65,7 @@ def polish(
         beyond, against = _NOISE * _largest(trial.x), _NOISE * _largest(pushes)
         above, below = ~active & (values - high > beyond), ~active & (low - values > beyond)
         leaving = ~equal & active & (np.where(at_high, pushes, -pushes) < -against)
-        entering = np.count_nonzero(above | below)
-        changes = entering + np.count_nonzero(leaving)
+        changes = int(np.count_nonzero(above | below | leaving))
         if changes <= fewest:
             polished, fewest = trial, changes
         if not changes or changes > 4 * fewest + 20 or stop():

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,7 +12,7 @@ import scipy.sparse as sp
 from talweg.arrays import Array
 from talweg.forms.cones import triangle
 from talweg.forms.conic import Cones, Conic
-from talweg.forms.conic_certificate import Judge
+from talweg.forms.conic_certificate import BALANCED, Judge
 from talweg.solvers.conic.attempts import Budget, attempts
 from talweg.solvers.conic.polish import polish
 from talweg.solvers.conic.presolve import Presolved
@@ -20,7 +21,7 @@ from talweg.solvers.conic.program import Claim, flush
 
 def find_ray(judge: Judge, budget: Budget) -> Array | None:
     """A checked ray, on all coordinates."""
-    recession = _recession(judge.form)
+    recession = _recession(judge.form, judge.form.linear, [])
     forms = [_flattened(recession), recession] if judge.curved.size else [recession]
     for form in forms:
         for direction in _solutions(form, budget):
@@ -29,10 +30,27 @@ def find_ray(judge: Judge, budget: Budget) -> Array | None:
     return None
 
 
-def _recession(form: Conic) -> Conic:
-    """The feasible directions that the quadratic does not see, with a slope of minus one."""
+def can_vanish(judge: Judge, exponents: Array, budget: Budget) -> bool:
+    """Whether one of these rows of exponential cones can fall for ever, at no cost.
+
+    That would leave its cone slack at a minimiser, so if the cone has a price there is none.
+    """
+    form = judge.form
+    chosen = np.bincount(exponents, minlength=len(form.offset))
+    slope = -(judge.transpose @ chosen)
+    search = _flattened(_recession(form, slope, [sp.csc_array(form.linear[None])]))
+    checker = Judge(replace(form, linear=slope))
+    return any(
+        checker.is_ray(direction)
+        and form.linear @ direction <= BALANCED * (abs(form.linear) @ abs(direction))
+        for direction in _solutions(search, budget)
+    )
+
+
+def _recession(form: Conic, slope: Array, level: list[Any]) -> Conic:
+    """The feasible directions with slope @ d == -1 that the quadratic and `level` do not see."""
     width = len(form.linear)
-    blocks = [sp.csc_array(form.linear[None]), form.quadratic, form.matrix]
+    blocks = [sp.csc_array(slope[None]), *level, form.quadratic, form.matrix]
     matrix = sp.vstack([block for block in blocks if block is not None], format="csc")
     offset = np.zeros(matrix.shape[0])
     offset[0] = -1.0
@@ -50,7 +68,7 @@ def _recession(form: Conic) -> Conic:
 
 
 def _flattened(form: Conic) -> Conic:
-    """Replace each curved cone by an orthant inside it, whose rays the simplex method gets exact."""
+    """Put an orthant inside each curved cone in its place: simplex rays are exact."""
     cones = form.cones
     parts = [np.zeros(cones.zero), np.ones(cones.nonnegative)]
     parts += [np.arange(length) == 0 for length in cones.second_order]

@@ -83,6 +83,6 @@ def _moves(program: Program, duals: Array) -> Combinations:
         basis *= np.sqrt(np.maximum(values[j], 0.0))[:, None]
         places = flat + np.arange(rows.start, rows.stop)
         new = moves.add((places, basis.diagonal()))
-        k, entry = (~np.eye(len(places), dtype=bool)).nonzero()
-        moves.put(new[k], places[entry], basis[k, entry])
+        move, entry = (~np.eye(len(places), dtype=bool)).nonzero()
+        moves.put(new[move], places[entry], basis[move, entry])
     return moves

@@ -8,6 +8,7 @@ Scales are powers of two, which change no digits.
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from talweg.arrays import Array
@@ -52,79 +53,112 @@ def _row_groups(program: Program) -> Array:
     return groups
 
 
-def natural_units(program: Program) -> Units:
-    """Units in which the data is as near to one as it can be.
+class _Links(NamedTuple):
+    """Each datum joins two nodes, and is scaled by 2 ** (power * level[plus] - level[minus]).
 
-    Each datum links two nodes, and is scaled by 2 ** (level of one - level of the other). The nodes
-    are the coordinates, the rows, the objective, and the constant one that multiplies the limits.
+    The nodes are the coordinates, the rows, the objective, and last the constant one that
+    multiplies the limits, whose level is zero.
     """
+
+    plus: Array
+    minus: Array
+    powers: Array
+    logs: Array
+    size: int
+
+    def misfit(self, levels: Array) -> Array:
+        return self.logs + self.powers * levels[self.plus] - levels[self.minus]
+
+    def fit(self, weights: Array) -> Array:
+        """The levels with the least weighted squares of misfit."""
+        plus, minus, powers, logs, size = self
+        heavy = weights * powers
+        right = np.bincount(minus, weights * logs, size) - np.bincount(plus, heavy * logs, size)
+        diagonal = np.bincount(plus, heavy * powers, size) + np.bincount(minus, weights, size)
+        diagonal = diagonal * (1 + 1e-10) + 1e-12  # Settles the levels that nothing ties down.
+        diagonal[-1] = 1e30
+        if size <= _DENSE_SIZE:
+            links = np.bincount(plus * size + minus, heavy, size * size).reshape(size, size)
+            normal = -1.0 * (links + links.T)
+            normal.flat[:: size + 1] = diagonal
+            return lapack.dposv(normal, right)[1]
+
+        # Conjugate gradients. Few limits may resist moving all levels together, which would
+        # converge slowly, so the preconditioner solves for that move as well.
+        links = sp.coo_array((heavy, (plus, minus)), (size, size))
+        back, common = links.T, np.ones(size)
+        common[-2], common[-1] = powers.max(initial=1.0), 0.0
+
+        def product(levels: Array) -> Array:
+            return diagonal * levels - links @ levels - back @ levels
+
+        stiffness = common @ product(common)
+
+        def precondition(residual: Array) -> Array:
+            return residual / diagonal + common * (common @ residual / stiffness)
+
+        levels, residual = np.zeros(size), right.astype(float)
+        direction = step = precondition(residual)
+        energy = residual @ step
+        for _ in range(200):
+            if abs(step).max() < 0.02:
+                break
+            image = product(direction)
+            length = energy / (direction @ image)
+            levels += length * direction
+            residual -= length * image
+            step = precondition(residual)
+            previous, energy = energy, residual @ step
+            direction = step + energy / previous * direction
+        return levels
+
+
+def natural_units(program: Program) -> Units:
+    """Units in which the data is as near to one as it can be."""
     rows, columns, values, (height, width) = program.entries
     groups = width + _row_groups(program)
     objective, one = width + height, width + height + 1
-    every, ones = np.arange(width), np.full(max(width, 2 * height, 2 * width), one)
-    data = (values, program.linear, program.low, program.high, program.lower, program.upper)
-    plus = np.concatenate((columns, every, ones[: 2 * height], ones[: 2 * width]))
-    minus = np.concatenate((groups[rows], np.full(width, objective), groups, groups, every, every))
+    every = bent = np.arange(width)
+    if program.curvature is None:
+        bent, bends = every[:0], values[:0]
+    else:
+        _, bent, bends, _ = program.curvature.where(
+            program.curvature.rows == program.curvature.columns
+        )
+    data = bends, values, program.linear, program.low, program.high, program.lower, program.upper
     logs = np.log2(abs(np.concatenate(data)))
-    weights = np.full(len(logs), _SIDE_WEIGHT)
-    weights[: len(values)] = 1.0
-    twice = np.ones(len(logs))
-    if program.curvature is not None:
-        # A diagonal entry takes its coordinate's scale twice.
-        diagonal = program.curvature.where(program.curvature.rows == program.curvature.columns)
-        count = len(diagonal.rows)
-        plus = np.concatenate((plus, diagonal.rows))
-        minus = np.concatenate((minus, np.full(count, objective)))
-        logs = np.concatenate((logs, np.log2(abs(diagonal.values))))
-        weights = np.concatenate((weights, np.full(count, _SIDE_WEIGHT)))
-        twice = np.concatenate((twice, np.full(count, 2.0)))
-    real = np.isfinite(logs)
-    plus, minus, logs, weights, twice = (v[real] for v in (plus, minus, logs, weights, twice))
+    plus = np.concatenate((bent, columns, every, np.full(2 * (height + width), one)))
+    goal = np.full(width, objective)
+    minus = np.concatenate((goal[bent], groups[rows], goal, groups, groups, every, every))
+    powers, weights = np.ones(len(logs)), np.full(len(logs), _SIDE_WEIGHT)
+    powers[: len(bent)] = 2.0
+    weights[len(bent) : len(bent) + len(values)] = 1.0
+    real = np.isfinite(logs).nonzero()[0]
+    links, weights = (
+        _Links(plus[real], minus[real], powers[real], logs[real], one + 1),
+        weights[real],
+    )
 
-    trust = weights
+    levels = links.fit(weights)
     for _ in range(3):
-        levels = _fit(plus, minus, twice, logs, trust, one + 1)
-        misfit = abs(logs + twice * levels[plus] - levels[minus])
-        if np.maximum.reduce(misfit, initial=0.0) <= _OUTLIER:
+        misfit = links.misfit(levels)
+        if np.maximum.reduce(abs(misfit), initial=0.0) <= _OUTLIER:
             break
-        trust = weights / (1 + (2 * misfit / _OUTLIER) ** 4)
+        # Tiny data may be noise and a huge bound may mean infinity, but huge data always matters.
+        # Limits are also tiny beside one that keeps the point away from the origin.
+        forcing = np.concatenate(
+            (program.low > 0, program.high < 0, program.lower > 0, program.upper < 0)
+        )
+        first = len(logs) - len(forcing)
+        limit = real >= first
+        forcing = limit & forcing[np.maximum(real - first, 0)]
+        least = misfit[forcing].max(initial=0.0)
+        doubt = np.minimum(misfit - limit * least, 0.0)
+        loose = (real >= len(logs) - 2 * width) & ~forcing
+        doubt[loose] = misfit[loose] - least
+        levels = links.fit(weights / (1 + (2 * doubt / _OUTLIER) ** 4))
     scales = np.exp2(np.rint(levels))
     return Units(1 / scales[groups], scales[:width], float(1 / scales[objective]))
-
-
-def _fit(plus: Array, minus: Array, twice: Array, logs: Array, weights: Array, size: int) -> Array:
-    """Minimise the weighted squares of logs + twice * levels[plus] - levels[minus].
-
-    The last level is zero.
-    """
-    heavy = weights * twice
-    right = np.bincount(minus, weights * logs, size) - np.bincount(plus, heavy * logs, size)
-    diagonal = np.bincount(plus, heavy * twice, size) + np.bincount(minus, weights, size)
-    diagonal = diagonal * (1 + 1e-10) + 1e-12  # Settles the levels that nothing ties down.
-    diagonal[-1] = 1e30
-    if size <= _DENSE_SIZE:
-        links = np.bincount(plus * size + minus, heavy, size * size).reshape(size, size)
-        normal = -1.0 * (links + links.T)
-        normal.flat[:: size + 1] = diagonal
-        return lapack.dposv(normal, right)[1]
-
-    import scipy.sparse as sp
-
-    links = sp.coo_array((heavy, (plus, minus)), (size, size))
-    back = links.T
-    levels, residual = np.zeros(size), right.astype(float)
-    direction = residual / diagonal
-    energy = residual @ direction
-    for _ in range(200):  # Conjugate gradients, until every node is near the mean of its links.
-        if abs(residual / diagonal).max() < 0.01:
-            break
-        image = diagonal * direction - links @ direction - back @ direction
-        step = energy / (direction @ image)
-        levels += step * direction
-        residual -= step * image
-        previous, energy = energy, residual @ (residual / diagonal)
-        direction = residual / diagonal + energy / previous * direction
-    return levels
 
 
 def units_at(program: Program, units: Units, x: Array) -> Units:

@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from talweg.arrays import Array
 from talweg.forms.conic import Conic, ConicAnswer
 from talweg.forms.conic_certificate import Judge
 from talweg.results.certificate import Status
-from talweg.solvers.conic.attempts import Budget, attempts
+from talweg.solvers.conic.attempts import Attempt, Budget, attempts
 from talweg.solvers.conic.conflict import Refutation, contradiction, minimise, refute
 from talweg.solvers.conic.evidence import Evidence
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim
-from talweg.solvers.conic.rays import find_ray
+from talweg.solvers.conic.rays import can_vanish, find_ray
 from talweg.solvers.driver import Driver
 
 
@@ -25,11 +26,13 @@ def solve(form: Conic, driver: Driver) -> ConicAnswer:
         if len(presolved.crossed) and (found := contradiction(judge, presolved)):
             return _infeasible(form, found, budget)
 
-        evidence = Evidence(judge, driver.tol, driver.out_of_time)
+        evidence = Evidence(judge, budget)
         doubted = False
         for attempt in attempts(presolved, budget, own=True):
             if attempt.proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
                 evidence.weigh(attempt)
+                if len(faint := _faint_exponentials(attempt)):
+                    evidence.receding |= can_vanish(judge, judge.flat + faint, budget)
             driver.record(evidence.primal.objective if evidence.primal else math.nan, evidence.gap)
             if evidence.proved or (evidence.receding and evidence.feasible):
                 break
@@ -39,6 +42,18 @@ def solve(form: Conic, driver: Driver) -> ConicAnswer:
                 if answer := _without_optimum(evidence, budget):
                     return answer
         return _best(evidence, budget)
+
+
+def _faint_exponentials(attempt: Attempt) -> Array:
+    """The first rows of the exponential cones that have a price, though their value is near 0."""
+    program, x, duals = attempt.program, attempt.proposal.x, attempt.proposal.duals
+    first = program.curved.exponential
+    if x is None or duals is None or not len(first):
+        return first[:0]
+    u, _, w = program.curved.triples(duals[program.flat :], first)
+    _, y, z = program.curved.triples((program.high - program.matrix @ x)[program.flat :], first)
+    priced = w > 1e-6 * abs(duals).max(initial=1.0)
+    return first[priced & (-u < 1e-6 * w) & (z < 1e-6 * y)]
 
 
 def _without_optimum(evidence: Evidence, budget: Budget) -> ConicAnswer | None:
@@ -70,7 +85,7 @@ def _without_optimum(evidence: Evidence, budget: Budget) -> ConicAnswer | None:
 def _feasible_point(evidence: Evidence, budget: Budget) -> Evidence:
     form = evidence.judge.form
     judge = Judge(replace(form, quadratic=None, linear=np.zeros(len(form.linear)), constant=0.0))
-    found = Evidence(judge, evidence.tol, evidence.stop)
+    found = Evidence(judge, budget)
     for attempt in attempts(Presolved(judge), budget):
         found.weigh(attempt)
         if found.feasible:
@@ -94,10 +109,11 @@ def _infeasible(form: Conic, found: Refutation, budget: Budget) -> ConicAnswer:
 
 def _best(evidence: Evidence, budget: Budget) -> ConicAnswer:
     primal, dual, count = evidence.primal, evidence.dual, evidence.judge.form.unknowns
-    bound = -math.inf if dual is None else dual.bound
+    bound, gap = -math.inf if dual is None else dual.bound, evidence.gap
     status, message = Status.OPTIMAL, ""
     if evidence.receding:
-        status = Status.LIMIT
+        # Rounding in the duals is charged at the size of the point, which here has no limit.
+        status, bound, gap = Status.LIMIT, -math.inf, math.inf
         message = "The objective keeps improving as the point recedes; it may have no optimum."
     elif not evidence.proved:
         limit, tried = budget.exhausted(), "; ".join(dict.fromkeys(budget.log))
@@ -107,7 +123,7 @@ def _best(evidence: Evidence, budget: Budget) -> ConicAnswer:
     if primal is None or status is Status.FAILED:
         return ConicAnswer(status, None, bound, math.inf, math.inf, message=message)
     return ConicAnswer(
-        *(status, primal.objective, min(bound, primal.objective), evidence.gap, primal.violation),
+        *(status, primal.objective, min(bound, primal.objective), gap, primal.violation),
         x=primal.x[:count],
         duals=None if dual is None else dual.duals,
         prices=None if dual is None else dual.prices[:count],
