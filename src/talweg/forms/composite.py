@@ -1,4 +1,4 @@
-"""loss(design @ x) + penalty(x) + constant."""
+"""loss(design @ x) + penalty(x) + constant, perhaps subject to a few linear equalities."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.arrays import Array
+from talweg.functions.equalities import Equalities
 from talweg.functions.penalty import Penalty, Strength
 from talweg.functions.weighted import Loss
 from talweg.linear.design import Design
@@ -16,23 +17,28 @@ AS_WRITTEN = Strength(np.ones((1, 1)), np.ones((1, 1)))
 
 @dataclass(frozen=True)
 class Composite:
-    """The design's intercept, if it has one, has no penalty and no bounds."""
+    """The design's intercept, if it has one, has no penalty, no bounds and is in no equality."""
 
     design: Design
     loss: Loss
     penalty: Penalty
     constant: float = 0.0
+    equalities: Equalities | None = None
 
     def restrict(self, features: Array) -> "Restriction":
         coordinates = self.design.with_intercept(features)
         return Restriction(
-            features, coordinates, self.design.select(features), self.penalty.select(coordinates)
+            features,
+            coordinates,
+            self.design.select(features),
+            self.penalty.select(coordinates),
+            self.equalities and self.equalities.select(coordinates),
         )
 
     def whole(self) -> "Restriction":
         coordinates = np.arange(self.design.width)
         features = coordinates[: self.design.features]
-        return Restriction(features, coordinates, self.design, self.penalty)
+        return Restriction(features, coordinates, self.design, self.penalty, self.equalities)
 
 
 class Restriction(NamedTuple):
@@ -42,6 +48,7 @@ class Restriction(NamedTuple):
     coordinates: Array
     design: Design
     penalty: Penalty
+    equalities: Equalities | None
 
 
 class Point(NamedTuple):
@@ -56,6 +63,9 @@ class Point(NamedTuple):
     prices: Array | None = None
     #: Along this the objective falls for ever, towards `objective`.
     direction: Array | None = None
+    #: Those of the equalities, and the worst one's relative violation.
+    multipliers: Array | None = None
+    violation: float = 0.0
 
     def dense(self, width: int) -> Array:
         x = np.zeros(width)

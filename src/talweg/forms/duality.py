@@ -17,12 +17,15 @@ from talweg.arrays import EPSILON, Array, PerEntry, pick, spread
 from talweg.forms.composite import Composite, Point, Restriction
 from talweg.functions.penalty import Penalty, Strength
 from talweg.linear.normal_equations import NormalEquations, factorise
+from talweg.linear.outputs import diagonal_of
 from talweg.results.certificate import relative_gap
 
 #: The rounding error allowed to a sum, as a share of its terms.
 _ROUNDING = 16 * EPSILON
 #: Predictions may be this much smaller than their terms; larger coefficients excuse nothing more.
 _MOST_CANCELLATION = 1e8
+#: The relative violation under which an equality counts as met.
+FEASIBLE = 1e-9
 
 
 class Balance(IntEnum):
@@ -45,8 +48,13 @@ class Survey:
         strength: Strength,
         balance: Balance = Balance.INTERCEPT,
         equations: NormalEquations | None = None,
+        multipliers: Array | None = None,
     ) -> None:
-        """`equations` may spare a factorisation: they are those of the columns to balance."""
+        """`equations` may spare a factorisation: they are those of the columns to balance.
+
+        `multipliers` are the equalities', a row for each point.
+        """
+        self.multipliers = multipliers
         self.form, self.part, self.x, self.strength, self.balance = form, part, x, strength, balance
         loss = form.loss
         self.u = loss.argument(part.design.apply(x))
@@ -73,6 +81,8 @@ class Survey:
         self.gradient = form.design.adjoint(loss.dual(self.slopes))
         if balanced:
             self.gradient[:, -1] = 0.0
+        if form.equalities is not None and multipliers is not None:
+            self.gradient += multipliers @ form.equalities.matrix
 
     def _balance(self, index: int, equations: NormalEquations | None) -> Array:
         """Move one row of `slopes` as Newton's method would, and return the change in `u`."""
@@ -88,7 +98,10 @@ class Survey:
         curvatures = pick(self.curvatures, index)
         equations = equations or factorise(design, loss.curvature_weights * curvatures)
         self.full_rank &= equations.full_rank
-        wanted = -(penalty.linear + self.strength.l1[index] * penalty.l1 * np.sign(x))[chosen]
+        slope = penalty.linear + self.strength.l1[index] * penalty.kink_slopes(x)
+        if self.part.equalities is not None and self.multipliers is not None:
+            slope += self.multipliers[index] @ self.part.equalities.matrix
+        wanted = -slope[chosen]
         slopes = self.slopes[index]
         for solver in equations.refinements():
             step = solver.solve(None, wanted - design.adjoint(loss.dual(slopes)))
@@ -103,13 +116,19 @@ class Survey:
         return math.isfinite(self.objective[0] + np.add.reduce(self.gradient[0]))
 
     @cached_property
+    def violations(self) -> Array:
+        equalities = self.part.equalities
+        return np.zeros(len(self.x)) if equalities is None else equalities.violation(self.x)
+
+    @cached_property
     def pressure(self) -> Array:
         return self.form.penalty.pressure(self.gradient, self.strength)
 
     @cached_property
     def violators(self) -> Array:
         """The coordinates outside `part` that some point of the batch should move."""
-        return self._outside(self.pressure > self.form.penalty.l1)
+        penalty = self.form.penalty
+        return penalty.whole_groups(self._outside(self.pressure > penalty.kinks))
 
     def _outside(self, chosen: Array) -> Array:
         chosen[self.part.coordinates] = False
@@ -144,7 +163,9 @@ class Survey:
             if loss.has_target:
                 terms[(slopes < low) | (slopes > high)] = np.inf
             rows = loss.total(terms)
-        gap = rows + penalty.fenchel_gap(x, scale * gradient, self.strength)
+        gap = rows + penalty.fenchel_gap(x, gradient, self.strength, scale)
+        if self.part.equalities is not None and self.multipliers is not None:
+            gap += abs(self.multipliers * self.part.equalities.residual(self.x)).sum(axis=-1)
         return np.where(gap == gap, np.maximum(gap, 0.0), np.inf)
 
     def certify(self, tol: float, *, thorough: bool) -> tuple[Array, Array]:
@@ -153,7 +174,7 @@ class Survey:
         Where that misses `tol`, `thorough` spends a pass over the columns to allow for rounding.
         """
         _, penalty, x, gradient = self._live
-        gap = self._gap_at(penalty.dual_scale(gradient, self.strength), gradient)
+        gap = self._gap_at(penalty.dual_scale(x, gradient, self.strength, to_kinks=False), gradient)
         relative = relative_gap(gap, self.objective, 0.0)
         if not (relative <= tol).all() and (thorough or penalty.ridged or penalty.bounded):
             noise: Any = 0.0
@@ -164,12 +185,17 @@ class Survey:
                 balanced = np.where(penalty.unpenalised, -penalty.linear, gradient - imbalance)
                 forgiven = (abs(imbalance) <= slack) & (imbalance != 0)
                 gradient = np.where(forgiven, balanced, gradient)
-                scales = [penalty.dual_scale(gradient, self.strength), np.zeros((len(x), 1))]
+                scales = [
+                    penalty.dual_scale(x, gradient, self.strength, to_kinks=False),
+                    np.zeros((len(x), 1)),
+                ]
             else:
                 scales = []
-            for scale in [*scales, penalty.dual_scale(gradient, self.strength, to_kinks=True)]:
+            for scale in [*scales, penalty.dual_scale(x, gradient, self.strength, to_kinks=True)]:
                 gap = np.minimum(gap, self._gap_at(scale, gradient))
             relative = relative_gap(gap, self.objective, noise)
+        if self.part.equalities is not None:  # An infeasible point has earned no gap.
+            relative = np.where(self.violations <= FEASIBLE, relative, np.inf)
         return self.objective - gap, relative
 
     def _rounding(self) -> tuple[Array, Array]:
@@ -182,14 +208,23 @@ class Survey:
         lengths = chosen.column_norms(loss.curvature_weights)
         dual_length = np.sqrt(loss.total(self.slopes**2 + loss.target**2))
         slack = _ROUNDING * (dual_length[:, None] * lengths + abs(penalty.linear))
+        priced = 0.0
+        if form.equalities is not None and self.multipliers is not None:
+            prices = abs(self.multipliers) @ abs(form.equalities.select(coordinates).matrix)
+            slack = slack + _ROUNDING * prices
+            priced = (prices * abs(x)).sum(axis=-1) * (self.violations <= _ROUNDING)
 
         # A perfect fit leaves the square of the rounding error in its predictions.
-        offset = np.sqrt(loss.total(spread(loss.offset, chosen.count) ** 2))
-        visible = offset + np.sqrt(loss.total(self.u**2))
+        felt = diagonal_of(self.curvatures) != 0
+        offset = np.sqrt(loss.total(felt * spread(loss.offset, chosen.count) ** 2))
+        visible = offset + np.sqrt(loss.total(felt * self.u**2))
         terms = np.minimum(abs(x) @ lengths + offset, _MOST_CANCELLATION * visible)
-        curvature = np.max(self.curvatures * np.ones(self.u.shape), axis=-1)
+        curvature = np.max(diagonal_of(self.curvatures) * np.ones(self.u.shape), axis=-1)
         sizes = loss.magnitude(self.u) + abs(x * penalty.linear).sum(-1) + abs(self.penalty_value)
-        noise = _ROUNDING * (sizes + abs(form.constant)) + curvature * (_ROUNDING * terms) ** 2 / 2
+        noise = (
+            _ROUNDING * (sizes + priced + abs(form.constant))
+            + curvature * (_ROUNDING * terms) ** 2 / 2
+        )
         return slack, noise
 
     def points(self, count: int, bounds: Array, gaps: Array) -> list[Point]:
@@ -197,6 +232,9 @@ class Survey:
         coordinates, penalty = self.part.coordinates, self.form.penalty
         numbers = zip(self.x, self.objective.tolist(), bounds.tolist(), gaps.tolist(), strict=True)
         points = [Point(coordinates, *row) for row in numbers][:count]
+        if self.multipliers is not None:
+            found = zip(points, self.multipliers, self.violations.tolist(), strict=False)
+            points = [point._replace(multipliers=m, violation=v) for point, m, v in found]
         if not (penalty.bounded and count):
             return points
         x = np.array([point.dense(len(penalty.l1)) for point in points])

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -36,6 +36,14 @@ class SmoothLoss(Elementwise):
     @abstractmethod
     def conjugate(self, v: Array) -> Array:
         """The supremum over u of u * v - value(u), for v in `slope_range`."""
+
+    def like(self, curvatures: Array) -> Any:
+        """Curvatures of the kind that `derivatives` gives, with this diagonal."""
+        return curvatures
+
+    def contrast(self, u: Array, target: Array) -> Array:
+        """What the loss sees of `u`, or of a change in it."""
+        return u
 
 
 class Square(SmoothLoss):

@@ -1,5 +1,6 @@
 """The separable part of a fit: an elastic net and a linear term, inside a box."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -24,19 +25,36 @@ class Penalty:
     `terms` holds those five as rows. The flags say which can matter. Methods take batches as rows.
     """
 
+    grouped = False
+
     def __init__(self, terms: Array, *, ridged: bool, bounded: bool, tilted: bool) -> None:
         self.terms, self.ridged, self.bounded, self.tilted = terms, ridged, bounded, tilted
-        self.l1, self.l2, self.lower, self.upper, self.linear = terms
+        self.l1, self.l2, self.lower, self.upper, self.linear = terms[:5]
+        #: The `pressure` that moves each coordinate from zero.
+        self.kinks = self.l1
 
     def with_terms(self, terms: Array) -> "Penalty":
-        return Penalty(terms, ridged=self.ridged, bounded=self.bounded, tilted=self.tilted)
+        return type(self)(terms, ridged=self.ridged, bounded=self.bounded, tilted=self.tilted)
 
     def select(self, coordinates: Array) -> "Penalty":
         return self.with_terms(self.terms.take(coordinates, axis=1))
 
     @cached_property
     def unpenalised(self) -> Array:
-        return self.l1 + self.l2 == 0
+        return self.kinks + self.l2 == 0
+
+    def whole_groups(self, chosen: Array) -> Array:
+        """These coordinates and any that have to come with them, group by group."""
+        return chosen
+
+    def kink_slopes(self, x: Array) -> Array:
+        """The gradient of the terms with kinks, on the `interior` coordinates."""
+        return self.l1 * np.sign(x)
+
+    def hessian(self, x: Array, strength: Strength) -> tuple[Array, Callable[[Array], Array]]:
+        """On the `interior` coordinates: the Hessian's diagonal, roughly, and its product."""
+        ridge = strength.l2 * self.l2
+        return ridge, lambda direction: ridge * direction
 
     def interior(self, x: Array) -> Array:
         """Which coordinates are at no kink and no bound."""
@@ -73,8 +91,8 @@ class Penalty:
         push = self.with_terms(boundless).imbalance(x, gradient, strength)
         return np.where(np.where(push > 0, x <= self.lower, x >= self.upper), push, 0.0)
 
-    def dual_scale(self, gradient: Array, strength: Strength, *, to_kinks: bool = False) -> Array:
-        """The largest t <= 1, for each row, that leaves `fenchel_gap(x, t * gradient)` finite.
+    def dual_scale(self, x: Array, gradient: Array, strength: Strength, *, to_kinks: bool) -> Array:
+        """The largest t <= 1, for each row, that leaves `fenchel_gap` finite at that scale.
 
         `to_kinks` also keeps the pull on L1 terms within their weights where a ridge or a bound
         would have absorbed it, which is better when that ridge is slight or that bound far off.
@@ -89,9 +107,9 @@ class Penalty:
         scale = np.fmin.reduce(ratios, axis=-1, keepdims=True, initial=1.0)
         return np.maximum(scale, 0.0) if self.tilted else scale
 
-    def fenchel_gap(self, x: Array, gradient: Array, strength: Strength) -> Any:
-        """value(x) + gradient @ x, less its minimum over x. `gradient` has been scaled to suit."""
-        l1 = strength.l1 * self.l1
+    def fenchel_gap(self, x: Array, gradient: Array, strength: Strength, scale: Array) -> Any:
+        """value(x) + scale * gradient @ x, less its minimum over x."""
+        l1, gradient = strength.l1 * self.l1, scale * gradient
         if not (self.ridged or self.bounded or self.tilted):
             return np.add.reduce(l1 * abs(x) + gradient * x, axis=-1)
         l2, slope = strength.l2 * self.l2, gradient + self.linear

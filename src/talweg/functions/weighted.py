@@ -7,6 +7,10 @@ import numpy as np
 
 from talweg.arrays import Array, PerEntry, compact, spread
 from talweg.functions.losses import SmoothLoss, Square
+from talweg.functions.softmax import Softmax
+
+#: An offset whose exponential is zero, whatever is predicted.
+_RECEDED = -1e7
 
 
 class Loss:
@@ -61,10 +65,24 @@ class Loss:
         scale = spread(self.scale, count)
         return (self.target / 2 - self.offset) / np.where(scale == 0, np.inf, scale)
 
+    def contrast(self, u: Array) -> Array:
+        """u, in the sense in which a row recedes as it goes to minus infinity."""
+        return self.function.contrast(u, spread(self.target, u.shape[-1]))
+
+    def without_rows(self, rows: Array) -> "Loss":
+        """The limit as these rows recede."""
+        if isinstance(self.function, Softmax):  # The sample stays, without those classes.
+            offset = np.where(rows, _RECEDED, self.offset)
+            return Loss(self.function, self.weights, self.scale, offset, self.target)
+        kept = ~rows
+        return Loss(
+            self.function, self.weights * kept, self.scale * kept, self.offset * kept, self.target
+        )
+
     def receding_rows(self, count: int) -> Array:
         """The rows whose term only approaches its infimum, as u goes to minus infinity."""
         matters = spread(self.curvature_weights, count) > 0
-        return matters & self.function.recedes & (self.target == 0)
+        return matters & self.function.recedes & (self.target == 0) & (self.offset != _RECEDED)
 
 
 class Stacked(SmoothLoss):

@@ -5,7 +5,50 @@ import math
 from numpy import uint64
 
 from talweg.arrays import Array
-from talweg.kernels import kernel
+from talweg.kernels import helper, kernel
+
+#: Sweeps within one group, which cost little beside reading its columns.
+_INNER_SWEEPS = 4
+
+
+@helper
+def _dot(starts: Array, rows: Array, data: Array, j: int, vector: Array) -> float:
+    start, stop, total = uint64(starts[j]), uint64(starts[j + 1]), 0.0
+    if len(rows) == 0:
+        for k in range(stop - start):
+            total += data[start + k] * vector[k]
+    else:
+        for k in range(start, stop):
+            total += data[k] * vector[uint64(rows[k])]
+    return total
+
+
+@helper
+def _add(
+    starts: Array, rows: Array, data: Array, j: int, scale: float, weights: Array, vector: Array
+) -> None:
+    start, stop, uniform = uint64(starts[j]), uint64(starts[j + 1]), len(weights) == 1
+    if uniform:
+        scale *= weights[0]
+    if len(rows) == 0:
+        for k in range(stop - start):
+            vector[k] += scale * data[start + k] * (1.0 if uniform else weights[k])
+    else:
+        for k in range(start, stop):
+            row = uint64(rows[k])
+            vector[row] += scale * data[k] * (1.0 if uniform else weights[row])
+
+
+@helper
+def _best(x: float, pull: float, curvature: float, l1: float, lower: float, upper: float) -> float:
+    """The minimiser of curvature * t**2 / 2 - pull * t + l1 * |t|, or `x` if there is none."""
+    target = 0.0
+    if abs(pull) > l1 * (1 + 1e-12 * (x == 0.0)):
+        target = (pull - math.copysign(l1, pull)) / curvature
+    elif l1 == 0.0 and curvature == 0.0:
+        target = x
+    target = min(max(target, lower), upper)
+    return target if abs(target) < math.inf else x
 
 
 @kernel
@@ -31,41 +74,133 @@ def sweep(
     curvatures `moments[1]`. `gradient` belongs to the model's anchor, and `response` is
     weights * (columns @ (x - anchor)).
     """
-    dense, uniform = len(rows) == 0, len(weights) == 1
     progress = 0.0
-    for signed in visit:
-        j = uint64(signed)
-        start, stop = uint64(starts[j]), uint64(starts[j + uint64(1)])
-        slope = 0.0
-        if dense:
-            for k in range(stop - start):
-                slope += data[start + k] * response[k]
-        else:
-            for k in range(start, stop):
-                slope += data[k] * response[uint64(rows[k])]
-        l1, curvature = l1_factor * terms[0, j], moments[1, j] + l2_factor * terms[1, j]
+    for j in visit:
+        curvature = moments[1, j] + l2_factor * terms[1, j]
         pull = moments[1, j] * x[j] - gradient[j]
         if moments[1, j] > 0.0:
-            pull -= slope - moments[0, j] * response_sum
-        target = 0.0
-        if abs(pull) > l1 * (1 + 1e-12 * (x[j] == 0.0)):
-            target = (pull - math.copysign(l1, pull)) / curvature
-        elif l1 == 0.0 and curvature == 0.0:
-            target = x[j]
-        target = min(max(target, terms[2, j]), terms[3, j])
-        if target == x[j] or not abs(target) < math.inf:
-            continue
-        progress += curvature * (target - x[j]) ** 2
+            pull -= _dot(starts, rows, data, j, response) - moments[0, j] * response_sum
+        target = _best(x[j], pull, curvature, l1_factor * terms[0, j], terms[2, j], terms[3, j])
         change = target - x[j]
-        x[j] = target
-        response_sum += change * moments[0, j] * total_weight
-        if uniform:
-            change *= weights[0]
-        if dense:
-            for k in range(stop - start):
-                response[k] += change * data[start + k] * (1.0 if uniform else weights[k])
-        else:
-            for k in range(start, stop):
-                row = uint64(rows[k])
-                response[row] += change * data[k] * (1.0 if uniform else weights[row])
+        if change != 0.0:
+            x[j] = target
+            progress += curvature * change * change
+            response_sum += change * moments[0, j] * total_weight
+            _add(starts, rows, data, j, change, weights, response)
+    return progress, response_sum
+
+
+@kernel
+def fill_group_grams(
+    starts: Array,
+    rows: Array,
+    data: Array,
+    weights: Array,
+    moments: Array,
+    total_weight: float,
+    groups: Array,
+    grams: Array,
+    work: Array,
+) -> None:
+    """Each group's centred Gram matrix, end to end. `work` is zero, with one entry for each row.
+
+    The rows of `groups` are each group's first coordinate, and its Gram matrix's first entry.
+    """
+    for group in range(groups.shape[1] - 1):
+        first, size = groups[0, group], groups[0, group + 1] - groups[0, group]
+        gram = grams[groups[1, group] :]
+        for a in range(size):
+            j = first + a
+            gram[a * size + a] = moments[1, j]
+            if a == 0:
+                continue
+            _add(starts, rows, data, j, 1.0, weights, work)
+            for b in range(a):
+                product = _dot(starts, rows, data, first + b, work)
+                product -= total_weight * moments[0, j] * moments[0, first + b]
+                # Far from the origin that cancels; no true product can exceed this.
+                limit = math.sqrt(moments[1, j] * moments[1, first + b])
+                gram[a * size + b] = gram[b * size + a] = min(max(product, -limit), limit)
+            for k in range(uint64(starts[j]), uint64(starts[j + 1])):
+                work[uint64(rows[k]) if len(rows) else k - uint64(starts[j])] = 0.0
+
+
+@kernel
+def sweep_groups(
+    starts: Array,
+    rows: Array,
+    data: Array,
+    weights: Array,
+    moments: Array,
+    total_weight: float,
+    gradient: Array,
+    terms: Array,
+    l1_factor: float,
+    l2_factor: float,
+    visit: Array,
+    x: Array,
+    response: Array,
+    response_sum: float,
+    groups: Array,
+    grams: Array,
+    scratch: Array,
+) -> tuple[float, float]:
+    """As `sweep`, a group at a time.
+
+    Within a group, coordinate descent treats its length as the ridge that touches it from above,
+    and an exact search along the ray from zero follows. Neither depends on the columns' units.
+    """
+    pull, new, image = scratch[0], scratch[1], scratch[2]
+    progress = 0.0
+    for group in visit:
+        first, size = groups[0, group], groups[0, group + 1] - groups[0, group]
+        gram, weight = grams[groups[1, group] :], l1_factor * terms[5, first]
+        length = excess = 0.0
+        for a in range(size):
+            j = first + a
+            image[a] = 0.0
+            for b in range(size):
+                image[a] += gram[a * size + b] * x[first + b]
+            pull[a], new[a] = image[a] - gradient[j], x[j]
+            if moments[1, j] > 0.0:
+                pull[a] -= _dot(starts, rows, data, j, response) - moments[0, j] * response_sum
+            length += x[j] * x[j]
+            excess += max(abs(pull[a]) - l1_factor * terms[0, j], 0.0) ** 2
+        stays_zero = weight > 0.0 and math.sqrt(excess) <= weight * (1 + 1e-12)
+        for _ in range(0 if stays_zero else _INNER_SWEEPS if size > 1 else 2):
+            # From zero, the first pass only points the ray along the pull.
+            fresh = weight > 0.0 and length == 0.0
+            ridge = 0.0 if weight == 0.0 or fresh else weight / math.sqrt(length)
+            for a in range(size):
+                j = first + a
+                own = gram[a * size + a]
+                curvature = 1.0 if fresh else own + l2_factor * terms[1, j] + ridge
+                force = pull[a] if fresh else pull[a] - image[a] + own * new[a]
+                l1 = l1_factor * terms[0, j]
+                target = _best(new[a], force, curvature, l1, terms[2, j], terms[3, j])
+                for b in range(size):
+                    image[b] += (target - new[a]) * gram[a * size + b]
+                new[a] = target
+            if weight == 0.0:
+                break
+            length = gain = bend = 0.0
+            for a in range(size):
+                j = first + a
+                length += new[a] * new[a]
+                gain += pull[a] * new[a] - l1_factor * terms[0, j] * abs(new[a])
+                bend += new[a] * (image[a] + l2_factor * terms[1, j] * new[a])
+            gain -= weight * math.sqrt(length)
+            stretch = gain / bend if gain > 0.0 and bend > 0.0 else 0.0
+            for a in range(size):
+                new[a], image[a] = stretch * new[a], stretch * image[a]
+            length *= stretch * stretch
+        for a in range(size):
+            j = first + a
+            target = 0.0 if stays_zero else new[a]
+            change = target - x[j]
+            if change != 0.0:
+                x[j] = target
+                progress += (moments[1, j] + l2_factor * terms[1, j]) * change * change
+                response_sum += change * moments[0, j] * total_weight
+                _add(starts, rows, data, j, change, weights, response)
     return progress, response_sum

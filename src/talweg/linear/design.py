@@ -3,7 +3,8 @@
 import numpy as np
 
 from talweg.arrays import EPSILON, Array, PerEntry, spread
-from talweg.linear.matrices import Matrix, side_by_side
+from talweg.linear.matrices import Matrix, Sparse, side_by_side
+from talweg.linear.outputs import PerOutput
 
 
 class Design:
@@ -15,6 +16,11 @@ class Design:
         self.features = sum(block.shape[1] for block in blocks)
         self.width = self.features + intercept
         self.is_large = self.count * self.features > 1e5
+
+    @property
+    def is_sparse(self) -> bool:
+        main = self.blocks[0]
+        return isinstance(main.data if isinstance(main, PerOutput) else main, Sparse)
 
     def stored_size(self) -> float:
         return sum(block.stored_size() for block in self.blocks)
@@ -64,11 +70,11 @@ class Design:
         if len(parts) == 1:
             return Design(parts, self.intercept)
         order = np.argsort(np.concatenate(places))
-        return Design([side_by_side(parts).select(order)], self.intercept)
+        return Design([_joined(parts).select(order)], self.intercept)
 
     def matrix(self) -> Matrix:
         """The features as one matrix."""
-        return self.blocks[0] if len(self.blocks) == 1 else side_by_side(self.blocks)
+        return self.blocks[0] if len(self.blocks) == 1 else _joined(self.blocks)
 
     def column_norms(self, weights: PerEntry) -> Array:
         """The weighted Euclidean length of every column."""
@@ -76,6 +82,13 @@ class Design:
         if self.intercept:
             squares.append(spread(weights, self.count).sum(keepdims=True))
         return np.sqrt(np.concatenate(squares))
+
+
+def _joined(blocks: list[Matrix]) -> Matrix:
+    shared = [block for block in blocks if isinstance(block, PerOutput)]
+    if len(shared) == len(blocks) and len({block.outputs for block in shared}) == 1:
+        return shared[0].beside(shared[1:])
+    return side_by_side(blocks)
 
 
 def is_constant(centre: Array, squares: Array, total_weight: float) -> Array:

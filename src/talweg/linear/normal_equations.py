@@ -13,6 +13,7 @@ from scipy.linalg import lapack
 from talweg.arrays import EPSILON, Array, PerEntry, pick, spread
 from talweg.linear.design import Design, is_constant
 from talweg.linear.matrices import Sparse
+from talweg.linear.outputs import Coupled, diagonal_of
 from talweg.linear.semidefinite import symmetric_lu
 from talweg.linear.threads import over_blocks
 
@@ -50,7 +51,9 @@ class NormalEquations(ABC):
 
 def factorise(design: Design, weights: PerEntry, ridge: Array | None = None) -> NormalEquations:
     ridge = np.zeros(design.width) if ridge is None else ridge
-    sparse = any(isinstance(block, Sparse) for block in design.blocks)
+    sparse = design.is_sparse
+    if isinstance(weights, Coupled):
+        return _coupled(design, weights)
     if min(design.count, design.width) > (_SPARSE_SIDE if sparse else _DENSE_SIDE):
         with suppress(la.LinAlgError):
             if sparse and not design.intercept:
@@ -64,6 +67,19 @@ def factorise(design: Design, weights: PerEntry, ridge: Array | None = None) -> 
         if min(rows, design.width) * design.width > _DENSE_SIDE**2:
             return _Iterative(design, weights, ridge)
         return _Orthogonal(design, weights, ridge)
+
+
+def _coupled(design: Design, weights: Any) -> NormalEquations:
+    """Such weights make every system singular, so a slight ridge stands in for a pseudo-inverse."""
+    squares = design.matrix().moments(weights.diagonal, centred=False)[1]
+    ridge = 1e-9 * np.where(squares > 0, squares, 1.0)
+    equations: NormalEquations | None = None
+    with suppress(la.LinAlgError):
+        if design.width <= 3 * _SPARSE_SIDE:
+            equations = _ColumnGram(design, weights, ridge)
+    equations = equations or _Iterative(design, weights, ridge)
+    equations.full_rank, equations.condition = False, 1e5
+    return equations
 
 
 def cholesky(gram: Array, worst_condition: float) -> tuple[Array, float]:
@@ -115,7 +131,7 @@ class _Centred(NormalEquations):
     def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
         super().__init__(design, weights, ridge)
         self.matrix = design.matrix()
-        self.total_weight = float(spread(weights, design.count).sum())
+        self.total_weight = float(spread(diagonal_of(weights), design.count).sum())
         self.centre = self.matrix.means(weights) if design.intercept else None
         if not self.total_weight > 0 and design.intercept:
             self.total_weight = np.inf

@@ -1,4 +1,4 @@
-"""Recognise smooth losses of linear predictions, plus an elastic net and bounds."""
+"""Lower a model's sorted terms to a `Composite`."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,144 +7,84 @@ import numpy as np
 import scipy.sparse as sp
 
 from talweg.arrays import EPSILON, Array, PerEntry, compact, spread
-from talweg.expressions.leaves import Variable
 from talweg.forms.composite import Composite
-from talweg.functions.losses import SmoothLoss, Softplus, Square
+from talweg.functions.equalities import Equalities
+from talweg.functions.groups import GroupPenalty
+from talweg.functions.losses import Softplus
 from talweg.functions.penalty import Penalty
-from talweg.functions.piecewise import Abs
+from talweg.functions.softmax import Softmax
 from talweg.functions.weighted import Loss, Stacked
 from talweg.linear import algebra
 from talweg.linear.design import Design
-from talweg.linear.maps import LinearMap, Selection
-from talweg.linear.matrices import Dense, Sparse
+from talweg.linear.maps import Selection, assemble
+from talweg.linear.matrices import Dense, Matrix, Sparse
+from talweg.linear.outputs import PerOutput
 from talweg.reformulate import affine
-from talweg.reformulate.affine import Affine, Call, weights_of
-from talweg.reformulate.design import Block, as_selection, blocks_of, share_scale, split_intercept
-from talweg.reformulate.model import Declined, Model
-from talweg.reformulate.quadratic import QuadraticForm
+from talweg.reformulate.affine import weights_of
+from talweg.reformulate.design import Block, blocks_of, per_output, share_scale, split_intercept
+from talweg.reformulate.model import Declined
+from talweg.reformulate.terms import LossTerm, Terms
+
+#: The most constraint rows, and entries in them, that the working-set engine carries densely.
+_MOST_ROWS, _MOST_ENTRIES = 300, 2e7
+#: With constraints, the most coefficients that are sure to need a place in a Gram matrix.
+_MOST_DENSE = 2000
+#: The most entries in the Gram matrices of all the groups.
+_MOST_GROUP_ENTRIES = 5e7
+_NO_ROWS = np.zeros(0, int)
 
 
-class LossTerm(NamedTuple):
-    """The sum of weights * function(argument) + tilt * argument."""
-
-    function: SmoothLoss
-    weights: Array
-    argument: Affine
-    tilt: PerEntry = 0.0
-
-
-class Terms:
-    """A model's objective, sorted into losses and a separable rest on the flat coordinates."""
-
-    def __init__(self, model: Model) -> None:
-        if model.conditions:
-            raise Declined(f"`{model.conditions[0].constraint}` is not a bound on a variable")
-        self.layout = model.layout
-        self.losses: list[LossTerm] = []
-        self.linear: list[tuple[Variable, LinearMap]] = []
-        #: Rows l1, l2, lower, upper, linear.
-        self.separable = np.zeros((5, model.layout.size))
-        self.separable[2], self.separable[3] = (
-            (-np.inf, np.inf) if model.box is None else model.box.limits
-        )
-        self.bounded = model.box is not None
-        if self.bounded and not self._box_is_usable():
-            raise Declined("some bounds contradict each other")
-        self.constant = float(np.sum(model.objective.offset)) if model.objective.has_offset else 0.0
-        self.ridges: list[LossTerm] = []
-        self._sort(model.objective)
-        if not self.losses:  # With nothing else to fit, the squares are the loss.
-            self.losses, self.ridges, self.separable[1] = self.ridges, [], 0.0
-        if not self.losses:
-            raise Declined("the objective has no smooth loss")
-
-    def _box_is_usable(self) -> bool:
-        lower, upper = self.separable[2:4]
-        return bool(((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all())
-
-    def _sort(self, objective: Affine) -> None:
-        for source, linear in objective.terms.items():
-            if not isinstance(source, Call):
-                self.linear.append((source, linear))
-                continue
-            function, argument, weights = source.function, source.args[0], weights_of(linear)
-            lightest = weights.min()
-            if lightest <= 0 and not weights.any():
-                continue
-            if isinstance(function, QuadraticForm) and (
-                squares := function.as_squares(argument, source.origin)
-            ):
-                self._sort(squares.mapped(linear))
-                continue
-            if not isinstance(function, SmoothLoss | Abs):
-                raise Declined(
-                    f"`{source.origin}` is neither a smooth loss nor an L1 or L2 penalty"
-                )
-            if lightest < 0:
-                raise Declined(f"`{source.origin}` has a negative weight")
-            if inner := argument.calls:
-                raise Declined(
-                    f"`{source.origin}` is applied to `{inner[0].origin}`, which is not linear"
-                )
-            is_penalty = isinstance(function, Abs | Square) and self._add_penalty(source, weights)
-            if isinstance(function, SmoothLoss):
-                (self.ridges if is_penalty else self.losses).append(
-                    LossTerm(function, weights, argument)
-                )
-            elif not is_penalty:
-                raise Declined(
-                    f"`{source.origin}` has kinks elsewhere than at a coefficient's zero"
-                )
-
-    def _add_penalty(self, source: Call, weights: Array) -> bool:
-        argument = source.args[0]
-        if len(argument.terms) != 1 or argument.has_offset:
-            return False
-        ((variable, linear),) = argument.terms.items()
-        row = int(isinstance(source.function, Square))
-        if type(linear) is not Selection:
-            # A square of any other map is a loss, so only a kink is worth looking into.
-            if row or (selection := as_selection(linear)) is None:
-                return False
-            linear = selection
-        assert isinstance(variable, Variable)
-        if row or not linear.is_identity:
-            weights = weights * (2 * linear.scale**2 if row else abs(linear.scale))
-        if linear.index is not None:
-            weights = np.bincount(linear.index, weights, variable.size)
-        self.separable[row, self.layout.span(variable)] += weights
-        return True
-
-    def same_apart_from_penalty(self, other: "Terms") -> bool:
-        return (
-            self.constant == other.constant
-            and np.array_equal(self.separable[2:], other.separable[2:])
-            and algebra.same([m for _, m in self.linear], [m for _, m in other.linear])
-            and len(self.losses) == len(other.losses)
-            and all(
-                a.argument is b.argument and algebra.same(a[:2], b[:2])
-                for a, b in zip(self.losses, other.losses, strict=True)
-            )
-        )
+def check(terms: Terms) -> None:
+    """Decline what a `Composite` cannot hold, before any work on the data."""
+    for call, _ in terms.others[:1]:
+        if inner := call.args[0].calls:
+            raise Declined(f"`{call.origin}` is applied to the nonlinear `{inner[0].origin}`")
+        raise Declined(f"`{call.origin}` is neither a smooth loss nor a penalty on coefficients")
+    if not (terms.losses or terms.ridges):
+        raise Declined("the objective has no smooth loss")
+    if len(terms.losses) > 1 and any(isinstance(t.function, Softmax) for t in terms.losses):
+        raise Declined("a multinomial loss is added to another")
+    rows = 0
+    for condition in terms.conditions:
+        rows += condition.excess.size
+        if condition.excess.calls:
+            raise Declined(f"`{condition.constraint}` is not linear")
+        # With as many rows as coefficients, the constraints are the problem, not a side of it.
+        if rows > min(_MOST_ROWS, terms.layout.size) or rows * terms.layout.size > _MOST_ENTRIES:
+            raise Declined("there are more than a few linear constraints")
+    if rows and terms.layout.size > _MOST_DENSE:
+        l1, _, lower, upper, _ = terms.separable
+        kinked = (l1 > 0) | (lower == 0) | (upper == 0)
+        kinked |= terms.groups is not None and terms.groups[0] > 0
+        if np.count_nonzero(~kinked) > _MOST_DENSE:
+            raise Declined("with constraints, too many coefficients have no reason to be zero")
+    if terms.groups is not None:
+        inside = terms.groups[0] > 0
+        if np.isfinite(terms.separable[2:4, inside]).any():
+            raise Declined("a coefficient in a group has bounds")
+        if (np.bincount(terms.groups[1].astype(int)) ** 2.0).sum() > _MOST_GROUP_ENTRIES:
+            raise Declined("a group is too large")
 
 
 @dataclass(frozen=True)
 class Lowered:
     """A `Composite` whose coordinate i is the model's `positions[i]`.
 
-    The intercept is the model's coordinate times `level`, the value in its constant column.
+    Positions past the model's are slacks. The intercept is the model's coordinate times `level`,
+    the value in its constant column. `rows` are the constraint rows that the equalities stand for.
     """
 
     form: Composite
     positions: Array
     level: float
+    rows: Array
 
     def to_model(self, values: Array) -> Array:
         """Undo `level`, in values that end with the intercept's."""
         return values if self.level == 1 else np.append(values[:-1], values[-1] / self.level)
 
     def from_model(self, x: Array) -> Array:
-        values = x[self.positions]
+        values = np.append(x, np.zeros(len(self.positions) - len(x)))[self.positions]
         values[-1] *= self.level
         return values
 
@@ -163,12 +103,12 @@ def _merged(losses: list[LossTerm]) -> LossTerm:
     return LossTerm(function, weights, affine.concatenate([term.argument for term in losses]))
 
 
-def _absorb_linear(terms: Terms, blocks: list[Block], usable: Array) -> Array | None:
-    """Put linear terms into `separable`, except a part tilt @ (design @ x), whose tilt is returned.
+def _absorb_linear(terms: Terms, linear: Array, blocks: list[Block], usable: Array) -> Array | None:
+    """Add the linear terms to `linear`, except a part tilt @ (design @ x), whose tilt is returned.
 
     As part of the loss, a likelihood's `y @ (A @ x)` costs no pass over A and cancels nothing.
     """
-    linear, layout, main = terms.separable[4], terms.layout, blocks[0]
+    layout, main = terms.layout, blocks[0]
     sizes, tilt = np.zeros(len(linear)), None
     for variable, whole in terms.linear:
         for part in whole.parts if isinstance(whole, algebra.Sum) else [whole]:
@@ -176,7 +116,7 @@ def _absorb_linear(terms: Terms, blocks: list[Block], usable: Array) -> Array | 
             inner = rest[1].index if len(rest) == 2 and type(rest[1]) is Selection else None
             if (
                 rest
-                and algebra.same(rest[0], main.matrix)
+                and algebra.same(per_output(rest[0]) or rest[0], main.matrix)
                 and (len(rest) == 1 or algebra.same(rest[1], Selection(variable.size, inner)))
                 and np.array_equal(layout.positions(variable, inner), main.positions)
                 and not (weights := weights_of(row))[~usable].any()
@@ -195,17 +135,21 @@ def _absorb_linear(terms: Terms, blocks: list[Block], usable: Array) -> Array | 
 
 
 def lower(terms: Terms) -> Lowered:
-    function, weights, argument, tilt = _merged(terms.losses)
-    size, count, constant = terms.layout.size, argument.size, terms.constant
+    # With nothing else to fit, the squares of coefficients are the loss.
+    function, weights, argument, tilt = _merged(terms.losses or terms.ridges)
+    count, constant = argument.size, terms.constant
     scale, blocks = share_scale(blocks_of(argument, terms.layout))
     offset, separable = argument.offset, terms.separable
+    if terms.linear or not terms.losses:
+        separable = separable.copy()
+        separable[1] *= bool(terms.losses)
     if weights.min() == 0:  # A row without weight must not overflow either.
         scale, offset = scale * (weights > 0), offset * (weights > 0)
 
     tilted = bool(terms.linear)
     if tilted:
         scales = spread(scale, count)
-        found = _absorb_linear(terms, blocks, scales != 0)
+        found = _absorb_linear(terms, separable[4], blocks, scales != 0)
         if found is not None:
             found = found / np.where(scales == 0, np.inf, scales)
             tilt, constant = tilt + found, constant - float(np.sum(found * offset))
@@ -219,31 +163,104 @@ def lower(terms: Terms) -> Lowered:
             signs = np.where(flipped, -1.0, 1.0)
             scale, offset, target = scale * signs, offset * signs, np.where(flipped, 0.0, target)
         target = compact(target)
+    if isinstance(function, Softmax):
+        target = np.where(weights > 0, target, 1 / function.outputs)
+        _check_multinomial(function, blocks, target, scale)
 
-    bounded = terms.bounded and bool(np.isfinite(separable[2:4]).any())
-    intercept, level = [], 1.0
     free = separable[0] + separable[1] == 0
+    if terms.groups is not None:
+        if (separable[4] * terms.groups[0]).any():
+            raise Declined("a coefficient in a group has a linear term")
+        separable, free = np.vstack([separable, terms.groups]), free & (terms.groups[0] == 0)
     if np.count_nonzero(free):
         free &= (separable[2] == -np.inf) & (separable[3] == np.inf) & (separable[4] == 0)
-        if split := split_intercept(blocks, free):
-            blocks, position, level = split
-            intercept = [np.array([position])]
-    matrices, places = [block.matrix for block in blocks], [block.positions for block in blocks]
-    if sum(map(len, places)) + len(intercept) < size:  # Coordinates that no loss depends on.
-        places.append(np.setdiff1d(np.arange(size), np.concatenate(places + intercept)))
-        shape = (count, len(places[-1]))
-        matrices.append(
-            Sparse(sp.csc_array(shape)) if count * shape[1] > 1e5 else Dense(np.zeros(shape))
-        )
-    positions = np.concatenate(places + intercept)
-    ridged = bool(terms.ridges)
-    penalty = Penalty(
-        separable if (positions[1:] > positions[:-1]).all() else separable.take(positions, axis=1),
-        ridged=ridged,
-        bounded=bounded,
+    equalities, rows = None, _NO_ROWS
+    if terms.conditions:
+        curved = separable[1] > 0
+        curved[np.concatenate([block.positions for block in blocks])] = True
+        if not curved.all():
+            raise Declined("there are constraints, and a variable that is in no loss")
+        equalities, rows, separable = _equalities(terms, separable)
+        free &= ~equalities.matrix[:, : len(free)].any(axis=0)
+    design, positions, level = arrange(blocks, free, separable.shape[1])
+
+    in_order = (positions[1:] > positions[:-1]).all()
+    penalty = (Penalty if terms.groups is None else GroupPenalty)(
+        separable if in_order else separable.take(positions, axis=1),
+        ridged=bool(terms.ridges and terms.losses),
+        bounded=bool(terms.bounded or terms.conditions) and bool(np.isfinite(separable[2:4]).any()),
         tilted=tilted,
     )
     loss = Loss(function, compact(weights), scale, offset, target)
-    return Lowered(
-        Composite(Design(matrices, bool(intercept)), loss, penalty, constant), positions, level
-    )
+    form = Composite(design, loss, penalty, constant, equalities and equalities.select(positions))
+    return Lowered(form, positions, level, rows)
+
+
+def _check_multinomial(
+    function: Softmax, blocks: list[Block], target: Array, scale: PerEntry
+) -> None:
+    shape = (-1, function.outputs)
+    scales = spread(scale, len(target)).reshape(shape)
+    alike = all(isinstance(b.matrix, PerOutput) and b.matrix.outputs == shape[1] for b in blocks)
+    if not alike or (scales != scales[:, :1]).any():
+        raise Declined("the classes of a log-sum-exp do not share one design")
+    sums = target.reshape(shape).sum(axis=1)
+    if target.min() < 0 or (abs(sums - 1) > 1e-13).any():
+        raise Declined("a log-sum-exp is not paired with labels that sum to one")
+
+
+class Columns(NamedTuple):
+    """A design, the flat coordinate of each of its columns, and the intercept column's value."""
+
+    design: Design
+    positions: Array
+    level: float
+
+
+def arrange(blocks: list[Block], free: Array, size: int) -> Columns:
+    """A design on all `size` coordinates. A constant column on a `free` one is its intercept."""
+    intercept, level = [], 1.0
+    if np.count_nonzero(free) and (split := split_intercept(blocks, free)):
+        blocks, position, level = split
+        intercept = [np.array([position])]
+    matrices, places = [block.matrix for block in blocks], [block.positions for block in blocks]
+    if sum(map(len, places)) + len(intercept) < size:  # Coordinates that the rows do not depend on.
+        places.append(np.setdiff1d(np.arange(size), np.concatenate(places + intercept)))
+        matrices.append(_zeros(matrices[0], len(places[-1])))
+    return Columns(Design(matrices, bool(intercept)), np.concatenate(places + intercept), level)
+
+
+def _zeros(beside: Matrix, columns: int) -> Matrix:
+    if isinstance(beside, PerOutput):
+        first = np.zeros(columns, int)
+        return PerOutput(_zeros(beside.data, columns), beside.outputs, np.arange(columns), first)
+    rows = beside.shape[0]
+    shape = (rows, columns)
+    return Sparse(sp.csc_array(shape)) if rows * columns > 1e5 else Dense(np.zeros(shape))
+
+
+def _equalities(terms: Terms, separable: Array) -> tuple[Equalities, Array, Array]:
+    """The conditions, their rows in the model, and the penalty's rows with the slacks added."""
+    layout, blocks, first = terms.layout, [], 0
+    for condition in terms.conditions:
+        blocks += [
+            (first, layout.slots[variable.key].start, linear)  # type: ignore[union-attr]
+            for variable, linear in condition.excess.terms.items()
+        ]
+        first += condition.excess.size
+    sizes = [condition.excess.size for condition in terms.conditions]
+    rows = np.concatenate([c.first_row + np.arange(c.excess.size) for c in terms.conditions])
+    target = -np.concatenate([spread(c.excess.offset, c.excess.size) for c in terms.conditions])
+    loose = np.repeat([not condition.is_equality for condition in terms.conditions], sizes)
+    entries = assemble(blocks, (first, layout.size))
+    places = entries.rows * layout.size + entries.columns
+    matrix = np.bincount(places, entries.values, first * layout.size).reshape(first, -1)
+    kept = target < np.inf
+    if not (kept.any() and np.isfinite(matrix).all() and np.isfinite(target[kept]).all()):
+        raise Declined("a constraint is not finite")
+    slacks = np.eye(first)[np.ix_(kept, loose & kept)]
+    added = np.zeros((len(separable), slacks.shape[1]))
+    added[3], added[6:] = np.inf, layout.size + np.arange(slacks.shape[1])
+    matrix = np.hstack([matrix[kept], slacks])
+    equalities = Equalities(matrix, target[kept], np.arange(matrix.shape[1]) >= layout.size)
+    return equalities, rows[kept], np.hstack([separable, added])

@@ -10,6 +10,8 @@ from talweg.expressions.leaves import Variable
 from talweg.linear import algebra
 from talweg.linear.maps import LinearMap, Selection, assemble
 from talweg.linear.matrices import Dense, Matrix, Sparse, as_matrix
+from talweg.linear.operators import AlongAxis
+from talweg.linear.outputs import PerOutput
 from talweg.reformulate.affine import Affine
 from talweg.reformulate.model import Declined, Layout
 
@@ -58,12 +60,30 @@ def as_selection(linear: LinearMap) -> Selection | None:
     return Selection(width, index, scale)
 
 
+def per_output(core: LinearMap) -> PerOutput | None:
+    """The same map, if it is data @ W for a matrix variable W."""
+    *outer, last = algebra.factors_of(core)
+    in_order = [Selection(last.shape[0], np.arange(last.shape[0]))]
+    if type(last) is not AlongAxis or last.before > 1 or not isinstance(last.inner, Matrix):
+        return None
+    return (
+        PerOutput.of(last.inner, last.after) if not outer or algebra.same(outer, in_order) else None
+    )
+
+
 def _block(scale: PerEntry, core: LinearMap, variable: Variable, layout: Layout) -> Block:
     if isinstance(core, Matrix):
         return Block(scale, core, layout.positions(variable))
     if type(core) is Selection and core.index is not None and (core.index == core.index[0]).all():
         ones = Dense(np.ones((core.shape[0], 1)))
         return Block(scale, ones, layout.positions(variable, core.index[:1]))
+    if type(core) is Selection and core.index is not None and variable.size < core.shape[0]:
+        count, spare = divmod(core.shape[0], variable.size)
+        if not spare and (core.index.reshape(count, -1) == np.arange(variable.size)).all():
+            intercepts = PerOutput.of(Dense(np.ones((count, 1))), variable.size)
+            return Block(scale, intercepts, layout.positions(variable))
+    if (shared := per_output(core)) is not None:
+        return Block(scale, shared, layout.positions(variable))
     first, *rest = algebra.factors_of(core)
     if isinstance(first, Matrix) and len(rest) == 1 and type(inner := rest[0]) is Selection:
         factor = inner.scale if isinstance(inner.scale, float) else compact(inner.scale)
@@ -113,7 +133,7 @@ def split_intercept(blocks: list[Block], free: Array) -> tuple[list[Block], int,
     """Take out a constant column on a `free` coordinate: the rest, its position and its value."""
     for i, (scale, matrix, positions) in reversed(list(enumerate(blocks))):
         candidates = free[positions].nonzero()[0]
-        if not len(candidates):
+        if not len(candidates) or any(isinstance(b.matrix, PerOutput) for b in blocks):
             continue
         if matrix.shape[1] > 1:
             if isinstance(matrix, Sparse):

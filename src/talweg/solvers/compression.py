@@ -16,6 +16,7 @@ from talweg.functions.weighted import Loss
 from talweg.linear.design import Design, is_constant
 from talweg.linear.matrices import Dense
 from talweg.linear.normal_equations import cholesky, triangular_factor
+from talweg.linear.outputs import PerOutput
 from talweg.solvers import working_set
 from talweg.solvers.driver import Driver
 
@@ -27,7 +28,8 @@ def pays(form: Composite, problems: int) -> bool:
     cheap = design.count * design.width**2 < 12 * problems * (
         design.stored_size() + 50 * design.count
     )
-    return form.loss.is_quadratic and not form.loss.has_target and tall and cheap
+    single = not isinstance(design.blocks[0], PerOutput)
+    return single and form.loss.is_quadratic and not form.loss.has_target and tall and cheap
 
 
 def solve(
@@ -45,6 +47,7 @@ def solve(
         Loss(loss.function, 1.0, 1.0, -factor[:, -1]),
         form.penalty.select(np.arange(features)),
         form.constant + float(ignored.sum()),
+        form.equalities and form.equalities.select(np.arange(features)),
     )
     size = float(factor[:, -1] @ factor[:, -1])
     for point in working_set.solve(

@@ -5,14 +5,20 @@ import numpy as np
 from talweg.arrays import EPSILON, Array, PerEntry
 from talweg.forms.composite import Composite, Restriction
 from talweg.functions.penalty import Strength
+from talweg.functions.softmax import Softmax
 from talweg.linear.matrices import Dense, Matrix, Sparse
+from talweg.linear.outputs import PerOutput, diagonal_of
 from talweg.solvers.driver import Driver
-from talweg.solvers.quadratic_models import ColumnModel, GramModel, QuadraticModel
+from talweg.solvers.models.base import QuadraticModel
+from talweg.solvers.models.columns import ColumnModel
+from talweg.solvers.models.constrained import Multipliers
+from talweg.solvers.models.gram import GramModel
+from talweg.solvers.models.groups import GroupModel
 
 #: Newton steps between looks at the whole problem, which may show that there is no minimiser.
 _MOST_STEPS = 25
 #: The largest working set whose Gram matrix is formed.
-_GRAM_SIZE = 5000
+GRAM_SIZE = 5000
 #: Rows for each feature that estimate a Hessian well enough to gain about a digit a step.
 _SAMPLED_ROWS = 80
 #: The most entries of a working set whose path runs in compiled code.
@@ -27,9 +33,13 @@ Known = tuple[Array, Array | None]
 def _gram_cost(matrix: Matrix) -> float:
     """Forming and factoring the Gram matrix, in multiplications of coordinate descent."""
     count, size = matrix.shape
-    if size > _GRAM_SIZE:
+    if size > GRAM_SIZE:
         return np.inf
     forming = count * size**2 / 40
+    if isinstance(matrix, PerOutput):
+        forming /= matrix.outputs
+        if isinstance(matrix.data, Sparse):
+            forming = min(forming, matrix.stored_size() ** 2 / matrix.data.shape[0])
     if isinstance(matrix, Sparse):
         forming = min(forming, matrix.gram_work() / 2)
     return forming + 5 * size**2 + size**3 / 100
@@ -48,6 +58,7 @@ class ProximalNewton:
     def __init__(self, form: Composite, driver: Driver) -> None:
         self.loss, self.driver = form.loss, driver
         self.model: QuadraticModel | None = None
+        self.multipliers = form.equalities and Multipliers(len(form.equalities.target))
         #: Multiplications that descent on columns has needed for one model, as far as is known.
         self.column_work = 0.0
         #: How far the curvature leans from the true one towards the safe one, from 0 to 1.
@@ -57,7 +68,7 @@ class ProximalNewton:
         #: Whether sampled Hessians and compiled paths may be used; a failure turns them off.
         self.shortcuts = True
         #: Idle features leave once the rest are under this share; a kept Gram matrix is worth more.
-        self.thrift = 0.9 if form.loss.is_quadratic else 1.0
+        self.thrift = 0.9 if form.loss.is_quadratic and not self.multipliers else 1.0
 
     def move_to(self, part: Restriction, kept: Array, rough: bool) -> None:
         """Take a new working set, which begins with the positions `kept` of the last."""
@@ -67,15 +78,34 @@ class ProximalNewton:
         sweeps = 10 if rough else 25 if isinstance(matrix, Sparse) else 50
         gram = cost < max(self.column_work, 2 * sweeps * matrix.stored_size(), 2e5)
         if isinstance(matrix, Dense) and matrix.shape[1] <= min(
-            3 * matrix.shape[0] + 300, _GRAM_SIZE
+            3 * matrix.shape[0] + 300, GRAM_SIZE
         ):
             gram = True
-        if gram and loss.is_quadratic and isinstance(model, GramModel):
+        # Sweeps over columns can only bound the coupling between a sample's classes.
+        coupled = isinstance(loss.function, Softmax) and cost < np.inf
+        gram |= coupled and bool(part.penalty.bounded or part.penalty.kinks.any())
+        if part.penalty.grouped:
+            size = matrix.stored_size()
+            compress = cost < 10 * size and 3 * matrix.shape[1] ** 2 < size
+            self.model = GroupModel(part, self.driver, compress or coupled)
+        elif not (gram or self.multipliers):
+            self.model = ColumnModel(part, self.driver, cost)
+        elif loss.is_quadratic and isinstance(model, GramModel) and not self.multipliers:
             model.follow(part, kept)
             return
-        self.model = GramModel(part, self.driver) if gram else ColumnModel(part, self.driver, cost)
+        else:
+            self.model = GramModel(part, self.driver)
         if loss.is_quadratic:
             self.model.set_curvature(2 * loss.curvature_weights)
+            if self.multipliers:
+                self.multipliers.attach(self.model)
+
+    def _minimise(
+        self, model: QuadraticModel, strength: Strength, threshold: float, reduction: float
+    ) -> Array:
+        if self.multipliers:
+            return self.multipliers.minimise(model, strength, threshold, reduction)
+        return model.minimise(strength, threshold, reduction)
 
     def is_cheap(self, pass_size: float) -> bool:
         """Whether an exact solve costs no more than a pass over the data."""
@@ -93,8 +123,8 @@ class ProximalNewton:
 
     def solve(
         self, x: Array, known: Known, strengths: Strength, threshold: float, reduction: float
-    ) -> Array:
-        """One row for each of the `strengths`, each started from the last."""
+    ) -> tuple[Array, Array | None]:
+        """Points and multipliers: a row for each of the `strengths`, started from the last."""
         model, loss, design = self.model, self.loss, self.part.design
         assert model is not None
         solutions = np.empty((len(strengths.l1), len(x)))
@@ -105,14 +135,14 @@ class ProximalNewton:
             model.anchor(x, design.adjoint(loss.dual(u + u)) if gradient is None else gradient)
         else:
             factors[2] = _extrapolation_shares(factors[0] * factors[1])
-        followed = 0
+        followed, found = 0, []
         for row, (l1, l2, share) in enumerate(factors.T.tolist()):
             if row < followed:
                 continue
             if model.exhausted:
                 x = solutions[row] = solutions[row - 1] if row else x
             elif loss.is_quadratic:
-                x = solutions[row] = model.minimise(Strength(l1, l2), threshold, reduction)
+                x = solutions[row] = self._minimise(model, Strength(l1, l2), threshold, reduction)
             else:
                 if row:
                     self.hessian = None
@@ -122,7 +152,9 @@ class ProximalNewton:
                     model, x, u, Strength(l1, l2), threshold, reduction
                 )
                 followed = self._follow(solutions, row + 1, factors, threshold)
-        return solutions
+            if self.multipliers:
+                found.append(self.multipliers.reported(self.part, x))
+        return solutions, np.array(found) if found else None
 
     def _predict(self, last: Array, earlier: Array, share: float) -> Array:
         """Continue the line through the last two solutions, which saves a Newton step."""
@@ -134,6 +166,7 @@ class ProximalNewton:
         loss, design = self.loss, self.part.design
         size, saturation = design.width, loss.function.saturation
         small = design.count * size < _COMPILED_ENTRIES and size < 1000
+        small = small and not (self.multipliers or self.part.penalty.grouped)
         if first == len(solutions) or saturation is None or not (small and self.shortcuts):
             return first
         from talweg.kernels.active_set import follow_path
@@ -171,6 +204,9 @@ class ProximalNewton:
         # A small Gram matrix is solved exactly for the cost of forming it.
         has_gram = isinstance(model, GramModel)
         inexactness = 0.0 if has_gram and model.size < 200 else 1e-4 if has_gram else _INEXACTNESS
+        if self.multipliers:
+            inexactness = 0.0
+        extends = not (self.part.penalty.bounded or self.multipliers)
         previous = np.inf
         for _ in range(_MOST_STEPS):
             gradient = design.adjoint(loss.dual(slopes))
@@ -178,7 +214,7 @@ class ProximalNewton:
                 model, u, latest
             )
             model.anchor(x, gradient)
-            target = model.minimise(strength, threshold / 4, inexactness)
+            target = self._minimise(model, strength, threshold / 4, inexactness)
             change = loss.scale * design.apply(target - x)
 
             # The step's size, and how far the model's slopes miss at its end, in the model's norm.
@@ -187,7 +223,7 @@ class ProximalNewton:
             decrement = loss.total(expected * change)
             trial_slopes, latest = loss.function.derivatives(trial)
             error = trial_slopes - slopes - expected
-            remaining = loss.total(error * error / curvatures)
+            remaining = loss.total(error * error / diagonal_of(curvatures))
             stale = not (has_gram and remaining < decrement / 500)
             trusted = remaining <= decrement / 8 and not (sampled and previous < decrement * 4)
             if sampled or inexactness:
@@ -203,7 +239,7 @@ class ProximalNewton:
             # Where the loss flattens, as a logistic one does, the step falls short by this share.
             shortfall = -loss.total(error * change) / decrement if stale else 0.0
             length = 1.0
-            if shortfall > 0.1 and not self.part.penalty.bounded and remaining > threshold:
+            if shortfall > 0.1 and extends and remaining > threshold:
                 length, trusted = 1 / max(1 - shortfall, 0.4), False
             if not trusted:
                 length = self._line_search(x, target, u, change, gradient, strength, length)
@@ -231,12 +267,17 @@ class ProximalNewton:
         length: float,
     ) -> float:
         """A multiple of the step, at most `length`, that lowers the objective enough, or zero."""
-        loss, penalty, step = self.loss, self.part.penalty, target - x
-        loss_value, penalty_value = loss.value(u), penalty.value(x, strength)
-        promised = penalty_value - penalty.value(target, strength) - gradient @ step
+        loss, step = self.loss, target - x
+
+        def rest(point: Array) -> float:
+            value = self.part.penalty.value(point, strength)
+            return value + self.multipliers.merit(self.part, point) if self.multipliers else value
+
+        loss_value, penalty_value = loss.value(u), rest(x)
+        promised = penalty_value - rest(target) - gradient @ step
         allowed = loss_value + penalty_value + 64 * EPSILON * (abs(loss_value) + abs(penalty_value))
         while length > 1e-40:
-            value = loss.value(u + length * change) + penalty.value(x + length * step, strength)
+            value = loss.value(u + length * change) + rest(x + length * step)
             if value <= allowed - 1e-2 * length * promised:
                 return length
             length = 1.0 if length > 1 else length / (2 if length > 0.1 else 8)
@@ -247,12 +288,21 @@ class ProximalNewton:
     ) -> tuple[PerEntry, bool]:
         """Returns the curvatures that the model took, and whether only for a sample of the rows."""
         loss, count = self.loss, len(u)
-        if self.damping > 1e-12 or np.count_nonzero(curvatures) < count:
+        diagonal = diagonal_of(curvatures)
+        if self.damping > 1e-12 or np.count_nonzero(diagonal) < count:
             safe = loss.function.safe_curvature(u)
-            curvatures = curvatures + max(self.damping, 1e-10) * (safe - curvatures)
+            diagonal = diagonal + max(self.damping, 1e-10) * (safe - diagonal)
+            curvatures = loss.function.like(diagonal)
+        if not model.takes_coupled:
+            curvatures = diagonal
         weights = loss.curvature_weights * curvatures
         rows = _SAMPLED_ROWS * model.size
-        if 2000 < rows < count / 3 and self.shortcuts and isinstance(model, GramModel):
+        if (
+            2000 < rows < count / 3
+            and self.shortcuts
+            and isinstance(model, GramModel)
+            and not (self.multipliers or isinstance(model.matrix, PerOutput))
+        ):
             # Rows are drawn in proportion to their weight, at even steps from a random start.
             cumulative = np.cumsum(weights)
             marks = (np.arange(rows) + np.random.default_rng(0).random(rows)) / rows
@@ -262,4 +312,6 @@ class ProximalNewton:
                 return curvatures, True
             self.shortcuts = False
         model.set_curvature(weights)
+        if self.multipliers:
+            self.multipliers.attach(model)
         return curvatures, False

@@ -5,6 +5,7 @@ features for all those penalties in one matrix product. Features that fail the c
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,9 +14,8 @@ from talweg.forms import recession
 from talweg.forms.composite import Composite, Point
 from talweg.forms.duality import Balance, Survey
 from talweg.functions.penalty import Strength
-from talweg.linear.matrices import Sparse
 from talweg.solvers.driver import Driver
-from talweg.solvers.proximal_newton import Known, ProximalNewton
+from talweg.solvers.proximal_newton import GRAM_SIZE, Known, ProximalNewton
 
 #: Progress, as a share of the objective, under which only rounding is left.
 _FINEST = 1e-30
@@ -50,19 +50,21 @@ class _WorkingSet:
         self.pass_size = design.stored_size()
         self.exact = self.pass_size < _SMALL
         self.accuracy = _EXACT if self.exact else min(driver.tol, 1e-3) ** 2 / 100
-        if not (self.exact or np.count_nonzero(penalty.l1)):
+        if not (self.exact or np.count_nonzero(penalty.kinks)):
             self.accuracy = driver.tol * 1e-4  # Without kinks, the gap is of second order too.
         self._forget_stalls()
 
         # Features that zero cannot hold, for want of a kink or a bound there, never leave.
-        self.permanent = penalty.l1[: design.features] == 0
-        self.thresholds = penalty.l1[: design.features] + 1e-100
+        self.permanent = penalty.kinks[: design.features] == 0
+        self.thresholds = penalty.kinks[: design.features] + 1e-100
         x = np.zeros(design.width) if start is None else start
         if penalty.bounded:
             x = np.clip(x, penalty.lower, penalty.upper)
             self.permanent &= ((penalty.lower != 0) & (penalty.upper != 0))[: design.features]
             self.permanent |= ((penalty.lower > 0) | (penalty.upper < 0))[: design.features]
-        features = (self.permanent | (x[: design.features] != 0)).nonzero()[0]
+        if form.equalities is not None:
+            self.permanent |= form.equalities.is_slack[: design.features]
+        features = penalty.whole_groups((self.permanent | (x[: design.features] != 0)).nonzero()[0])
         self.part = form.restrict(features)
         self.x = x[self.part.coordinates]
         if start is None and design.intercept:
@@ -73,11 +75,11 @@ class _WorkingSet:
             self.receding = form.loss.receding_rows(design.count)
 
         # As many features may join at once as cost about one pass over the data.
-        if isinstance(design.blocks[0], Sparse):
+        if design.is_sparse:
             self.intake, self.spare, self.widest = 50 + int(7 * design.features**0.5), 50, 8
         else:
             overhead = 2e5 / design.count  # Python's, in columns.
-            self.intake = int(2 * (design.features + overhead) ** 0.5)
+            self.intake = int((6 if penalty.grouped else 2) * (design.features + overhead) ** 0.5)
             self.spare = int(overhead**0.5 / (1 if form.loss.is_quadratic else 2))
             room = max(design.stored_size() / 64, 2**18) / (design.count + design.width)
             self.widest = int(min(max(room, 1), 50))
@@ -100,8 +102,12 @@ class _WorkingSet:
             rough = rough and not self.newton.is_cheap(self.pass_size)
             size = abs(survey.loss_value[index]) + abs(survey.penalty_value[index])
             known = self._known(survey, index)
-            x = self.newton.solve(self.x, known, strengths, self.accuracy * size, _ROUGH * rough)
-            survey = Survey(self.form, self.part, x, strengths, self._balance(rough))
+            x, multipliers = self.newton.solve(
+                self.x, known, strengths, self.accuracy * size, _ROUGH * rough
+            )
+            survey = Survey(
+                self.form, self.part, x, strengths, self._balance(rough), None, multipliers
+            )
             if rough and len(survey.violators) and not self._last_iteration():
                 self.driver.record(float(survey.objective[0]))
                 self.x = x[0]
@@ -127,7 +133,8 @@ class _WorkingSet:
 
     def _known(self, survey: Survey, index: int) -> Known:
         """For a quadratic loss, the survey's gradient is exact once the intercept has moved too."""
-        if not (self.form.loss.is_quadratic and survey.balance == Balance.INTERCEPT):
+        plain = survey.balance == Balance.INTERCEPT and survey.multipliers is None
+        if not (self.form.loss.is_quadratic and plain):
             return survey.u[index], None
         if self.form.design.intercept:
             self.x = np.append(self.x[:-1], self.x[-1] + survey.intercept_step[index])
@@ -135,7 +142,7 @@ class _WorkingSet:
 
     def _forget_stalls(self) -> None:
         #: Iterations that gained nothing, and those that gained nothing in the gap.
-        self.stalls = self.unproved = 0
+        self.stalls, self.unproved = 0, 0.0
         self.best = (np.inf, np.inf)
 
     def _last_iteration(self) -> bool:
@@ -179,6 +186,8 @@ class _WorkingSet:
         intake = min(
             violators * 3 // 2 + self.spare + support // 10, max(self.intake, support // 2)
         )
+        if form.equalities is not None:  # They need a Gram matrix; past its limit, we stall.
+            intake = min(intake, max(GRAM_SIZE - len(features), 0))
         joining = (urgency > _NEAR).nonzero()[0]
         bar = _NEAR
         if len(joining) > intake:
@@ -187,11 +196,16 @@ class _WorkingSet:
             joining = np.sort(joining[order[len(order) - intake :]])
 
         kept = np.arange(len(features))
-        if not self.stalls:
+        if not (
+            self.stalls or (survey.multipliers is not None and survey.violations[index] > 1e-3)
+        ):
             # Features near the bar stay, so that none leaves and returns for ever.
             stays = (inside > 0.95 * bar) | used | self.permanent[features]
+            if form.penalty.grouped:
+                stays[self.part.penalty.whole_groups(stays.nonzero()[0])] = True
             if np.count_nonzero(stays) < self.newton.thrift * len(features):
                 kept = stays.nonzero()[0]
+        joining = form.penalty.whole_groups(joining)
         self.part = form.restrict(np.concatenate((features[kept], joining)))
         self.x = np.concatenate((self.x[kept], np.zeros(len(joining)), self.x[len(features) :]))
         self.newton.move_to(self.part, kept, self.total == 1 and violators > support)
@@ -207,10 +221,9 @@ class _WorkingSet:
         complete = np.ones(len(gaps), bool)
         if len(survey.violators):
             outside = self.form.penalty.select(survey.violators)
-            pull = outside.imbalance(
-                np.zeros(1), survey.gradient[:, survey.violators], survey.strength
-            )
-            complete = ~(abs(pull) > 1e-10 * survey.strength.l1 * outside.l1).any(axis=1)
+            gradient = survey.gradient[:, survey.violators]
+            pull = outside.imbalance(np.zeros(gradient.shape), gradient, survey.strength)
+            complete = ~(abs(pull) > 1e-10 * survey.strength.l1 * outside.kinks).any(axis=1)
         if self.exact and not (self.stalls or last):
             finished &= complete & (not rough)
         if self.receding is not None:
@@ -230,8 +243,10 @@ class _WorkingSet:
             driver.record(float(survey.objective[0]), float(gaps[0]))
             objective, gap = self.best
             gained = survey.objective[0] < objective - 8 * EPSILON * abs(survey.objective[0])
+            if survey.multipliers is not None:  # An infeasible point's objective is no yardstick.
+                gained = not complete[0]
             self.stalls = 0 if gaps[0] < gap / 2 else self.stalls + (not gained)
-            self.unproved = 0 if gaps[0] < gap / 2 else self.unproved + bool(complete[0])
+            self.unproved = 0 if gaps[0] < gap / 2 else self.unproved + (1 if complete[0] else 0.1)
             self.best = min(objective, survey.objective[0]), min(gap, gaps[0])
         cut_short = rough or (self.newton.model is not None and self.newton.model.exhausted)
         if count < len(gaps) and complete[count] and not cut_short:
@@ -243,7 +258,7 @@ class _WorkingSet:
 
     def _unattained(self, survey: Survey, direction: Array, rows: Array) -> list[Point]:
         """The infimum is the minimum without the separated rows, at any penalty."""
-        form, driver = recession.without_rows(self.form, rows), self.driver
+        form, driver = replace(self.form, loss=self.form.loss.without_rows(rows)), self.driver
         strengths = self.strengths.part(slice(self.done, self.done + len(survey.x)))
         inner = Driver(driver.tol, driver.time_left(), progress=False)
         return [p._replace(direction=direction) for p in solve(form, strengths, None, inner)]

@@ -1,0 +1,54 @@
+"""The multinomial loss."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import Array, PerEntry
+from talweg.functions.losses import SmoothLoss, x_log_x
+from talweg.linear.outputs import Coupled
+
+
+@dataclass(frozen=True)
+class Softmax(SmoothLoss):
+    """The log-sum-exp of each run of `outputs` entries, shared evenly among them."""
+
+    outputs: int
+    name, model = "log_sum_exp", "multinomial regression"
+    recedes = True
+
+    def _exponentials(self, u: Array) -> tuple[Array, Array, Array]:
+        """exp(u - largest) by sample, their sums, and the largest entries."""
+        grouped = u.reshape(*u.shape[:-1], -1, self.outputs)
+        # NumPy reduces a short last axis slowly.
+        largest = np.ascontiguousarray(grouped.swapaxes(-1, -2)).max(axis=-2)
+        exponentials = np.exp(grouped - largest[..., None])
+        return exponentials, exponentials @ np.ones(self.outputs), largest
+
+    def value(self, u: Array) -> Array:
+        _, sums, largest = self._exponentials(u)
+        return ((largest + np.log(sums)) / self.outputs).repeat(self.outputs, axis=-1)
+
+    def derivatives(self, u: Array) -> tuple[Array, Any]:
+        exponentials, sums, _ = self._exponentials(u)
+        probabilities = (exponentials / sums[..., None]).reshape(u.shape)
+        return probabilities.copy(), Coupled(probabilities, self.outputs)
+
+    def safe_curvature(self, u: Array) -> PerEntry:
+        return 0.5
+
+    def slope_range(self) -> tuple[PerEntry, PerEntry]:
+        return 0.0, 1.0
+
+    def conjugate(self, v: Array) -> Array:
+        sums = v.reshape(*v.shape[:-1], -1, self.outputs) @ np.ones(self.outputs)
+        return np.where(abs(sums - 1).repeat(self.outputs, axis=-1) < 1e-12, x_log_x(v), np.inf)
+
+    def like(self, curvatures: Array) -> Any:
+        return Coupled(curvatures, self.outputs)
+
+    def contrast(self, u: Array, target: Array) -> Array:
+        grouped = u.reshape(*u.shape[:-1], -1, self.outputs)
+        observed = np.einsum("...k,...k->...", grouped, target.reshape(-1, self.outputs))
+        return (grouped - observed[..., None]).reshape(u.shape)

@@ -1,0 +1,157 @@
+"""Designs and weights for fits with several outputs: multi-task and multinomial.
+
+Rows run over samples and, within each, over its outputs.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from talweg.arrays import Array, spread
+from talweg.linear.matrices import Dense, Matrix, Sparse, side_by_side
+from talweg.linear.threads import over_blocks
+
+
+@dataclass(frozen=True, eq=False)
+class Coupled:
+    """Weights that ignore a shift of all a sample's outputs: diag(d) - outer(d, d) / sum(d).
+
+    They multiply as an array of weights does. Their factors are constant within each sample.
+    """
+
+    diagonal: Array
+    outputs: int
+    __array_ufunc__ = None
+
+    def _by_sample(self, values: Array) -> Array:
+        return values.reshape(*values.shape[:-1], -1, self.outputs)
+
+    @cached_property
+    def shares(self) -> Array:
+        diagonal = self._by_sample(self.diagonal)
+        return diagonal / (diagonal @ np.ones(self.outputs) + 1e-300)[..., None]
+
+    def centred(self, values: Array) -> Array:
+        """`values` less each sample's weighted mean."""
+        grouped = self._by_sample(values)
+        means = np.einsum("...k,...k->...", grouped, self.shares)
+        return (grouped - means[..., None]).reshape(values.shape)
+
+    def __mul__(self, values: Array) -> Array:
+        return self.diagonal * self.centred(values)
+
+    def __rmul__(self, factors: Any) -> "Coupled":
+        return Coupled(factors * self.diagonal, self.outputs)
+
+    def __getitem__(self, index: int) -> "Coupled":
+        return Coupled(self.diagonal[index], self.outputs)
+
+
+def diagonal_of(weights: Any) -> Any:
+    """Plain weights that are no smaller."""
+    return weights.diagonal if isinstance(weights, Coupled) else weights
+
+
+class PerOutput(Matrix):
+    """Coordinate t multiplies column `column[t]` of `data`, for the output `output[t]`."""
+
+    def __init__(self, data: Matrix, outputs: int, column: Array, output: Array) -> None:
+        self.data, self.outputs, self.column, self.output = data, outputs, column, output
+        self.shape = (data.shape[0] * outputs, len(column))
+
+    @staticmethod
+    def of(data: Matrix, outputs: int) -> "PerOutput":
+        """data @ W, for a matrix W in C order."""
+        return PerOutput(data, outputs, *np.divmod(np.arange(data.shape[1] * outputs), outputs))
+
+    def apply(self, x: Array) -> Array:
+        batch, (count, width) = x.shape[:-1], self.data.shape
+        coefficients = np.zeros((*batch, self.outputs, width))
+        coefficients[..., self.output, self.column] = x
+        product = self.data.apply(coefficients.reshape(int(np.prod(batch)) * self.outputs, width))
+        return product.reshape(*batch, self.outputs, count).swapaxes(-1, -2).reshape(*batch, -1)
+
+    def adjoint(self, y: Array) -> Array:
+        batch, (count, width) = y.shape[:-1], self.data.shape
+        by_output = y.reshape(*batch, count, self.outputs).swapaxes(-1, -2).reshape(-1, count)
+        product = self.data.adjoint(by_output).reshape(*batch, self.outputs, width)
+        return product[..., self.output, self.column]
+
+    def stored_size(self) -> float:
+        return self.data.stored_size() * self.shape[1] / max(self.data.shape[1], 1)
+
+    def select(self, index: Array) -> "PerOutput":
+        used, column = np.unique(self.column[index], return_inverse=True)
+        return PerOutput(self.data.select(used), self.outputs, column, self.output[index])
+
+    def matrix(self) -> Any:
+        chosen = sp.csc_array(self.data.matrix())[:, self.column]
+        rows = chosen.indices * np.int64(self.outputs) + self.output.repeat(np.diff(chosen.indptr))
+        return sp.csc_array((chosen.data, rows, chosen.indptr), self.shape)
+
+    @cached_property
+    def written_out(self) -> Sparse:
+        return Sparse(self.matrix())
+
+    def rows(self, block: slice) -> Array:
+        return self.written_out.rows(block)
+
+    def take_rows(self, index: Array | slice) -> Matrix:
+        return self.written_out.take_rows(index)
+
+    def transposed(self) -> Matrix:
+        return self.written_out.transposed()
+
+    def beside(self, others: "list[PerOutput]") -> "PerOutput":
+        parts = [self, *others]
+        firsts = np.cumsum([0] + [part.data.shape[1] for part in parts])
+        column = np.concatenate([p.column + first for p, first in zip(parts, firsts, strict=False)])
+        data = side_by_side([part.data for part in parts])
+        return PerOutput(data, self.outputs, column, np.concatenate([p.output for p in parts]))
+
+    def moments(self, weights: Any, centred: bool) -> tuple[Array, Array]:
+        if centred:
+            return self.written_out.moments(weights, centred)
+        if isinstance(weights, Coupled):
+            weights = weights.diagonal * (1 - weights.shares.ravel())
+        matrix = self.data.by_columns if isinstance(self.data, Sparse) else self.data.matrix()
+        squared = Sparse(matrix.power(2)) if isinstance(self.data, Sparse) else Dense(matrix**2)
+        squares = PerOutput(squared, self.outputs, self.column, self.output)
+        return np.zeros(self.shape[1]), squares.adjoint(spread(weights, self.shape[0]))
+
+    def gram(self, weights: Any, centre: Array | None = None, first: int = 0) -> Array:
+        if centre is not None:
+            return self.written_out.gram(weights, centre, first)
+        diagonal = diagonal_of(weights)
+        gram = self._coupling(weights) if isinstance(weights, Coupled) else None
+        gram = np.zeros((self.shape[1],) * 2) if gram is None else np.negative(gram, out=gram)
+        shared = self.data.gram(diagonal) if isinstance(diagonal, float) else None
+        for output in range(self.outputs):
+            mine = np.flatnonzero(self.output == output)
+            if shared is not None:
+                gram[np.ix_(mine, mine)] = shared[np.ix_(self.column[mine], self.column[mine])]
+            elif len(mine):
+                own = np.ascontiguousarray(diagonal[output :: self.outputs])
+                if isinstance(weights, Coupled):  # Assigned, since subtracting would cancel.
+                    own = own * (1 - weights.shares[:, output])
+                gram[np.ix_(mine, mine)] = self.data.select(self.column[mine]).gram(own)
+        return gram[first:]
+
+    def _coupling(self, weights: Coupled) -> Array:
+        """The Gram matrix under the weights outer(d, d) / sum(d)."""
+        roots = np.sqrt(weights.shares * weights.diagonal.reshape(-1, self.outputs))
+        if isinstance(self.data, Sparse):
+            chosen = self.data.by_columns[:, self.column].astype(float)
+            chosen.data *= roots[chosen.indices, self.output.repeat(np.diff(chosen.indptr))]
+            return Sparse(chosen).gram(1.0)
+
+        def product(block: slice) -> Array:
+            rows = self.data.rows(block).take(self.column, axis=1)
+            rows *= roots[block].take(self.output, axis=1)
+            return rows.T @ rows
+
+        count, width = len(roots), self.shape[1]
+        return over_blocks(product, count, count * width**2 / 16, 1024)

@@ -1,0 +1,218 @@
+"""The model for large supports."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array, PerEntry, spread
+from talweg.forms.composite import Restriction
+from talweg.functions.penalty import Strength
+from talweg.linear.matrices import Dense, Sparse
+from talweg.linear.normal_equations import centred_product, conjugate_gradient
+from talweg.linear.outputs import PerOutput
+from talweg.linear.semidefinite import square_root
+from talweg.solvers.driver import Driver
+from talweg.solvers.models.base import QuadraticModel
+
+#: A sweep's progress, as a share of curvature * x**2, that rounding alone can cause.
+_ROUNDING = (8 * EPSILON) ** 2
+#: The features' values, and the `response` and `response_sum` that go with them.
+_State = tuple[Array, Array, float]
+
+
+class ColumnModel(QuadraticModel):
+    """Works on the columns: coordinate descent, and conjugate gradients where that is slow."""
+
+    #: Sweeps after which conjugate gradients take a turn on the coordinates that are moving.
+    _SWEEPS_PER_TURN = 60
+
+    def __init__(self, part: Restriction, driver: Driver, budget: float) -> None:
+        """It gives up on a model that takes more than `budget` multiplications."""
+        super().__init__(part, driver)
+        penalty = part.penalty
+        self.smooth = not (penalty.bounded or penalty.kinks.any())
+        self.takes_coupled = self.smooth
+        self.budget, self.work = budget, 0.0
+        self.earlier: _State
+        #: What the sweeps take off each column: `centre`, unless the columns come centred.
+        self.shift: Array | None = None
+        #: How many coordinates, or groups of them, a sweep can visit.
+        self.units = self.size
+
+    @cached_property
+    def columns(self) -> tuple[Array, Array, Array]:
+        matrix = self.matrix.written_out if isinstance(self.matrix, PerOutput) else self.matrix
+        if isinstance(matrix, Sparse):
+            stored = matrix.by_columns
+            return stored.indptr, stored.indices, stored.data
+        starts = np.arange(self.size + 1) * self.matrix.shape[0]
+        return starts, np.zeros(0, starts.dtype), self.matrix.matrix().ravel("F")
+
+    def curvatures(self) -> Array:
+        return self.moments[1]
+
+    def stiffen(self, rows: Array) -> None:
+        """From here on, the columns are those of a square root of the Hessian."""
+        gram = self.matrix.gram(self.weights, self.shift)
+        flat = self.moments[1] == 0
+        gram[flat] = gram[:, flat] = 0.0
+        slope = self._current_slope() if hasattr(self, "slope") else None
+        root = square_root(gram + np.diag(1e-12 * gram.diagonal()))
+        if root is None:  # Rounding has won; the line search will have to mend the step.
+            root = np.diag(np.sqrt(abs(gram.diagonal())))
+        self.matrix, self.weights, self.shift = (
+            Dense(np.asfortranarray(np.vstack([root, rows]))),
+            1.0,
+            None,
+        )
+        self.moments = np.array(self.matrix.moments(1.0, centred=False))
+        vars(self).pop("columns", None)
+        if slope is not None:
+            self._anchor(slope)
+
+    def _current_slope(self) -> Array:
+        return self.slope + self.matrix.adjoint(self.response) - self.moments[0] * self.response_sum
+
+    def set_curvature(self, weights: PerEntry) -> None:
+        if self.matrix is not self.part.design.blocks[0]:
+            self.matrix = self.part.design.blocks[0]
+            vars(self).pop("columns", None)
+        vars(self).pop("slope", None)
+        self.weights, intercept = weights, self.part.design.intercept
+        self.moments = np.array(self.matrix.moments(weights, intercept))
+        if intercept:
+            self.total_weight = float(spread(weights, self.matrix.shape[0]).sum()) or np.inf
+            self._note_centre(*self.moments)
+            self.moments[1, self.flat] = 0.0
+            self.shift = self.centre
+
+    def _anchor(self, slope: Array) -> None:
+        self.slope = slope
+        self.response, self.response_sum = np.zeros(self.matrix.shape[0]), 0.0
+        self.factors: list[float] = []
+
+    def _shift(self, x: Array, step: Array) -> None:
+        x += step
+        self.response += self.weights * self.matrix.apply(step)
+        self.response_sum = float(self.response.sum())
+
+    def _minimise(self, x: Array, strength: Strength, threshold: float, reduction: float) -> None:
+        self.work = 0.0
+        if self.smooth:
+            self._conjugate_gradients(x, strength, threshold, reduction)
+            return
+        everything = visit = np.arange(self.units)
+        lowest, run, shuffler = np.inf, 0, None
+        self._predict(x, strength.l1)
+        last = x.copy(), self.response.copy(), self.response_sum
+        for sweeps in range(1, 25 * self._SWEEPS_PER_TURN):
+            progress = self._sweep(x, strength, visit)
+            if sweeps == 1:
+                rounding = _ROUNDING * (self.moments[1] @ (x * x))
+                threshold = max(threshold, reduction * progress, rounding)
+            if self.exhausted or not (progress > threshold or visit is not everything):
+                return
+            run, lowest = run + 1, min(lowest, progress)
+            if progress > 1.3 * lowest and visit is not everything:
+                # Columns that all point one way make cyclic sweeps spiral; shuffled ones do not.
+                run, lowest, shuffler = 0, progress, shuffler or np.random.default_rng(0)
+            if sweeps % self._SWEEPS_PER_TURN == 0:
+                self._conjugate_gradients(x, strength, threshold, 1e-4)
+                run = 0
+            # Momentum between sweeps takes the square root of their number.
+            last = self._extrapolate(x, last, run / (run + 10))
+            if not progress > 30 * threshold or sweeps % 4 == 0:
+                visit = everything
+            elif visit is everything:
+                visit = self._units_with((x != 0) | (last[0] != 0))
+            if shuffler:
+                shuffler.shuffle(visit)
+        self._sweep(x, strength, everything)
+
+    def _units_with(self, flags: Array) -> Array:
+        return flags.nonzero()[0]
+
+    @property
+    def exhausted(self) -> bool:
+        return self.work > self.budget or super().exhausted
+
+    def _extrapolate(self, x: Array, earlier: _State, share: float) -> _State:
+        """Move on by `share` of the way from `earlier`, and return the state before that."""
+        state = x.copy(), self.response.copy(), self.response_sum
+        for now, before in (x, earlier[0]), (self.response, earlier[1]):
+            before -= now
+            before *= share
+            now -= before
+        self.response_sum += share * (self.response_sum - earlier[2])
+        return state
+
+    def _predict(self, x: Array, l1_factor: float) -> None:
+        """Along a path, solutions are piecewise linear in the L1 weight."""
+        if len(self.factors) > 1 and self.factors[-2] != self.factors[-1]:
+            share = (l1_factor - self.factors[-1]) / (self.factors[-1] - self.factors[-2])
+            self.earlier = self._extrapolate(x, self.earlier, min(share, 2.0))
+        else:
+            self.earlier = x.copy(), self.response.copy(), self.response_sum
+        self.factors.append(l1_factor)
+
+    def _sweep(self, x: Array, strength: Strength, visit: Array) -> float:
+        self.work += 2 * len(self.columns[2]) * len(visit) / self.units
+        sweep, *extras = self._kernel()
+        progress, self.response_sum = sweep(
+            *self._data(),
+            self.slope,
+            self.terms,
+            *strength,
+            visit,
+            x,
+            self.response,
+            self.response_sum,
+            *extras,
+        )
+        return progress
+
+    def _data(self) -> tuple[Any, ...]:
+        total_weight = 0.0 if self.shift is None else self.total_weight
+        return *self.columns, np.atleast_1d(self.weights), self.moments, total_weight
+
+    def _kernel(self) -> tuple[Any, ...]:
+        """The compiled sweep, and any further arguments that it takes."""
+        from talweg.kernels.coordinate_descent import sweep
+
+        return (sweep,)
+
+    def _conjugate_gradients(
+        self, x: Array, strength: Strength, threshold: float, reduction: float
+    ) -> None:
+        penalty, slope = self.part.penalty.select(np.arange(self.size)), self._current_slope()
+        diagonal, bend = penalty.hessian(x, strength)
+        curvature = self.moments[1] + diagonal
+
+        def product(direction: Array) -> Array:
+            self.work += 2 * self.matrix.stored_size()
+            if self.exhausted:
+                return np.zeros(len(direction))
+            return centred_product(self.matrix, self.weights, self.shift, direction)
+
+        pull = -(slope + strength.l2 * penalty.l2 * x + strength.l1 * penalty.kink_slopes(x))
+        scaling = np.where(penalty.interior(x) & (curvature > 0), 1 / curvature, 0.0)
+        step = conjugate_gradient(
+            lambda d: product(d) + bend(d), pull, scaling, threshold, reduction, 250
+        )
+        if self.smooth:
+            self._shift(x, step)
+            return
+        # Coordinates stop at the kinks they meet; shorten the step until it still descends.
+        low = np.where((x > 0) & (penalty.l1 > 0), np.maximum(penalty.lower, 0), penalty.lower)
+        high = np.where((x < 0) & (penalty.l1 > 0), np.minimum(penalty.upper, 0), penalty.upper)
+        allowed = penalty.value(x, strength)
+        allowed += 8 * EPSILON * abs(allowed)
+        for length in () if self.exhausted else 0.25 ** np.arange(8):
+            target = np.clip(x + length * step, low, high)
+            change = target - x
+            rise = change @ (slope - penalty.linear + product(change) / 2)
+            if rise + penalty.value(target, strength) <= allowed:
+                self._shift(x, change)
+                x[:] = target
+                return
