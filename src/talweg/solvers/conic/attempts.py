@@ -24,7 +24,7 @@ class Budget:
 
     driver: Driver
     spent: int = 0
-    #: What each call came to, for the message if none is certified.
+    #: What each call on the problem itself came to, for the message if none is certified.
     log: list[str] = field(default_factory=list)
 
     def exhausted(self) -> str:
@@ -52,7 +52,8 @@ class Budget:
         except BaseException as error:  # A panic in Rust is not an Exception.
             proposal = Proposal(Claim.UNFINISHED, f"{type(error).__name__} ({error})")
         self.spent += proposal.iterations
-        self.log.append(f"{NAMES[backend]}: {proposal.outcome}")
+        if math.isfinite(unit):
+            self.log.append(f"{NAMES[backend]}: {proposal.outcome}")
         return proposal
 
 
@@ -93,7 +94,7 @@ def attempts(presolved: Presolved, budget: Budget, *, own: bool = False) -> Iter
     natural = natural_units(program)
     latest = None
     for choice, accuracy in (
-        ("natural", 1e-9),
+        ("natural", 1e-8 if libraries[0] is clarabel else 1e-9),
         ("natural", 1e-12),
         ("fitted", 1e-9),
         ("given", 1e-9),

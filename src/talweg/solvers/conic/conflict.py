@@ -1,7 +1,6 @@
 """Prove a form infeasible, and reduce the proof to a minimal set of the user's constraints."""
 
 import time
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -87,8 +86,7 @@ def _checked(judge: Judge, attempt: Attempt) -> Refutation | None:
             # The repair leaves to the box what presses on a bound that the point is at.
             gradient = program.gradient(origin, duals)
             corner = np.where(gradient > 0, program.lower, program.upper)
-            with suppress(np.linalg.LinAlgError):
-                duals = repair(program, np.where(np.isinf(corner), 0.0, corner), duals)[1]
+            duals = repair(program, np.where(np.isinf(corner), 0.0, corner), duals)[1]
         if proof := judge.refutation(attempt.duals(origin, duals)):
             # A simplex ray writes one limit in terms of independent others, so it needs them all.
             plain = bool(judge.form.stated[proof.duals != 0].all())

@@ -1,7 +1,6 @@
 """Refine proposals, and keep the best point and the best bound that survive the certificate."""
 
 import math
-from contextlib import suppress
 
 import numpy as np
 
@@ -44,31 +43,38 @@ class Evidence:
         x, duals = proposal.x, proposal.duals
         if x is None or duals is None:
             return
-        pairs = [(x, duals)]
         if proposal.vertex and self._offer_cleaned(attempt, x, duals):
             return
+        solved = proposal.claim is Claim.SOLVED
         for damping in () if program.curved.matrices else (1e-9, 1e-14):
-            if self.stop() and proposal.claim is not Claim.SOLVED:
+            if not solved and self.budget.exhausted():
                 break
-            with suppress(np.linalg.LinAlgError):
-                if polished := polish(program, x, duals, damping, self.stop):
-                    if polished.drift is not None:
-                        self._follow(attempt.point(polished.x), attempt.point(polished.drift))
-                    if self._offer_cleaned(attempt, polished.x, polished.duals):
-                        return
-                    pairs.insert(0, (polished.x, flush(polished.duals, _DUST)))
+            if (polished := polish(program, x, duals, damping, self.stop)) is None:
+                break
+            if polished.drift is not None:
+                self._follow(attempt.point(polished.x), attempt.point(polished.drift))
+            if self._offer_cleaned(attempt, polished.x, polished.duals):
+                return
+            if polished.settled:
+                self._mend(attempt, flush(polished.x, _DUST, 1.0), flush(polished.duals, _DUST))
+            if self.proved:
+                return
         for share in (1e-9, 0.0, 1e-7):
             self._offer_point(attempt, flush(x, share, 1.0))
         self._offer_bound(attempt, x, duals)
-        self._offer_bound(attempt, np.zeros(len(x)), np.zeros(len(duals)))
-        for start, _ in pairs if proposal.claim is Claim.SOLVED else ():
-            if not self.feasible:
-                self._offer_point(attempt, restore(program, flush(start, _DUST, 1.0), self.budget))
-        for anchor, start in [*pairs, (flush(x, 1e-9), flush(duals, 1e-9))]:
-            if self.proved or self.stop():
-                return
-            with suppress(np.linalg.LinAlgError):
-                self._offer_bound(attempt, *repair(program, program.clip(anchor), start))
+        self._offer_bound(attempt, np.zeros(len(x)), np.zeros(len(duals)))  # For zero optima.
+        if solved or self.feasible or not self.budget.exhausted():
+            self._mend(attempt, flush(x, _DUST, 1.0), duals)
+        if solved:
+            self._mend(attempt, flush(x, 1e-9), flush(duals, 1e-9))
+
+    def _mend(self, attempt: Attempt, x: Array, duals: Array) -> None:
+        """Make up whichever of a feasible point and a close bound is missing."""
+        program = attempt.program
+        if not self.feasible and attempt.proposal.claim is Claim.SOLVED:
+            self._offer_point(attempt, restore(program, x, self.budget))
+        if not (self.proved or self.stop()):
+            self._offer_bound(attempt, *repair(program, program.clip(x), duals))
 
     def _offer_cleaned(self, attempt: Attempt, x: Array, duals: Array) -> bool:
         for share in (_DUST, 0.0):

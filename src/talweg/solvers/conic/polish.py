@@ -26,6 +26,8 @@ class Polished(NamedTuple):
     duals: Array
     #: Newton's last step, if the steps had stopped shrinking without becoming small.
     drift: Array | None = None
+    #: Whether the pair bears out the guess of the active constraints.
+    settled: bool = False
 
 
 def _largest(values: Array) -> float:
@@ -67,8 +69,8 @@ def polish(
         leaving = ~equal & active & (np.where(at_high, pushes, -pushes) < -against)
         changes = int(np.count_nonzero(above | below | leaving))
         if changes <= fewest:
-            polished, fewest = trial, changes
-        if not changes or changes > 4 * fewest + 20 or stop():
+            polished, fewest = trial._replace(settled=not changes), changes
+        if not changes or changes > 2 * fewest + 10 or stop():
             break
         at_high, at_low = (at_high & ~leaving) | above, (at_low & ~leaving) | below
     return polished
@@ -87,7 +89,7 @@ class _Equations(NamedTuple):
         """With no curved cones they are linear, so one factorisation serves every step."""
         program, free, tight, targets, damping = self
         rows = program.matrix[tight]
-        saddle = Saddle(program.quadratic, rows, 0.0, free, damping)
+        saddle = Saddle(program.quadratic, rows, len(tight), free, damping)
         duals = np.zeros(program.height)
         duals[tight] = start[tight]
         previous = math.inf
@@ -123,10 +125,9 @@ class _Equations(NamedTuple):
                 return Polished(x, duals)
             if taken == _STEPS:
                 break
-            if size > 1e-7 * scale or taken == 1:  # Near the end the old factors do as well.
-                softness = np.concatenate((np.zeros(hard), padding + 1))
-                saddle = Saddle(program.quadratic, mix @ program.matrix, softness, free, damping)
-            right = np.concatenate((targets - image[tight], -values, padding))
+            if size > 1e-5 * scale:  # Near the end the old factors do as well.
+                saddle = Saddle(program.quadratic, mix @ program.matrix, hard, free, damping)
+            right = np.concatenate((targets - image[tight], -values))
             step, change = saddle.solve(-gradient[free], right)
             x[free] += step
             multipliers += change[:hard]

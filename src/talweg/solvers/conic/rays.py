@@ -1,7 +1,6 @@
 """Look for a direction along which the objective falls for ever."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -92,6 +91,5 @@ def _solutions(form: Conic, budget: Budget) -> Iterator[Array]:
         program = attempt.program
         for share in (1e-13, 1e-7):
             yield attempt.point(program.clip(flush(x, share)))
-        with suppress(np.linalg.LinAlgError):
-            if polished := polish(program, x, duals, 1e-9, budget.driver.out_of_time):
-                yield attempt.point(program.clip(flush(polished.x, 1e-13)))
+        if polished := polish(program, x, duals, 1e-9, budget.driver.out_of_time):
+            yield attempt.point(program.clip(flush(polished.x, 1e-13)))

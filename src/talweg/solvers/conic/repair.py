@@ -34,14 +34,16 @@ def repair(program: Program, x: Array, duals: Array) -> tuple[Array, Array]:
         if not wrong.any() or not np.isfinite(gradient).all():
             break
         free, moves = (~held).nonzero()[0], _moves(program, duals).operator()
-        saddle = Saddle(program.quadratic, moves @ program.matrix, 1.0, free, 1e-14)
+        saddle = Saddle(program.quadratic, moves @ program.matrix, 0, free, 1e-14)
         before = abs(duals), abs(anchor)
         for _ in range(3):
-            shift, amounts = saddle.solve(-gradient[free], np.zeros(moves.shape[0]))
+            shift, amounts = saddle.solve(-gradient[free], np.zeros(0))
             duals = duals + amounts @ moves
             if program.curvature is not None:
                 anchor[free] += shift
             gradient = program.gradient(anchor, duals)
+        if not np.isfinite(gradient).all():
+            return x, np.zeros(program.height)
         # What a step all but cancels is meant to be zero, which no number of steps would reach.
         duals[abs(duals) < 1e-4 * before[0]] = 0.0
         anchor[abs(anchor) < 1e-4 * before[1]] = 0.0

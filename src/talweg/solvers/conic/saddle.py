@@ -1,5 +1,6 @@
 """The one linear system behind both the polish and the repair of duals."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,48 +11,50 @@ from talweg.arrays import Array
 from talweg.forms.entries import Entries
 
 _DENSE_SIZE = 200
+#: With this much damping the matrix is quasi-definite enough for any order of pivots.
+_STABLE = 1e-10
 
 
 def _dense(matrix: Any) -> Array:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
-class Saddle:
-    """Factors of [[P + d, C.T], [C, -softness - d]], on the `free` coordinates.
+Solve = Callable[[Array], Array]
 
-    The small `damping` d keeps it nonsingular. Each solve is then a proximal step, so repeating it
-    converges to a solution near the start even when rows are dependent or the optimum is a face.
+
+class Saddle:
+    """Factors of [[P + d, C.T], [C, -S - d]], on the `free` coordinates.
+
+    S is diagonal: zero on the first `hard` rows, which are equations, and one on the others, which
+    add their squares to P. The small `damping` d keeps the matrix nonsingular. Each solve is then a
+    proximal step, so repeating it converges to a solution near the start even when rows are
+    dependent or the optimum is a face.
     """
 
-    def __init__(
-        self, quadratic: Any, rows: Any, softness: Array | float, free: Array, damping: float
-    ) -> None:
-        self.count = count = len(free)
-        size = count + rows.shape[0]
-        diagonal = np.full(size, damping)
-        diagonal[count:] = -damping - softness
-        rows = rows[:, free]
+    def __init__(self, quadratic: Any, rows: Any, hard: int, free: Array, damping: float) -> None:
+        count, rows = len(free), rows[:, free]
         block = None if quadratic is None else quadratic[free][:, free]
-        self._sparse = None
+        self._count, self._soft, size = count, None, count + hard
+        self._padding = np.zeros(0)
         # The size of a SciPy array is its number of nonzeros.
         filled = 2 * rows.size + (0 if block is None else block.size)
-        if size <= _DENSE_SIZE or size * size <= 8 * filled:
-            matrix = np.zeros((size, size), order="F")
+        if size * max(size, rows.shape[0]) <= max(_DENSE_SIZE**2, 4 * filled):
+            rows, matrix = _dense(rows), np.zeros((size, size), order="F")
+            if hard < len(rows):
+                self._soft = rows[hard:]
+                matrix[:count, :count] = self._soft.T @ self._soft
             if block is not None:
-                matrix[:count, :count] = _dense(block)
-            matrix[count:, :count] = _dense(rows)
-            matrix[:count, count:] = matrix[count:, :count].T
-            matrix.flat[:: size + 1] += diagonal
-            if size:
-                self._factors = lapack.dgetrf(matrix, overwrite_a=True)[:2]
+                matrix[:count, :count] += _dense(block)
+            matrix[count:, :count], matrix[:count, count:] = rows[:hard], rows[:hard].T
+            diagonal = matrix.reshape(-1, order="F")[:: size + 1]
+            diagonal[:count] += damping
+            diagonal[count:] = -damping
+            self._solve = _dense_factors(matrix)
             return
 
-        from scipy.sparse.linalg import splu
-
-        side = sp.coo_array(rows)
-        every = np.arange(size)
+        side, every = sp.coo_array(rows), np.arange(count + rows.shape[0])
         parts = [
-            (diagonal, every, every),
+            (np.where(every < count, damping, -damping - (every >= size)), every, every),
             (side.data, side.row + count, side.col),
             (side.data, side.col, side.row + count),
         ]
@@ -59,22 +62,56 @@ class Saddle:
             block = sp.coo_array(block)
             parts.append((block.data, block.row, block.col))
         values, i, j = map(np.concatenate, zip(*parts, strict=True))
-        matrix = sp.csc_array((values, (i, j)), (size, size))
-        try:
-            if damping >= 1e-10:  # Quasi-definite enough for any order of pivots.
-                self._sparse = splu(matrix, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
-            else:
-                self._sparse = splu(matrix, "COLAMD", 0.1)
-        except RuntimeError:
-            raise np.linalg.LinAlgError("A pivot is zero.") from None
+        sparse = sp.csc_array((values, (i, j)), (len(every), len(every)))
+        self._padding = np.zeros(len(every) - size)
+        self._solve = _bordered(sparse) if damping >= _STABLE else _sparse_factors(sparse, True)
 
     def solve(self, top: Array, bottom: Array) -> tuple[Array, Array]:
-        right = np.concatenate((top, bottom))
-        if self._sparse is not None:
-            right = self._sparse.solve(right)
-        elif len(right):
-            right = lapack.dgetrs(*self._factors, right)[0]
-        return right[: self.count], right[self.count :]
+        """`bottom` is for the hard rows. Returns the steps of the coordinates and of all rows."""
+        answer = self._solve(np.concatenate((top, bottom, self._padding)))
+        step, change = answer[: self._count], answer[self._count :]
+        return step, change if self._soft is None else np.concatenate((change, self._soft @ step))
+
+
+def _dense_factors(matrix: Array) -> Solve:
+    if not len(matrix):
+        return lambda right: right
+    factors, pivots, _ = lapack.dgetrf(matrix, overwrite_a=True)
+    return lambda right: lapack.dgetrs(factors, pivots, right)[0]
+
+
+def _sparse_factors(matrix: Any, pivoting: bool) -> Solve:
+    from scipy.sparse.linalg import splu
+
+    try:
+        if pivoting:
+            return splu(matrix, "COLAMD", 0.1).solve
+        return splu(matrix, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True}).solve
+    except RuntimeError:
+        return lambda right: right * np.nan  # A zero pivot, as the dense factors would show it.
+
+
+def _bordered(matrix: Any) -> Solve:
+    """Leave the fullest rows to a dense Schur complement: they make SuperLU's ordering crawl."""
+    size, counts = matrix.shape[0], np.diff(matrix.indptr)
+    order = np.argsort(-counts, kind="stable")
+    full = int(np.count_nonzero(counts[order] >= np.maximum(np.arange(size), 50)))
+    if not 0 < full < size or full * size > 20 * matrix.nnz:
+        return _sparse_factors(matrix, False)
+    border, inner = order[:full], np.sort(order[full:])
+    inside = _sparse_factors(matrix[:, inner][inner], False)
+    edge = matrix[:, border].toarray()
+    coupling = edge[inner]
+    response = inside(coupling)
+    outside = _dense_factors(edge[border] - coupling.T @ response)
+
+    def solve(right: Array) -> Array:
+        answer, first = np.empty(size), inside(right[inner])
+        answer[border] = outside(right[border] - first @ coupling)
+        answer[inner] = first - response @ answer[border]
+        return answer
+
+    return solve
 
 
 class Combinations:

@@ -77,7 +77,7 @@ class _Links(NamedTuple):
         diagonal = np.bincount(plus, heavy * powers, size) + np.bincount(minus, weights, size)
         diagonal = diagonal * (1 + 1e-10) + 1e-12  # Settles the levels that nothing ties down.
         diagonal[-1] = 1e30
-        if size <= _DENSE_SIZE:
+        if size <= _DENSE_SIZE or size * size <= 8 * len(logs):
             links = np.bincount(plus * size + minus, heavy, size * size).reshape(size, size)
             normal = -1.0 * (links + links.T)
             normal.flat[:: size + 1] = diagonal
@@ -142,7 +142,9 @@ def natural_units(program: Program) -> Units:
     levels = links.fit(weights)
     for _ in range(3):
         misfit = links.misfit(levels)
-        if np.maximum.reduce(abs(misfit), initial=0.0) <= _OUTLIER:
+        # A few odd entries of the matrix are outvoted; an odd limit or cost has fewer rivals.
+        odd = weights[abs(misfit) > _OUTLIER]
+        if len(odd) <= len(weights) / 50 and odd.min(initial=1.0) == 1:
             break
         # Tiny data may be noise and a huge bound may mean infinity, but huge data always matters.
         # Limits are also tiny beside one that keeps the point away from the origin.
@@ -156,7 +158,9 @@ def natural_units(program: Program) -> Units:
         doubt = np.minimum(misfit - limit * least, 0.0)
         loose = (real >= len(logs) - 2 * width) & ~forcing
         doubt[loose] = misfit[loose] - least
-        levels = links.fit(weights / (1 + (2 * doubt / _OUTLIER) ** 4))
+        levels, previous = links.fit(weights / (1 + (2 * doubt / _OUTLIER) ** 4)), levels
+        if abs(levels - previous).max() < 2:
+            break
     scales = np.exp2(np.rint(levels))
     return Units(1 / scales[groups], scales[:width], float(1 / scales[objective]))
 

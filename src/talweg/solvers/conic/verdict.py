@@ -28,16 +28,17 @@ def solve(form: Conic, driver: Driver) -> ConicAnswer:
 
         evidence = Evidence(judge, budget)
         doubted = False
-        for attempt in attempts(presolved, budget, own=True):
-            if attempt.proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
+        for count, attempt in enumerate(attempts(presolved, budget, own=True)):
+            if hopeful := attempt.proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
                 evidence.weigh(attempt)
                 if len(faint := _faint_exponentials(attempt)):
                     evidence.receding |= can_vanish(judge, judge.flat + faint, budget)
             driver.record(evidence.primal.objective if evidence.primal else math.nan, evidence.gap)
             if evidence.proved or (evidence.receding and evidence.feasible):
                 break
-            # Whatever the library said, a missing point or bound may be missing for a reason.
-            if not doubted and not (evidence.feasible and math.isfinite(evidence.gap)):
+            # Whatever the library said, a point or bound that stays missing may not exist.
+            complete = evidence.feasible and math.isfinite(evidence.gap)
+            if not (doubted or complete) and (count or not hopeful):
                 doubted = True
                 if answer := _without_optimum(evidence, budget):
                     return answer
@@ -59,17 +60,13 @@ def _faint_exponentials(attempt: Attempt) -> Array:
 def _without_optimum(evidence: Evidence, budget: Budget) -> ConicAnswer | None:
     """`infeasible` or `unbounded`, if either can be proved."""
     judge, form = evidence.judge, evidence.judge.form
-    calls = len(budget.log)
-    try:
-        if not evidence.feasible and (found := refute(form, budget)):
-            return _infeasible(form, found, budget)
-        if evidence.dual is not None and math.isfinite(evidence.dual.bound):
-            return None
-        if (ray := find_ray(judge, budget)) is None:
-            return None
-        start = evidence if evidence.feasible else _feasible_point(evidence, budget)
-    finally:
-        del budget.log[calls:]
+    if not evidence.feasible and (found := refute(form, budget)):
+        return _infeasible(form, found, budget)
+    if evidence.dual is not None and math.isfinite(evidence.dual.bound):
+        return None
+    if (ray := find_ray(judge, budget)) is None:
+        return None
+    start = evidence if evidence.feasible else _feasible_point(evidence, budget)
     if start.primal is None or not start.feasible:
         return None
     direction = ray[: form.unknowns]
@@ -117,7 +114,9 @@ def _best(evidence: Evidence, budget: Budget) -> ConicAnswer:
         message = "The objective keeps improving as the point recedes; it may have no optimum."
     elif not evidence.proved:
         limit, tried = budget.exhausted(), "; ".join(dict.fromkeys(budget.log))
-        status = Status.LIMIT if limit or evidence.feasible else Status.FAILED
+        status = (
+            Status.LIMIT if limit or evidence.feasible or gap <= evidence.tol else Status.FAILED
+        )
         missing = "bound within the tolerance" if evidence.feasible else "feasible point"
         message = f"Stopped at {limit}." if limit else f"No {missing} could be verified ({tried})."
     if primal is None or status is Status.FAILED:

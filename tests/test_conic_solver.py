@@ -1,0 +1,257 @@
+"""The conic solver: exact answers in any units, honest statuses, and libraries that misbehave."""
+
+import signal
+import time
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import talweg as tw
+from talweg.forms.conic import Cones, Conic
+from talweg.forms.conic_certificate import Judge
+from talweg.solvers.conic import attempts, backends, solve
+from talweg.solvers.conic.program import Claim, Proposal
+from talweg.solvers.driver import Driver
+
+UNITS = [1e-12, 1e-5, 1.0, 1e5, 1e12]
+A4, B4 = np.array([[1.0, 2, 0], [0, 1, 1], [2, 0, 1], [1, 1, 3]]), np.array([4.0, -1, 3, 0])
+
+
+def conic(objective, constraints=(), **options):
+    return tw.Problem(objective, subject_to=list(constraints)).solve(method="conic", **options)
+
+
+def form(linear, matrix, offset, zero=0, quadratic=None, lower=-np.inf, upper=np.inf):
+    """A linear or quadratic program whose rows are all the user's."""
+    width, height = len(linear), len(offset)
+    return Conic(
+        None if quadratic is None else sp.csc_array(np.array(quadratic, float)),
+        np.array(linear, float),
+        0.0,
+        sp.csc_array(np.array(matrix, float).reshape(height, width)),
+        np.array(offset, float),
+        Cones(zero, height - zero),
+        np.full(width, lower, float),
+        np.full(width, upper, float),
+        width,
+        np.ones(height, bool),
+        lambda x: x,
+    )
+
+
+@pytest.mark.parametrize("scale", UNITS)
+@pytest.mark.parametrize("unit", UNITS)
+def test_lasso_in_any_units(unit, scale):
+    x = tw.Variable(3)
+    fit = 0.5 * tw.sum_squares(A4 @ x - unit * B4) + unit * tw.norm1(np.array([0, 3, 3]) * x)
+    result = conic(scale * fit)
+    assert result.status == "optimal"
+    assert result[x] / unit == pytest.approx([85 / 41, 0, -20 / 41], rel=1e-10, abs=0)
+    assert result.objective / (scale * unit**2) == pytest.approx(158 / 41, rel=1e-12)
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_bounds_hold_exactly_and_have_prices(unit):
+    x = tw.Variable(4)
+    floor, total = x >= 0, tw.sum(x) == unit
+    result = conic(0.5 * tw.sum_squares(x - unit * np.array([0.9, 0.5, -0.3, 0.1])), [floor, total])
+    assert result[x] / unit == pytest.approx([0.7, 0.3, 0, 0], rel=1e-12, abs=0)
+    assert result.multiplier(floor) / unit == pytest.approx([0, 0, 0.5, 0.1], rel=1e-12, abs=0)
+    assert result.multiplier(total) / unit == pytest.approx(0.2)
+
+
+C = np.array([1.0, 2, 3])
+#: For each kind of cone: the model of x in a given unit, and its solution.
+CURVED = {
+    "ball": (lambda x, s: (C @ x, [tw.norm2(x) <= s]), -C / np.sqrt(14)),
+    "distance": (lambda x, s: (tw.norm2(x - s * C), [tw.sum(x) == s, x >= 0]), [0, 0, 1]),
+    "logarithms": (lambda x, s: (-(C @ tw.log(x)), [tw.sum(x) == s]), C / 6),
+    "entropy": (
+        lambda x, s: (tw.sum(tw.xlogy(x, x)) + C @ x, [tw.sum(x) == s]),
+        np.exp(-C) / np.exp(-C).sum(),
+    ),
+    "roots": (lambda x, s: (-(C @ tw.sqrt(x)), [tw.sum(x) <= s]), C**2 / 14),
+    "powers": (lambda x, s: (C @ x**1.5, [tw.sum(x) == s]), C**-2 / (C**-2).sum()),
+    "apex": (lambda x, s: (tw.norm2(x - s * C) + tw.sum(x) / 4, []), C),
+    "group": (
+        lambda x, s: (tw.sum_squares(x - s * C) / 2 + s * (3 * tw.norm2(x[:2]) + abs(x[2])), []),
+        [0, 0, 2],
+    ),
+}
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("name", CURVED)
+def test_curved_cones_are_polished(name, unit):
+    model, expected = CURVED[name]
+    x = tw.Variable(3)
+    result = conic(*model(x, unit))
+    assert result.status == "optimal"
+    assert result[x] / unit == pytest.approx(expected, rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_semidefinite_bound_is_true(unit):
+    M = unit * np.random.default_rng(0).standard_normal((5, 4))
+    X = tw.Variable(M.shape)
+    result = conic(tw.sum_squares(X - M) / 2 + unit * tw.nuclear_norm(X))
+    values = np.linalg.svd(M, compute_uv=False)
+    kept = np.maximum(values - unit, 0)
+    optimum = ((values - kept) ** 2).sum() / 2 + unit * kept.sum()
+    assert result.status == "optimal"
+    assert result.certificate.bound <= optimum * (1 + 1e-13) <= result.objective * (1 + 2e-13)
+
+
+@pytest.mark.parametrize("loss", [tw.sum_squares, tw.norm1, tw.norm2, tw.norm_inf])
+@pytest.mark.parametrize("unit", UNITS)
+def test_zero_optimum(loss, unit):
+    rng = np.random.default_rng(0)
+    A, truth, x = rng.standard_normal((12, 4)), unit * rng.random(4), tw.Variable(4)
+    result = conic(loss(A @ x - A @ truth))
+    assert result.status == "optimal"
+    assert result[x] == pytest.approx(truth, rel=1e-12, abs=0)
+
+
+def test_feasibility_problem():
+    x = tw.Variable(3)
+    result = conic(0 * tw.sum(x), [tw.norm2(x - C) <= 1, tw.sum(x) == 5, tw.exp(x[0]) <= 2])
+    assert (result.status, result.objective) == ("optimal", 0)
+
+
+@pytest.mark.parametrize(
+    "objective",
+    [
+        lambda x: tw.exp(-x),
+        lambda x: tw.exp(-x) + 1,
+        lambda x: x**-1,
+        lambda x: x**-1 + 1,
+        lambda x: -tw.log(x),
+        lambda x: -tw.sqrt(x),
+        lambda x: tw.softplus(-x) + 1,
+    ],
+)
+def test_no_minimiser_is_never_optimal(objective):
+    x = tw.Variable(lower=0)
+    with pytest.warns(tw.ConvergenceWarning):
+        result = conic(objective(x))
+    assert result.status in ("limit", "failed")
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_conflict_is_minimal(unit):
+    rows = [[-1, -1, 0], [1, 0, 0], [0, 1, 0], [1, 1, 1], [0, 1, -1]]
+    offset = unit * np.array([-5, 2, 2, 9, 0])
+    answer = solve(form([0, 0, 0], rows, offset, quadratic=np.eye(3)), Driver(1e-6))
+    assert answer.status == "infeasible"
+    assert answer.duals == pytest.approx([1, 1, 1, 0, 0], abs=0)
+
+
+def test_conflicts_that_need_no_library():
+    empty = solve(form([1], [0], [2], zero=1), Driver(1e-6))
+    assert (empty.status, empty.duals[0]) == ("infeasible", -1)
+    crossed = solve(form([1], [2], [-2], lower=0), Driver(1e-6))
+    assert (crossed.status, crossed.duals[0], crossed.prices[0]) == ("infeasible", 0.5, 1)
+    assert solve(form([1], [], [], lower=1, upper=0), Driver(1e-6)).status == "infeasible"
+
+
+def test_limits_that_cross_by_rounding_are_no_conflict():
+    answer = solve(form([1], [1, -1], [0.3, -(0.1 + 0.2)]), Driver(1e-6))
+    assert answer.status == "optimal"
+
+
+def test_conflict_through_a_cone():
+    x = tw.Variable(6)
+    ball, far, others = tw.norm2(x) <= 1, x[0] + x[1] >= 2, x[2:] + x[:-2] <= 3
+    result = conic(tw.sum(x), [others, ball, far])
+    assert result.status == "infeasible"
+    assert [each in result.conflict for each in (ball, far, others)] == [True, True, False]
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_rays(unit):
+    x = tw.Variable(3)
+    for objective, constraints in [
+        (-x[0], [x[0] - x[1] <= unit, x[2] == unit]),
+        ((x[0] - x[1]) ** 2 - unit * x[0], [abs(x[2]) <= unit]),
+        (tw.norm2(x[:2] - unit) - 2 * x[0], [x[0] == x[1], x[2] == 0]),
+    ]:
+        result = conic(objective, constraints)
+        assert result.status == "unbounded"
+        assert result.direction(x)[0] > 0 == result.direction(x)[2]
+
+
+def test_a_ray_without_a_feasible_point_is_not_unbounded():
+    answer = solve(form([-1, 0, 0], [[0, 1, 1], [0, -2, -2]], [0, -1]), Driver(1e-6))
+    assert answer.status == "infeasible"
+
+
+def test_a_small_residual_is_not_a_bound():
+    # Minimise x - 1e-10 * y with x >= 0: the dual 1 leaves 1e-10, and y can grow for ever.
+    with np.errstate(all="ignore"):
+        free, boxed = (Judge(form([1, -1e-10], [-1, 0], [0], upper=top)) for top in (np.inf, 1e10))
+        assert free.dual(np.zeros(2), np.ones(1)).bound == -np.inf
+        assert boxed.dual(np.zeros(2), np.ones(1)).bound == pytest.approx(-1)
+
+
+def panic(program, effort):
+    raise BaseException("panicked")
+
+
+def liar(claim):
+    return lambda program, effort: Proposal(
+        claim, "Sure", np.full(program.width, 7.0), np.ones(program.height)
+    )
+
+
+@pytest.mark.parametrize("broken", [panic, *map(liar, Claim)])
+def test_a_library_is_not_believed(monkeypatch, broken):
+    monkeypatch.setitem(backends.NAMES, broken, "Broken")
+    monkeypatch.setattr(attempts, "highs", broken)
+    answer = solve(form([-1, -1], [[1, 2], [3, 1]], [4, 7], lower=0), Driver(1e-6))
+    assert answer.status == "optimal"
+    assert answer.x == pytest.approx([2, 1], rel=1e-12)
+
+
+def test_failure_gives_its_cause(monkeypatch):
+    monkeypatch.setitem(backends.NAMES, panic, "Broken")
+    monkeypatch.setattr(attempts, "_libraries", lambda program, driver: [panic])
+    answer = solve(form([-1, -1], [[1, 2], [3, 1]], [4, 7], lower=0), Driver(1e-6))
+    assert answer.status == "failed"
+    assert "panicked" in answer.message
+
+
+def slow_program(quadratic):
+    rng = np.random.default_rng(0)
+    matrix = sp.random_array((1500, 1000), density=0.02, rng=rng).toarray()
+    curvature = np.eye(1000) / 100 if quadratic else None
+    return form(-rng.random(1000), matrix, np.ones(1500), quadratic=curvature, lower=-1)
+
+
+@pytest.mark.parametrize("quadratic", [False, True])
+@pytest.mark.parametrize("limit", [{"time_limit": 0.05}, {"max_iter": 2}])
+def test_limits(quadratic, limit):
+    answer = solve(slow_program(quadratic), Driver(1e-6, **limit))
+    assert answer.status == "limit"
+    assert next(iter(limit)) in answer.message
+
+
+@pytest.mark.parametrize("quadratic", [False, True])
+def test_ctrl_c_stops_a_library(monkeypatch, quadratic):
+    deferred = backends._deferred_interrupt
+
+    class Interrupted:
+        def __enter__(self):
+            self.context = deferred()
+            pending = self.context.__enter__()
+            signal.raise_signal(signal.SIGINT)
+            return pending
+
+        def __exit__(self, *error):
+            return self.context.__exit__(*error)
+
+    monkeypatch.setattr(backends, "_deferred_interrupt", Interrupted)
+    program, started = slow_program(quadratic), time.process_time()
+    with pytest.raises(KeyboardInterrupt):
+        solve(program, Driver(1e-6, time_limit=60))
+    assert time.process_time() - started < 2
