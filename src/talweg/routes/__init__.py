@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator
 
 from talweg.errors import ModelError
 from talweg.reformulate.model import Declined, Model
-from talweg.routes import conic, fitting
+from talweg.routes import conic, fitting, trade_off
 from talweg.routes.plan import Plan
 
 #: Fastest first.
 ROUTES: dict[str, Callable[[Model], Plan]] = {
     "least-squares": fitting.LeastSquares,
     "working-set": fitting.WorkingSet,
+    "trade-off": trade_off.TradeOff,
     "conic": conic.ConeProgram,
 }
 

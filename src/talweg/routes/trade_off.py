@@ -1,0 +1,87 @@
+"""The route for constrained and square-root fits: a penalised fit, at a weight that it finds."""
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.forms.trade_off.goals import Answer, Budget, Interpolation, Level
+from talweg.linear.matrices import Sparse
+from talweg.reformulate import trade_off
+from talweg.reformulate.model import Model
+from talweg.results.certificate import Status
+from talweg.routes.plan import Outcome, Plan, unfinished
+from talweg.solvers.driver import Driver
+from talweg.solvers.trade_off import search
+
+
+class TradeOff(Plan):
+    name = "trade-off"
+    algorithm = "a safeguarded secant search for the weight of a penalised fit"
+    fails_on_nan = True
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.goal, self.lowered, self.rows = model.remember(trade_off.lower)
+
+    def recognised(self) -> str:
+        design, loss = self.lowered.form.design, self.lowered.form.loss
+        features = {
+            "an intercept": design.intercept,
+            "sample weights": not isinstance(loss.weights, float),
+            "bounds": self.lowered.form.penalty.bounded,
+        }
+        extras = ", ".join(feature for feature, present in features.items() if present)
+        storage = "sparse" if isinstance(design.blocks[0], Sparse) else "dense"
+        shape = f"{design.count:,} x {design.features:,}"
+        return f"{self._name()}{' with ' + extras if extras else ''}, on {storage} {shape} data"
+
+    def _name(self) -> str:
+        goal, form = self.goal, self.lowered.form
+        groups = ""
+        if form.penalty.grouped:
+            groups = "sparse-group " if form.penalty.l1.any() else "group "
+        if isinstance(goal, Interpolation):
+            return f"{groups}basis pursuit"
+        if isinstance(goal, Level):
+            return f"{groups}basis pursuit denoising"
+        if not isinstance(goal, Budget):
+            return f"square-root {groups}lasso"
+        if not len(self.rows):
+            return form.loss.function.model
+        norm = "L2" if goal.curve.trades_ridge else groups.strip() or "L1"
+        return f"{norm}-constrained {form.loss.function.model}"
+
+    def solve(self, start: Array | None, driver: Driver) -> Outcome:
+        lowered = self.lowered
+        start = None if start is None else lowered.from_model(start)
+        try:
+            answer = search.solve(self.goal, start, driver)
+        except search.OutOfReach as reason:
+            message = f"The search for a penalty weight failed: {reason}."
+            return Outcome(Status.FAILED, None, -np.inf, np.inf, message=message)
+        if not np.isfinite(answer.objective):
+            return Outcome(Status.FAILED, None, -np.inf, np.inf, message="The objective overflows.")
+        optimal = answer.meets(driver.tol)
+        return Outcome(
+            Status.OPTIMAL if optimal else Status.LIMIT,
+            float(answer.objective),
+            float(answer.bound),
+            answer.gap,
+            entries=self._on_model(lowered.to_model(answer.x)),
+            multipliers=self._multipliers(answer),
+            violation=answer.violation,
+            message="" if optimal else unfinished(driver, answer.gap),
+        )
+
+    def _on_model(self, values: Array) -> Array:
+        placed = np.empty(len(values))
+        placed[self.lowered.positions] = values
+        return placed
+
+    def _multipliers(self, answer: Answer) -> Array | None:
+        if not self.model.layout.row_count:
+            return None
+        multipliers = np.zeros(self.model.layout.row_count)
+        multipliers[self.rows] = answer.multipliers
+        if self.model.box is not None and answer.prices is not None:
+            self.model.box.add_multipliers(multipliers, self._on_model(answer.prices))
+        return multipliers

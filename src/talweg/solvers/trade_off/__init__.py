@@ -1,0 +1,1 @@
+"""Find the penalty weight at which a fit meets a condition, through the fitting engines."""
