@@ -215,7 +215,7 @@ def test_a_library_is_not_believed(monkeypatch, broken):
 
 def test_failure_gives_its_cause(monkeypatch):
     monkeypatch.setitem(backends.NAMES, panic, "Broken")
-    monkeypatch.setattr(attempts, "_libraries", lambda program, driver: [panic])
+    monkeypatch.setattr(attempts, "_libraries", lambda *_: [panic])
     answer = solve(form([-1, -1], [[1, 2], [3, 1]], [4, 7], lower=0), Driver(1e-6))
     assert answer.status == "failed"
     assert "panicked" in answer.message

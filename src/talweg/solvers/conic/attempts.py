@@ -16,6 +16,8 @@ from talweg.solvers.driver import Driver
 
 #: PIQP cannot be interrupted, so beyond this many nonzeros it is not the first choice.
 _UNINTERRUPTED = 500_000
+#: A dense block with up to this many columns factors quickly.
+_NARROW = 500
 
 
 @dataclass
@@ -78,19 +80,25 @@ class Attempt:
         return self.presolved.duals(duals * rows / objective, prices / (columns * objective))
 
 
-def _libraries(program: Program, driver: Driver) -> list[Backend]:
+def _libraries(program: Program, driver: Driver, own: bool) -> list[Backend]:
+    """In the order in which they are likely to finish. Rays and conflicts want a vertex."""
     if program.curved.size:
         return [clarabel]
-    if program.curvature is None:
-        return [highs, clarabel, piqp]
-    most = _UNINTERRUPTED if driver.time_limit is None else BRIEF
-    return [piqp, clarabel] if program.nonzeros <= most else [clarabel, piqp]
+    brief = program.nonzeros <= (_UNINTERRUPTED if driver.time_limit is None else BRIEF)
+    if program.curvature is not None:
+        return [piqp, clarabel] if brief else [clarabel, piqp]
+    if own and program.nonzeros > 10 * BRIEF:
+        # A few full columns make every simplex pivot dear, and an interior-point step cheap.
+        counts = np.bincount(program.entries.columns)
+        if np.count_nonzero(counts > 4) <= _NARROW:
+            return [piqp, highs, clarabel] if brief else [clarabel, highs, piqp]
+    return [highs, clarabel, piqp]
 
 
 def attempts(presolved: Presolved, budget: Budget, *, own: bool = False) -> Iterator[Attempt]:
     """Proposals, for as long as the caller is not satisfied. `own` marks the user's objective."""
     program = presolved.program
-    libraries = _libraries(program, budget.driver)
+    libraries = _libraries(program, budget.driver, own)
     natural = natural_units(program)
     latest = None
     for choice, accuracy in (

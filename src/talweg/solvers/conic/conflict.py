@@ -44,13 +44,16 @@ def refute(form: Conic, budget: Budget) -> Refutation | None:
     """A checked proof that no point is feasible, if one can be found."""
     flat = form.cones.zero + form.cones.nonnegative
     rows = np.ones(len(form.offset), bool)
-    if flat < len(rows) and (found := _refute_part(form, np.arange(len(rows)) < flat, budget)):
+    if flat < len(rows) and (found := _refute_part(form, np.arange(len(rows)) < flat, budget)[0]):
         return found  # The simplex method's proofs are the smaller and the more exact.
-    return _refute_part(form, rows, budget)
+    return _refute_part(form, rows, budget)[0]
 
 
-def _refute_part(form: Conic, kept: Array, budget: Budget) -> Refutation | None:
-    """Refute the kept rows, which include all the curved cones or none."""
+def _refute_part(form: Conic, kept: Array, budget: Budget) -> tuple[Refutation | None, bool]:
+    """Refute the kept rows, which include all the curved cones or none.
+
+    Failing that, say whether a library found them feasible.
+    """
     zero, flat = form.cones.zero, form.cones.zero + form.cones.nonnegative
     cones = form.cones if kept[flat:].any() else Cones()
     part = replace(
@@ -66,13 +69,15 @@ def _refute_part(form: Conic, kept: Array, budget: Budget) -> Refutation | None:
     presolved = Presolved(judge)
     found = contradiction(judge, presolved)
     for attempt in () if found else attempts(presolved, budget):
-        if attempt.proposal.claim is Claim.SOLVED or (found := _checked(judge, attempt)):
+        if attempt.proposal.claim is Claim.SOLVED:
+            return None, True
+        if found := _checked(judge, attempt):
             break
     if found is None:
-        return None
+        return None, False
     duals = np.zeros(len(kept))
     duals[kept] = found.proof.duals
-    return found._replace(proof=found.proof._replace(duals=duals))
+    return found._replace(proof=found.proof._replace(duals=duals)), False
 
 
 def _checked(judge: Judge, attempt: Attempt) -> Refutation | None:
@@ -99,7 +104,7 @@ def minimise(form: Conic, found: Refutation, budget: Budget) -> Refutation:
     height, width = len(form.offset), len(form.lower)
     own = np.arange(width) < form.unknowns
     optional = np.concatenate((form.stated, own, own))
-    needed = np.zeros(len(optional), bool)
+    needed, undecided = np.zeros((2, len(optional)), bool)
     started, batch = time.perf_counter(), len(optional)
     while not found.minimal:
         _, duals, prices = found.proof
@@ -107,7 +112,7 @@ def minimise(form: Conic, found: Refutation, budget: Budget) -> Refutation:
         members = optional & (weights > 0)
         doubtful = (members & ~needed).nonzero()[0]
         if not len(doubtful):
-            return found._replace(minimal=True)
+            return found._replace(minimal=not (members & undecided).any())
         waited = time.perf_counter() - started
         if budget.exhausted() or (budget.driver.time_limit is None and waited > _PATIENCE_SECONDS):
             break
@@ -117,10 +122,12 @@ def minimise(form: Conic, found: Refutation, budget: Budget) -> Refutation:
         kept[dropped] = False
         lower = np.where(kept[height : height + width], form.lower, -np.inf)
         upper = np.where(kept[height + width :], form.upper, np.inf)
-        if smaller := _refute_part(replace(form, lower=lower, upper=upper), kept[:height], budget):
+        rest = replace(form, lower=lower, upper=upper)
+        smaller, feasible = _refute_part(rest, kept[:height], budget)
+        if smaller:
             found, batch = smaller, 2 * batch
         elif batch > 1:
             batch //= 2
-        elif not budget.exhausted():
-            needed[dropped] = True
+        else:
+            needed[dropped], undecided[dropped] = True, not feasible
     return found

@@ -71,10 +71,10 @@ class Evidence:
     def _mend(self, attempt: Attempt, x: Array, duals: Array) -> None:
         """Make up whichever of a feasible point and a close bound is missing."""
         program = attempt.program
-        if not self.feasible and attempt.proposal.claim is Claim.SOLVED:
-            self._offer_point(attempt, restore(program, x, self.budget))
         if not (self.proved or self.stop()):
             self._offer_bound(attempt, *repair(program, program.clip(x), duals))
+        if not self.proved and attempt.proposal.claim is Claim.SOLVED:
+            self._offer_point(attempt, restore(program, x, self.budget))
 
     def _offer_cleaned(self, attempt: Attempt, x: Array, duals: Array) -> bool:
         for share in (_DUST, 0.0):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from talweg.arrays import Array
+from talweg.arrays import EPSILON, Array
 from talweg.forms.cones import Curved
 from talweg.solvers.conic.saddle import Combinations
 
@@ -10,7 +10,7 @@ from talweg.solvers.conic.saddle import Combinations
 class Faces:
     """Which part of each cone holds the solution, judged from a nearly complementary pair.
 
-    On the boundary, h is |tail| - head, y * exp(x / y) - z or |z| - x**a * y**(1 - a), and the dual
+    On the boundary, h is |tail| - head, y * exp(x / y) - z or y * |z / y|**(1 / a) - x. The dual
     is -multiplier * gradient(h), which lies on the boundary of the dual cone by construction.
     """
 
@@ -27,13 +27,11 @@ class Faces:
         self.owners = self.heads.searchsorted(self.tails) - 1
         self.exponential = curved.exponential[smooth[curved.exponential]]
         self.power = curved.power[smooth[curved.power]]
-        self.exponents = curved.exponents[smooth[curved.power]]
-        self.signs = -np.sign(duals[self.power + 2])
-        self.count = len(self.heads) + len(self.exponential) + len(self.power)
+        self.orders = 1 / curved.exponents[smooth[curved.power]]
 
     def multipliers(self, duals: Array) -> Array:
         """Of the apex rows, then of the smooth equations."""
-        parts = duals[self.heads], duals[self.exponential + 2], abs(duals[self.power + 2])
+        parts = duals[self.heads], duals[self.exponential + 2], duals[self.power]
         return np.concatenate((duals[self.apex], *parts))
 
     def linearise(self, slacks: Array, multipliers: Array, start: int, rows: Combinations) -> Array:
@@ -65,14 +63,13 @@ class Faces:
             bends.append(((first, root), (first + 1, -root * ratio)))
             weights = weights[count:]
         if len(self.power):
-            first, (x, y, z), a = start + self.power, curved.triples(s, self.power), self.exponents
-            mean = x**a * y ** (1 - a)
-            root = np.sqrt(weights * mean * a * (1 - a))
-            rows.add(
-                (first, a * mean / x), (first + 1, (1 - a) * mean / y), (first + 2, -self.signs)
-            )
-            values.append(self.signs * z - mean)
-            bends.append(((first, root / x), (first + 1, -root / y)))
+            first, (x, y, z) = start + self.power, curved.triples(s, self.power)
+            p, ratio = self.orders, z / y
+            rise, slope = abs(ratio) ** p, p * np.sign(ratio) * abs(ratio) ** (p - 1)
+            root = np.sqrt(weights * p * (p - 1) * np.maximum(abs(ratio), EPSILON) ** (p - 2) / y)
+            rows.add((first, 1.0), (first + 1, (p - 1) * rise), (first + 2, -slope))
+            values.append(y * rise - x)
+            bends.append(((first + 2, root), (first + 1, -root * ratio)))
         for terms in bends:
             rows.add(*terms)
         return np.concatenate(values)

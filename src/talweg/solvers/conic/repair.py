@@ -26,7 +26,7 @@ def repair(program: Program, x: Array, duals: Array) -> tuple[Array, Array]:
     """An anchor and duals. They are only a proposal, like any other."""
     anchor, duals = x.copy(), admissible(program, duals)
     held = np.ones(program.width, bool)
-    for _ in range(6):
+    for dust in (0.0, 1e-24, 1e-13, 1e-13, 1e-11, 1e-11):
         gradient = program.gradient(anchor, duals)
         room = np.where(gradient > 0, x - program.lower, program.upper - x)
         held &= room <= abs(gradient)
@@ -47,7 +47,7 @@ def repair(program: Program, x: Array, duals: Array) -> tuple[Array, Array]:
         # What a step all but cancels is meant to be zero, which no number of steps would reach.
         duals[abs(duals) < 1e-4 * before[0]] = 0.0
         anchor[abs(anchor) < 1e-4 * before[1]] = 0.0
-        duals = admissible(program, flush(duals, 1e-24))
+        duals = admissible(program, flush(duals, dust))
     return anchor, duals
 
 

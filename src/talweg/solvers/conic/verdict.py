@@ -100,7 +100,7 @@ def _infeasible(form: Conic, found: Refutation, budget: Budget) -> ConicAnswer:
         duals=duals / largest,
         prices=prices / largest,
         backend=backend,
-        message=message + " There was no time to show that all are needed." * (not minimal),
+        message=message + " Some of them may not be needed." * (not minimal),
     )
 
 
