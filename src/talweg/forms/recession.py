@@ -6,7 +6,6 @@ barely moves any row, which proves that no such direction exists; along one, eac
 separated rows by about one.
 """
 
-
 import numpy as np
 
 from talweg.arrays import Array, spread

@@ -12,31 +12,42 @@ _INNER_SWEEPS = 4
 
 
 @helper
-def _dot(starts: Array, rows: Array, data: Array, j: int, vector: Array) -> float:
-    start, stop, total = uint64(starts[j]), uint64(starts[j + 1]), 0.0
-    if len(rows) == 0:
+def _dot(places: Array, rows: Array, data: Array, weights: Array, j: int, vector: Array) -> float:
+    start, stop = uint64(places[0, j]), uint64(places[1, j])
+    first, means, total = uint64(places[2, j]), uint64(places[3, j]), 0.0
+    if means:
         for k in range(stop - start):
-            total += data[start + k] * vector[k]
-    else:
+            i = uint64(rows[start + k]) if len(rows) else k
+            total += data[start + k] * (vector[first + i] - weights[first + i] * vector[means + i])
+    elif len(rows):
         for k in range(start, stop):
-            total += data[k] * vector[uint64(rows[k])]
+            total += data[k] * vector[first + uint64(rows[k])]
+    else:
+        for k in range(stop - start):
+            total += data[start + k] * vector[first + k]
     return total
 
 
 @helper
 def _add(
-    starts: Array, rows: Array, data: Array, j: int, scale: float, weights: Array, vector: Array
+    places: Array, rows: Array, data: Array, weights: Array, j: int, scale: float, vector: Array
 ) -> None:
-    start, stop, uniform = uint64(starts[j]), uint64(starts[j + 1]), len(weights) == 1
+    start, stop, uniform = uint64(places[0, j]), uint64(places[1, j]), len(weights) == 1
+    first = own = uint64(places[2, j])
     if uniform:
         scale *= weights[0]
-    if len(rows) == 0:
-        for k in range(stop - start):
-            vector[k] += scale * data[start + k] * (1.0 if uniform else weights[k])
-    else:
-        for k in range(start, stop):
-            row = uint64(rows[k])
-            vector[row] += scale * data[k] * (1.0 if uniform else weights[row])
+    for _ in range(2 if places[3, j] else 1):  # The second time, to the means, by their shares.
+        if len(rows):
+            for k in range(start, stop):
+                i = uint64(rows[k])
+                vector[first + i] += scale * data[k] * (1.0 if uniform else weights[own + i])
+        else:
+            for k in range(stop - start):
+                vector[first + k] += (
+                    scale * data[start + k] * (1.0 if uniform else weights[own + k])
+                )
+        first = uint64(places[3, j])
+        own += first
 
 
 @helper
@@ -53,7 +64,7 @@ def _best(x: float, pull: float, curvature: float, l1: float, lower: float, uppe
 
 @kernel
 def sweep(
-    starts: Array,
+    places: Array,
     rows: Array,
     data: Array,
     weights: Array,
@@ -70,7 +81,7 @@ def sweep(
 ) -> tuple[float, float]:
     """Update each coordinate in `visit` once. Returns the progress and the new `response_sum`.
 
-    The columns are CSC, or dense when `rows` is empty, and count as centred on `moments[0]`, with
+    The columns are a `Layout`'s, dense when `rows` is empty. They are centred on `moments[0]`, with
     curvatures `moments[1]`. `gradient` belongs to the model's anchor, and `response` is
     weights * (columns @ (x - anchor)).
     """
@@ -79,20 +90,20 @@ def sweep(
         curvature = moments[1, j] + l2_factor * terms[1, j]
         pull = moments[1, j] * x[j] - gradient[j]
         if moments[1, j] > 0.0:
-            pull -= _dot(starts, rows, data, j, response) - moments[0, j] * response_sum
+            pull -= _dot(places, rows, data, weights, j, response) - moments[0, j] * response_sum
         target = _best(x[j], pull, curvature, l1_factor * terms[0, j], terms[2, j], terms[3, j])
         change = target - x[j]
         if change != 0.0:
             x[j] = target
             progress += curvature * change * change
             response_sum += change * moments[0, j] * total_weight
-            _add(starts, rows, data, j, change, weights, response)
+            _add(places, rows, data, weights, j, change, response)
     return progress, response_sum
 
 
 @kernel
 def fill_group_grams(
-    starts: Array,
+    places: Array,
     rows: Array,
     data: Array,
     weights: Array,
@@ -102,7 +113,7 @@ def fill_group_grams(
     grams: Array,
     work: Array,
 ) -> None:
-    """Each group's centred Gram matrix, end to end. `work` is zero, with one entry for each row.
+    """Each group's centred Gram matrix, end to end. `work` is a response of zero.
 
     The rows of `groups` are each group's first coordinate, and its Gram matrix's first entry.
     """
@@ -114,20 +125,21 @@ def fill_group_grams(
             gram[a * size + a] = moments[1, j]
             if a == 0:
                 continue
-            _add(starts, rows, data, j, 1.0, weights, work)
+            _add(places, rows, data, weights, j, 1.0, work)
             for b in range(a):
-                product = _dot(starts, rows, data, first + b, work)
+                product = _dot(places, rows, data, weights, first + b, work)
                 product -= total_weight * moments[0, j] * moments[0, first + b]
                 # Far from the origin that cancels; no true product can exceed this.
                 limit = math.sqrt(moments[1, j] * moments[1, first + b])
                 gram[a * size + b] = gram[b * size + a] = min(max(product, -limit), limit)
-            for k in range(uint64(starts[j]), uint64(starts[j + 1])):
-                work[uint64(rows[k]) if len(rows) else k - uint64(starts[j])] = 0.0
+            for k in range(places[0, j], places[1, j]):
+                i = rows[k] if len(rows) else k - places[0, j]
+                work[places[2, j] + i] = work[places[3, j] + i] = 0.0
 
 
 @kernel
 def sweep_groups(
-    starts: Array,
+    places: Array,
     rows: Array,
     data: Array,
     weights: Array,
@@ -163,7 +175,9 @@ def sweep_groups(
                 image[a] += gram[a * size + b] * x[first + b]
             pull[a], new[a] = image[a] - gradient[j], x[j]
             if moments[1, j] > 0.0:
-                pull[a] -= _dot(starts, rows, data, j, response) - moments[0, j] * response_sum
+                pull[a] -= (
+                    _dot(places, rows, data, weights, j, response) - moments[0, j] * response_sum
+                )
             length += x[j] * x[j]
             excess += max(abs(pull[a]) - l1_factor * terms[0, j], 0.0) ** 2
         stays_zero = weight > 0.0 and math.sqrt(excess) <= weight * (1 + 1e-12)
@@ -202,5 +216,5 @@ def sweep_groups(
                 x[j] = target
                 progress += (moments[1, j] + l2_factor * terms[1, j]) * change * change
                 response_sum += change * moments[0, j] * total_weight
-                _add(starts, rows, data, j, change, weights, response)
+                _add(places, rows, data, weights, j, change, response)
     return progress, response_sum

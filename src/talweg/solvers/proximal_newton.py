@@ -5,7 +5,6 @@ import numpy as np
 from talweg.arrays import EPSILON, Array, PerEntry
 from talweg.forms.composite import Composite, Restriction
 from talweg.functions.penalty import Strength
-from talweg.functions.softmax import Softmax
 from talweg.linear.matrices import Dense, Matrix, Sparse
 from talweg.linear.outputs import PerOutput, diagonal_of
 from talweg.solvers.driver import Driver
@@ -36,10 +35,8 @@ def _gram_cost(matrix: Matrix) -> float:
     if size > GRAM_SIZE:
         return np.inf
     forming = count * size**2 / 40
-    if isinstance(matrix, PerOutput):
-        forming /= matrix.outputs
-        if isinstance(matrix.data, Sparse):
-            forming = min(forming, matrix.stored_size() ** 2 / matrix.data.shape[0])
+    if isinstance(matrix, PerOutput) and isinstance(matrix.data, Sparse):
+        forming = min(forming, matrix.stored_size() ** 2 / matrix.data.shape[0])
     if isinstance(matrix, Sparse):
         forming = min(forming, matrix.gram_work() / 2)
     return forming + 5 * size**2 + size**3 / 100
@@ -76,18 +73,17 @@ class ProximalNewton:
         matrix = part.design.blocks[0]
         cost = _gram_cost(matrix)
         sweeps = 10 if rough else 25 if isinstance(matrix, Sparse) else 50
+        if isinstance(matrix, PerOutput):  # Its columns are read once for all the outputs.
+            sweeps //= 2 * matrix.outputs
         gram = cost < max(self.column_work, 2 * sweeps * matrix.stored_size(), 2e5)
         if isinstance(matrix, Dense) and matrix.shape[1] <= min(
             3 * matrix.shape[0] + 300, GRAM_SIZE
         ):
             gram = True
-        # Sweeps over columns can only bound the coupling between a sample's classes.
-        coupled = isinstance(loss.function, Softmax) and cost < np.inf
-        gram |= coupled and bool(part.penalty.bounded or part.penalty.kinks.any())
         if part.penalty.grouped:
             size = matrix.stored_size()
             compress = cost < 10 * size and 3 * matrix.shape[1] ** 2 < size
-            self.model = GroupModel(part, self.driver, compress or coupled)
+            self.model = GroupModel(part, self.driver, compress)
         elif not (gram or self.multipliers):
             self.model = ColumnModel(part, self.driver, cost)
         elif loss.is_quadratic and isinstance(model, GramModel) and not self.multipliers:
@@ -293,8 +289,6 @@ class ProximalNewton:
             safe = loss.function.safe_curvature(u)
             diagonal = diagonal + max(self.damping, 1e-10) * (safe - diagonal)
             curvatures = loss.function.like(diagonal)
-        if not model.takes_coupled:
-            curvatures = diagonal
         weights = loss.curvature_weights * curvatures
         rows = _SAMPLED_ROWS * model.size
         if (

@@ -249,6 +249,8 @@ class _WorkingSet:
             self.unproved = 0 if gaps[0] < gap / 2 else self.unproved + (1 if complete[0] else 0.1)
             self.best = min(objective, survey.objective[0]), min(gap, gaps[0])
         cut_short = rough or (self.newton.model is not None and self.newton.model.exhausted)
+        if count > 1 and not self.exact and gaps[:count].max() < tol / 8:
+            self.accuracy = min(8 * self.accuracy, tol**1.7)  # There is room to spare.
         if count < len(gaps) and complete[count] and not cut_short:
             self.accuracy = max(
                 self.accuracy * min(max((tol / gaps[count]) ** 2, 1e-6), 1) / 10, _FINEST

@@ -13,9 +13,6 @@ from talweg.solvers.driver import Driver
 
 
 class QuadraticModel(ABC):
-    #: Whether `set_curvature` takes `Coupled` weights.
-    takes_coupled = True
-
     def __init__(self, part: Restriction, driver: Driver) -> None:
         self.driver = driver
         self._move_to(part)

@@ -1,24 +1,35 @@
 """The model for large supports."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from talweg.arrays import EPSILON, Array, PerEntry, spread
 from talweg.forms.composite import Restriction
 from talweg.functions.penalty import Strength
-from talweg.linear.matrices import Dense, Sparse
+from talweg.linear.matrices import Dense, Matrix
 from talweg.linear.normal_equations import centred_product, conjugate_gradient
-from talweg.linear.outputs import PerOutput
-from talweg.linear.semidefinite import square_root
+from talweg.linear.outputs import Coupled
 from talweg.solvers.driver import Driver
 from talweg.solvers.models.base import QuadraticModel
+from talweg.solvers.models.layout import Layout
 
 #: A sweep's progress, as a share of curvature * x**2, that rounding alone can cause.
 _ROUNDING = (8 * EPSILON) ** 2
 #: The features' values, and the `response` and `response_sum` that go with them.
 _State = tuple[Array, Array, float]
+
+
+def _root(gram: Array) -> Array:
+    """R with R.T @ R = gram, once the diagonal is raised enough to outweigh rounding."""
+    diagonal = gram.diagonal().copy()
+    for damping in 10.0 ** np.arange(-12, 1, 3):
+        np.fill_diagonal(gram, np.where(diagonal > 0, diagonal * (1 + damping), 1.0))
+        factor, failed = lapack.dpotrf(gram.T)
+        if not failed:
+            return factor * (diagonal > 0)
+    return np.diag(np.sqrt(abs(diagonal)))
 
 
 class ColumnModel(QuadraticModel):
@@ -32,70 +43,72 @@ class ColumnModel(QuadraticModel):
         super().__init__(part, driver)
         penalty = part.penalty
         self.smooth = not (penalty.bounded or penalty.kinks.any())
-        self.takes_coupled = self.smooth
         self.budget, self.work = budget, 0.0
         self.earlier: _State
-        #: What the sweeps take off each column: `centre`, unless the columns come centred.
-        self.shift: Array | None = None
+        self._layout: Layout | None = None
+        #: The sweeps that the last model took.
+        self.sweeps = 0
         #: How many coordinates, or groups of them, a sweep can visit.
         self.units = self.size
 
-    @cached_property
-    def columns(self) -> tuple[Array, Array, Array]:
-        matrix = self.matrix.written_out if isinstance(self.matrix, PerOutput) else self.matrix
-        if isinstance(matrix, Sparse):
-            stored = matrix.by_columns
-            return stored.indptr, stored.indices, stored.data
-        starts = np.arange(self.size + 1) * self.matrix.shape[0]
-        return starts, np.zeros(0, starts.dtype), self.matrix.matrix().ravel("F")
+    def _use(self, matrix: Matrix, weights: PerEntry, centred: bool) -> None:
+        """Sweep over these columns."""
+        if matrix is not self.matrix:
+            self.matrix, self._layout = matrix, None
+        self.weights, self.moments = weights, np.array(matrix.moments(weights, centred))
+        #: What the sweeps take off each column.
+        self.shift = self.moments[0] if centred else None
+        self._arrays: tuple[Any, ...] | None = None
+
+    def set_curvature(self, weights: PerEntry) -> None:
+        design = self.part.design
+        self._use(design.blocks[0], weights, design.intercept)
+        if design.intercept:
+            self.total_weight = float(spread(weights, design.count).sum()) or np.inf
+            self._note_centre(*self.moments)
+            self.moments[1, self.flat] = 0.0
+        self._anchor(np.zeros(self.size))
 
     def curvatures(self) -> Array:
         return self.moments[1]
 
     def stiffen(self, rows: Array) -> None:
         """From here on, the columns are those of a square root of the Hessian."""
-        gram = self.matrix.gram(self.weights, self.shift)
+        gram, slope = self.matrix.gram(self.weights, self.shift), self._current_slope()
         flat = self.moments[1] == 0
         gram[flat] = gram[:, flat] = 0.0
-        slope = self._current_slope() if hasattr(self, "slope") else None
-        root = square_root(gram + np.diag(1e-12 * gram.diagonal()))
-        if root is None:  # Rounding has won; the line search will have to mend the step.
-            root = np.diag(np.sqrt(abs(gram.diagonal())))
-        self.matrix, self.weights, self.shift = (
-            Dense(np.asfortranarray(np.vstack([root, rows]))),
-            1.0,
-            None,
-        )
-        self.moments = np.array(self.matrix.moments(1.0, centred=False))
-        vars(self).pop("columns", None)
-        if slope is not None:
-            self._anchor(slope)
+        self._use(Dense(np.hstack([_root(gram).T, rows.T]).copy().T), 1.0, centred=False)
+        self._anchor(slope)
 
     def _current_slope(self) -> Array:
-        return self.slope + self.matrix.adjoint(self.response) - self.moments[0] * self.response_sum
+        if self.response is None:
+            return self.slope
+        weighted = self.layout.weighted(self.weights, self.response)
+        return self.slope + self.matrix.adjoint(weighted) - self.moments[0] * self.response_sum
 
-    def set_curvature(self, weights: PerEntry) -> None:
-        if self.matrix is not self.part.design.blocks[0]:
-            self.matrix = self.part.design.blocks[0]
-            vars(self).pop("columns", None)
-        vars(self).pop("slope", None)
-        self.weights, intercept = weights, self.part.design.intercept
-        self.moments = np.array(self.matrix.moments(weights, intercept))
-        if intercept:
-            self.total_weight = float(spread(weights, self.matrix.shape[0]).sum()) or np.inf
-            self._note_centre(*self.moments)
-            self.moments[1, self.flat] = 0.0
-            self.shift = self.centre
+    @property
+    def layout(self) -> Layout:
+        if self._layout is None:
+            coupled = isinstance(self.weights, Coupled)
+            self._layout = Layout(self.matrix, self.moments, self.total_weight, coupled)
+        return self._layout
+
+    def _zero_response(self) -> Array:
+        means = self.layout.count * isinstance(self.weights, Coupled)
+        return np.zeros(self.matrix.shape[0] + means)
 
     def _anchor(self, slope: Array) -> None:
-        self.slope = slope
-        self.response, self.response_sum = np.zeros(self.matrix.shape[0]), 0.0
+        self.slope, self.response_sum = slope, 0.0
+        self.response: Any = None  # Made by the first sweep.
         self.factors: list[float] = []
 
-    def _shift(self, x: Array, step: Array) -> None:
+    def _move(self, x: Array, step: Array) -> None:
         x += step
-        self.response += self.weights * self.matrix.apply(step)
-        self.response_sum = float(self.response.sum())
+        if self.smooth:  # No sweep follows, so the model is simply anchored here.
+            self.slope = self.slope + centred_product(self.matrix, self.weights, self.shift, step)
+        else:
+            self.response += self.layout.response(self.weights, self.matrix.apply(step))
+            self.response_sum = 0.0 if self.shift is None else float(self.response.sum())
 
     def _minimise(self, x: Array, strength: Strength, threshold: float, reduction: float) -> None:
         self.work = 0.0
@@ -103,12 +116,15 @@ class ColumnModel(QuadraticModel):
             self._conjugate_gradients(x, strength, threshold, reduction)
             return
         everything = visit = np.arange(self.units)
-        lowest, run, shuffler = np.inf, 0, None
+        lowest, turn, run, shuffler = np.inf, np.inf, self.sweeps // 5, None
+        if self.response is None:
+            self.response = self._zero_response()
         self._predict(x, strength.l1)
         last = x.copy(), self.response.copy(), self.response_sum
         for sweeps in range(1, 25 * self._SWEEPS_PER_TURN):
-            progress = self._sweep(x, strength, visit)
+            progress, self.sweeps = self._sweep(x, strength, visit), min(sweeps, 50)
             if sweeps == 1:
+                turn = progress
                 rounding = _ROUNDING * (self.moments[1] @ (x * x))
                 threshold = max(threshold, reduction * progress, rounding)
             if self.exhausted or not (progress > threshold or visit is not everything):
@@ -118,10 +134,12 @@ class ColumnModel(QuadraticModel):
                 # Columns that all point one way make cyclic sweeps spiral; shuffled ones do not.
                 run, lowest, shuffler = 0, progress, shuffler or np.random.default_rng(0)
             if sweeps % self._SWEEPS_PER_TURN == 0:
-                self._conjugate_gradients(x, strength, threshold, 1e-4)
-                run = 0
+                if progress > 1e-3 * turn:
+                    self._conjugate_gradients(x, strength, threshold, 1e-4)
+                    run = 0
+                turn = progress
             # Momentum between sweeps takes the square root of their number.
-            last = self._extrapolate(x, last, run / (run + 10))
+            last = self._extrapolate(x, last, run / (run + 10) * (sweeps > 1))
             if not progress > 30 * threshold or sweeps % 4 == 0:
                 visit = everything
             elif visit is everything:
@@ -157,7 +175,7 @@ class ColumnModel(QuadraticModel):
         self.factors.append(l1_factor)
 
     def _sweep(self, x: Array, strength: Strength, visit: Array) -> float:
-        self.work += 2 * len(self.columns[2]) * len(visit) / self.units
+        self.work += 2 * self.layout.entries * len(visit) / self.units
         sweep, *extras = self._kernel()
         progress, self.response_sum = sweep(
             *self._data(),
@@ -173,8 +191,11 @@ class ColumnModel(QuadraticModel):
         return progress
 
     def _data(self) -> tuple[Any, ...]:
-        total_weight = 0.0 if self.shift is None else self.total_weight
-        return *self.columns, np.atleast_1d(self.weights), self.moments, total_weight
+        if self._arrays is None:
+            layout, total_weight = self.layout, 0.0 if self.shift is None else self.total_weight
+            columns = layout.places, layout.rows, layout.values
+            self._arrays = *columns, layout.weights(self.weights), self.moments, total_weight
+        return self._arrays
 
     def _kernel(self) -> tuple[Any, ...]:
         """The compiled sweep, and any further arguments that it takes."""
@@ -190,7 +211,7 @@ class ColumnModel(QuadraticModel):
         curvature = self.moments[1] + diagonal
 
         def product(direction: Array) -> Array:
-            self.work += 2 * self.matrix.stored_size()
+            self.work += 2 * self.matrix.stored_size() / getattr(self.matrix, "outputs", 1)
             if self.exhausted:
                 return np.zeros(len(direction))
             return centred_product(self.matrix, self.weights, self.shift, direction)
@@ -201,7 +222,7 @@ class ColumnModel(QuadraticModel):
             lambda d: product(d) + bend(d), pull, scaling, threshold, reduction, 250
         )
         if self.smooth:
-            self._shift(x, step)
+            self._move(x, step)
             return
         # Coordinates stop at the kinks they meet; shorten the step until it still descends.
         low = np.where((x > 0) & (penalty.l1 > 0), np.maximum(penalty.lower, 0), penalty.lower)
@@ -213,6 +234,6 @@ class ColumnModel(QuadraticModel):
             change = target - x
             rise = change @ (slope - penalty.linear + product(change) / 2)
             if rise + penalty.value(target, strength) <= allowed:
-                self._shift(x, change)
+                self._move(x, change)
                 x[:] = target
                 return

@@ -21,6 +21,8 @@ _MET = 1e-15
 class Multipliers:
     def __init__(self, rows: int) -> None:
         self.values = self.trusted = np.zeros(rows)
+        #: The model's point when its slope was last tilted; anchoring makes a new one.
+        self.anchored: Array | None = None
 
     def attach(self, model: QuadraticModel) -> None:
         """Stiffen a model whose curvature has just been set."""
@@ -36,7 +38,7 @@ class Multipliers:
         sizes = (self.matrix**2).sum(axis=1) + self.target**2
         fallback = (curvatures.max(initial=0.0) or 1.0) / np.where(sizes > 0, sizes, 1.0)
         self.stiffness = np.where(typical > 0, 1 / typical, fallback)
-        self.growth, self.anchored = 1.0, None
+        self.growth = 1.0
         self._stiffen(model, self.stiffness)
 
     def _stiffen(self, model: QuadraticModel, stiffness: Array) -> None:

@@ -20,7 +20,7 @@ class GroupModel(ColumnModel):
     def __init__(self, part: Restriction, driver: Driver, compress: bool) -> None:
         super().__init__(part, driver, budget=np.inf)
         assert isinstance(part.penalty, GroupPenalty)
-        self.compress = self.takes_coupled = compress
+        self.compress = compress
         starts = part.penalty.starts
         firsts = np.append(starts[starts < self.size], self.size)
         sizes = np.diff(firsts)
@@ -32,7 +32,7 @@ class GroupModel(ColumnModel):
     def set_curvature(self, weights: PerEntry) -> None:
         super().set_curvature(weights)
         self.grams = None
-        if self.size and (self.compress or self._is_far_from_origin()):
+        if self.size and (self.compress or (self.shift is not None and self._is_far_from_origin())):
             self.stiffen(np.zeros((0, self.size)))
 
     def _is_far_from_origin(self) -> bool:
@@ -54,5 +54,5 @@ class GroupModel(ColumnModel):
         if self.grams is None:
             self.grams = np.empty(self.groups[1, -1])
             fill: Any = fill_group_grams
-            fill(*self._data(), self.groups, self.grams, np.zeros(self.matrix.shape[0]))
+            fill(*self._data(), self.groups, self.grams, self._zero_response())
         return sweep_groups, self.groups, self.grams, self.scratch
