@@ -184,6 +184,13 @@ def test_sparse_variable():
     assert X.value_sparse.toarray() == pytest.approx(C * [[0, 0, 1], [0, 0, 0], [0, 1, 0]])
 
 
+def test_variable_only_in_an_empty_slice_has_a_value():
+    x, t = cp.Variable(2, bounds=[1, 2]), cp.Variable()
+    cp.Problem(cp.Minimize((t - 1) ** 2), [x[:0] >= 0]).solve(method="talweg")
+    assert t.value == pytest.approx(1)
+    assert 1 <= x.value.min() <= x.value.max() <= 2
+
+
 def lasso(design=A, response=b, weight=1.0):
     x = cp.Variable(design.shape[1], name="x")
     objective = 0.5 * cp.sum_squares(design @ x - response) + weight * cp.norm1(x)

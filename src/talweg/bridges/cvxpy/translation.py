@@ -32,6 +32,7 @@ class Translation:
         self._counterparts: dict[int, Any] = {}
         self._implied: list[Constraint] = []
         self._epigraph = ""
+        self._has_empty_part = False
 
         objective = self._translate(original.objective.args[0])
         stated = [part for each in original.constraints for part in self._translate(each)]
@@ -40,6 +41,8 @@ class Translation:
                 f"CVXPY's `{self._epigraph}` can be translated only in a problem that follows "
                 "CVXPY's rules of convexity (DCP), and this one does not."
             )
+        if self._has_empty_part:  # A variable that appears only there still needs a value.
+            objective += sum(0 * shaping.sum(x) for _, x in self.variables if varies(x))
         goal = "maximize" if isinstance(original.objective, cp.Maximize) else "minimize"
         self.problem = TranslatedProblem(
             self._counterparts, **{goal: objective}, subject_to=stated + self._implied
@@ -101,6 +104,7 @@ class Translation:
         if not hasattr(node, "numeric"):
             raise unsupported(f"CVXPY's `{name}`")
         if not node.size:
+            self._has_empty_part = True
             return np.zeros(node.shape)
         if not any(isinstance(arg, Expression) for arg in args):
             values = [np.float64(arg) if type(arg) is float else arg for arg in args]
