@@ -10,8 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from benchmarks.models import solve
 from benchmarks.report import machine, table
-from benchmarks.rows import select
+from benchmarks.rows import GROUPS, select
 from benchmarks.task import Task
 
 LARGE_BYTES = 10e6
@@ -32,8 +33,6 @@ def variants(task: Task) -> dict[str, Task]:
 def measure(task: Task) -> list[str]:
     """The peak's share, the returned coefficients' share, and the status."""
     try:
-        from benchmarks.models import solve
-
         solve(task)
         tracemalloc.start()
         fit = solve(task)
@@ -48,10 +47,12 @@ def measure(task: Task) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.memory", description=__doc__)
-    parser.add_argument("substring", nargs="*", help="run the large rows whose name contains one")
+    which = "run the large rows whose group or name has one; by default, the fits"
+    parser.add_argument("substring", nargs="*", default=["fits:"], help=which)
     lines = [
         [name, layout, f"{design_bytes(variant) / 1e6:.0f} MB", *measure(variant)]
-        for name, task in select(parser.parse_args().substring)
+        for group in GROUPS
+        for name, task in select(parser.parse_args().substring, group)
         if design_bytes(task) >= LARGE_BYTES
         for layout, variant in variants(task).items()
     ]

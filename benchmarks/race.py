@@ -11,12 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.peers import PEERS, Peer
-from benchmarks.rows import ROOT
+from benchmarks import numeric
+from benchmarks.data import ROOT
+from benchmarks.row import Peer
+from benchmarks.rows import ROWS
 from benchmarks.task import Array, Task
+from benchmarks.worker import SLOW_SECONDS
 
-ACCURACY = 1e-6  # Relative to the best objective that any side found, at every penalty weight.
+ACCURACY = 1e-6  # Relative to the best objective that any side found, at every `mu`.
+ALLOWED_VIOLATION = 1e-6
+#: Only a point this feasible sets the best objective: a violation buys one too low to match.
+REFERENCE_VIOLATION = 1e-8
 PAUSE_SECONDS = 0.25  # Lets the last side's spinning BLAS threads go to sleep.
+TALWEG_CAP = 30.0
 LONGEST_CAP = 120.0
 SHORTEST_CAP = 1.0
 HOPELESS_RATIO = 2.5  # A fit that takes this many times the fastest peer's is stopped.
@@ -42,7 +49,8 @@ class Workers:
         print(json.dumps(request), file=process.stdin, flush=True)
         if reply := process.stdout.readline():
             return dict(json.loads(reply))
-        return {"error": f"the worker exited with code {self.processes.pop(python).wait()}"}
+        code = self.processes.pop(python).wait()
+        return {"error": f"the worker exited with code {code}", "exited": True}
 
     def close(self) -> None:
         for process in self.processes.values():
@@ -57,54 +65,73 @@ class Entry:
     peer: Peer | None  # None is talweg.
     tol: float = 0.0
     seconds: float = np.inf
-    objectives: Array | None = None
-    support: int = 0  # At the last penalty weight.
+    objectives: Array | None = None  # Empty where the work is not to solve.
+    violation: float = 0.0
+    support: int = 0  # At the last `mu`.
     status: str = ""
     version: str = ""
     fault: str = ""  # Why the time does not count.
 
 
 class Race:
-    def __init__(self, task: Task, folder: Path, workers: Workers) -> None:
-        self.task, self.folder, self.workers = task, folder, workers
+    def __init__(self, row: str, task: Task, folder: Path, workers: Workers) -> None:
+        self.row, self.task, self.folder, self.workers = row, task, folder, workers
         self.best = np.full(len(task.mus), np.inf)
 
     def run(self, entry: Entry, cap: float = LONGEST_CAP, repeat: bool = False) -> None:
         peer = entry.peer
+        environment = peer.environment if peer else None
         if repeat:
             time.sleep(PAUSE_SECONDS)
+        deadline = time.perf_counter() + cap
         reply = self.workers.ask(
-            str(ROOT / peer.environment / "bin" / "python") if peer else sys.executable,
+            str(ROOT / environment / "bin" / "python") if environment else sys.executable,
             folder=str(self.folder),
-            peer=PEERS.index(peer) if peer else None,
+            row=self.row,
+            peer=ROWS[self.row].peers.index(peer) if peer else None,
             tol=entry.tol,
             cap=cap,
             repeat=repeat,
         )
-        if "seconds" not in reply:
-            entry.fault = f"> {cap:.2g} s" if "capped" in reply else f"failed: {reply['error']}"
-            return
-        entry.seconds, entry.status, entry.version = (
-            reply["seconds"],
-            reply["status"],
-            reply["version"],
-        )
-        with np.load(self.folder / "fit.npz") as fit:
-            coefficients, intercepts = fit["coefficients"], fit["intercepts"]
-        if coefficients.shape != (len(self.task.mus), self.task.design.shape[1]):
+        if "capped" in reply or ("exited" in reply and time.perf_counter() > deadline):
+            entry.fault = f"> {cap:.3g} s"
+        elif "error" in reply:
+            entry.fault = f"failed: {reply['error'][:120]}"
+        else:
+            entry.seconds, entry.status = reply["seconds"], reply["status"]
+            entry.version = reply["version"]
+            with np.load(self.folder / "fit.npz") as fit:
+                self.score(entry, **fit)
+
+    def score(self, entry: Entry, coefficients: Array | None = None, intercepts: Any = 0.0) -> None:
+        task = self.task
+        if coefficients is None:
+            entry.objectives = np.empty(0)
+        elif coefficients.shape != (len(task.mus), *task.shape):
             entry.fault = f"failed: coefficients of shape {coefficients.shape}"
-            return
-        entry.objectives = self.task.objectives(coefficients, intercepts)
-        entry.support = int(np.count_nonzero(coefficients[-1]))
-        self.best = np.fmin(self.best, entry.objectives)
+        else:
+            points = task.points(coefficients, intercepts)
+            entry.objectives = np.array([task.model.objective(numeric, at) for at in points])
+            violations = np.array([task.model.violation(at) for at in points])
+            entry.violation, entry.support = violations.max(), np.count_nonzero(coefficients[-1])
+            sound = np.where(violations <= REFERENCE_VIOLATION, entry.objectives, np.inf)
+            self.best = np.fmin(self.best, sound)
 
     def excess(self, entry: Entry) -> float:
-        if entry.objectives is None:
+        if entry.objectives is None or not len(entry.objectives):
+            return np.inf if entry.objectives is None else 0.0
+        if np.isinf(self.best).any():
             return np.inf
-        return float(np.max(entry.objectives / self.best - 1))
+        return float(np.max((entry.objectives - self.best) / abs(self.best)))
+
+    def shortfall(self, entry: Entry) -> str:
+        """Why the entry's answer is not good enough; empty if it is."""
+        if not entry.violation <= ALLOWED_VIOLATION:
+            return f"infeasible by {entry.violation:.0e}"
+        return "" if self.excess(entry) <= ACCURACY else f"off by {self.excess(entry):.0e}"
 
     def is_settled(self, entry: Entry) -> bool:
-        return bool(entry.fault) or self.excess(entry) <= ACCURACY
+        return bool(entry.fault) or not self.shortfall(entry)
 
     def tighten(self, entry: Entry, cap: float) -> None:
         """Walk on down the peer's ladder, and time it at the first tolerance that suffices."""
@@ -112,22 +139,23 @@ class Race:
         for tol in [tol for tol in entry.peer.tolerances if tol < entry.tol]:
             entry.tol = tol
             self.run(entry, cap)
-            if not entry.fault and self.is_settled(entry):
+            if not entry.fault and self.is_settled(entry) and entry.seconds < SLOW_SECONDS:
                 self.run(entry, repeat=True)
             if self.is_settled(entry):
                 return
-        entry.fault = f"off by {self.excess(entry):.0e}"
+        entry.fault = f"{self.shortfall(entry)} after {entry.seconds:.2g} s"
 
 
-def race(task: Task, peers: list[Peer], workers: Workers) -> tuple[Entry, list[Entry]]:
-    """Time talweg and those of the peers that can express the task."""
+def race(row: str, task: Task, workers: Workers, alone: bool = False) -> tuple[Entry, list[Entry]]:
+    """Time talweg and, unless `alone`, those of the row's peers that can express the task."""
     ours = Entry(None)
+    peers = [] if alone else ROWS[row].peers
     theirs = [Entry(peer, tol=np.inf) for peer in peers if peer.applies(task)]
     with TemporaryDirectory() as scratch:
         task.save(Path(scratch))
-        contest = Race(task, Path(scratch), workers)
-        contest.run(ours, repeat=True)
-        if theirs and (first := theirs[0].peer):
+        contest = Race(row, task, Path(scratch), workers)
+        contest.run(ours, TALWEG_CAP, repeat=True)
+        if theirs and (first := theirs[0].peer) and len(first.tolerances) > 1:
             # One tight fit, so that the best objective never rests on talweg's word alone.
             contest.run(Entry(first, first.tolerances[-1]))
         # A later side may lower the best objective, which sends earlier ones down their ladders.
@@ -135,6 +163,5 @@ def race(task: Task, peers: list[Peer], workers: Workers) -> tuple[Entry, list[E
             times = [entry.seconds for entry in theirs if not entry.fault and entry not in pending]
             cap = HOPELESS_RATIO * min(times, default=np.inf)
             contest.tighten(pending[0], float(np.clip(cap, SHORTEST_CAP, LONGEST_CAP)))
-    if not contest.is_settled(ours):
-        ours.fault = f"off by {contest.excess(ours):.0e}"
+    ours.fault = ours.fault or contest.shortfall(ours)
     return ours, theirs

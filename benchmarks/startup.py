@@ -6,8 +6,8 @@ import sys
 import time
 from tempfile import TemporaryDirectory
 
+from benchmarks.data import ROOT
 from benchmarks.report import duration, machine, table
-from benchmarks.rows import ROOT
 
 REPEATS = 5
 PEER_PYTHON = str(ROOT / ".venv-peers" / "bin" / "python")

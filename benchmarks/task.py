@@ -1,7 +1,9 @@
-"""The problem every side is given, the answer it returns, and how that answer is scored."""
+"""The problem that every side is given, and the answer that it returns."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -11,25 +13,66 @@ from scipy import sparse
 
 Array = NDArray[np.float64]
 Matrix = Any  # A NumPy array or a SciPy sparse matrix.
-Model = Literal["lasso", "l1 logistic", "l2 logistic"]
 Layout = Literal["C", "F", "csc", "csr"]
 
 
 class Fit(NamedTuple):
-    coefficients: Matrix  # One row per penalty weight.
-    intercepts: Any = 0.0  # One per penalty weight, or one for all.
+    coefficients: Matrix  # One row for each of the task's `mus`; None if nothing was solved.
+    intercepts: Any = 0.0  # One for each row, or one for all.
     status: str = ""
+
+
+@dataclass
+class Point:
+    """What a model's formulas are written in: numbers, or a modelling library's variables."""
+
+    task: "Task"
+    x: Any
+    c: Any
+    mu: Any
+
+    @cached_property
+    def prediction(self) -> Any:
+        product = self.task.design @ self.x
+        return product + self.c if self.task.intercept else product
+
+    @property
+    def residual(self) -> Any:
+        return self.prediction - self.task.response
+
+    @property
+    def margin(self) -> Any:
+        return self.task.response * self.prediction
+
+
+@dataclass(frozen=True)
+class Model:
+    """Formulas, given a library of atoms: talweg or CVXPY to solve, `numeric` to score."""
+
+    name: str
+    objective: Callable[[Any, Point], Any]
+    constraints: Callable[[Any, Point], list[Any]] = lambda lib, at: []
+    #: How far numbers are from meeting the constraints, relative to the size of their terms.
+    violation: Callable[[Point], float] = lambda at: 0.0
+    #: The unit in which rows give `mu`. For a penalty, the least weight whose solution is zero.
+    mu_max: Callable[["Task"], float] | None = None
 
 
 @dataclass(frozen=True)
 class Task:
-    """Minimise a summed loss plus `mu * |x|_1` or `mu / 2 * |x|^2`, for each `mu` in `mus`."""
+    """Minimise a model's objective on these data, for each `mu` in `mus`."""
 
     model: Model
     design: Matrix
-    response: Array  # Labels are -1 and 1.
+    response: Array  # Two classes are -1 and 1; more are one indicator column each.
+    costs: Array | None = None  # One for each coefficient.
     intercept: bool = False
     mus: tuple[float, ...] = (1.0,)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the coefficients."""
+        return (self.design.shape[1], *self.response.shape[1:])
 
     @property
     def is_path(self) -> bool:
@@ -45,11 +88,16 @@ class Task:
         return np.array(self.mus) / len(self.response)
 
     def at(self, *fractions: float) -> Self:
-        """This task at fractions of mu_max, the least L1 weight whose solution is zero."""
-        target, mean = (self.response, 0.0) if self.model == "lasso" else (self.response > 0, 0.5)
-        residual = target - (target.mean() if self.intercept else mean)
-        mu_max = np.abs(self.design.T @ residual).max()
-        return replace(self, mus=tuple(float(mu_max * fraction) for fraction in fractions))
+        """This task at these multiples of the model's `mu_max`, or of 1 if it has none."""
+        unit = self.model.mu_max(self) if self.model.mu_max else 1.0
+        return replace(self, mus=tuple(float(unit * fraction) for fraction in fractions))
+
+    def miniature(self) -> Self:
+        """A corner of the data, enough to make a library import and compile what it needs."""
+        rows, columns = slice(None, None, 1 + len(self.response) // 1_000), slice(100)
+        design, response = self.design[rows, columns], self.response[rows].copy()
+        costs = None if self.costs is None else self.costs[columns]
+        return replace(self, design=design, response=response, costs=costs).at(0.1)
 
     def in_layout(self, layout: Layout) -> Self:
         """This task with its design in "C" or "F" order, or in "csc" or "csr" format."""
@@ -57,30 +105,36 @@ class Task:
             return replace(self, design=np.asarray(self.design, order=layout))
         return replace(self, design=getattr(sparse, f"{layout}_matrix")(self.design))
 
-    def objectives(self, coefficients: Array, intercepts: Array) -> Array:
-        predictions = (self.design @ coefficients.T + intercepts).T
-        if self.model == "lasso":
-            loss = 0.5 * (predictions - self.response) ** 2
-        else:
-            loss = np.logaddexp(0, -self.response * predictions)
-        penalty = 0.5 * coefficients**2 if self.model == "l2 logistic" else np.abs(coefficients)
-        return np.asarray(loss.sum(axis=1) + np.array(self.mus) * penalty.sum(axis=1))
+    def points(self, coefficients: Array, intercepts: Array) -> list[Point]:
+        """An answer, as one point for each `mu`."""
+        count, outputs = len(self.mus), self.shape[1:]
+        intercepts = np.broadcast_to(intercepts, (count, *outputs))
+        # One product serves a whole path.
+        products = self.design @ np.moveaxis(coefficients, 0, 1).reshape(self.shape[0], -1)
+        predictions = np.moveaxis(products.reshape(-1, count, *outputs) + intercepts, 1, 0)
+        points = [
+            Point(self, *each) for each in zip(coefficients, intercepts, self.mus, strict=True)
+        ]
+        for point, prediction in zip(points, predictions, strict=True):
+            point.prediction = prediction
+        return points
 
     def save(self, folder: Path) -> None:
+        """Not by pickle: the environments differ in their major version of NumPy."""
+        arrays = {"response": self.response, "costs": self.costs}
         if self.is_sparse:
             sparse.save_npz(folder / "design.npz", self.design, compressed=False)
         else:
-            np.save(folder / "design.npy", self.design)
-        np.save(folder / "response.npy", self.response)
-        facts = {"model": self.model, "intercept": self.intercept, "mus": self.mus}
-        (folder / "task.json").write_text(json.dumps(facts | {"sparse": self.is_sparse}))
+            arrays["design"] = self.design
+        np.savez(folder / "arrays.npz", **{k: v for k, v in arrays.items() if v is not None})
+        facts = {"intercept": self.intercept, "mus": self.mus}
+        (folder / "task.json").write_text(json.dumps(facts))
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, model: Model) -> Self:
         facts = json.loads((folder / "task.json").read_text())
-        if facts["sparse"]:
-            design = sparse.load_npz(folder / "design.npz")
-        else:
-            design = np.load(folder / "design.npy")
-        response = np.load(folder / "response.npy")
-        return cls(facts["model"], design, response, facts["intercept"], tuple(facts["mus"]))
+        with np.load(folder / "arrays.npz") as stored:
+            arrays = dict(stored)
+        if "design" not in arrays:
+            arrays["design"] = sparse.load_npz(folder / "design.npz")
+        return cls(model, **arrays, intercept=facts["intercept"], mus=tuple(facts["mus"]))

@@ -8,7 +8,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import suppress
 from functools import lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -17,30 +17,30 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from benchmarks.peers import PEERS, Peer
+from benchmarks.row import Peer
+from benchmarks.rows import ROWS
 from benchmarks.task import Fit, Task
 
 LEAST_REPEATS = 3
 LEAST_SECONDS = 0.5  # Tiny rows are repeated until this much time has passed.
-GRACE_SECONDS = 60  # Compiled code may ignore the alarm; this long after it, the worker exits.
+SLOW_SECONDS = 5.0  # A fit that takes longer is timed once.
+GRACE_SECONDS = 15  # Compiled code may ignore the alarm; this long after it, the worker exits.
+NOWHERE = os.open(os.devnull, os.O_WRONLY)
 
 
 @lru_cache(maxsize=1)
-def prepare(folder: str, peer: Peer) -> Task:
+def prepare(folder: str, row: str, peer: Peer) -> Task:
     """The task in the peer's own layout, after a miniature fit that imports and compiles it."""
-    task = Task.load(Path(folder))
+    task = Task.load(Path(folder), ROWS[row].model)
     layout = peer.sparse_layout if task.is_sparse else peer.dense_layout
-    step = 1 + len(task.response) // 2_000
-    miniature = replace(
-        task, design=task.design[::step, :200], response=task.response[::step].copy()
-    )
-    peer.fit(miniature.at(0.1).in_layout(layout), 1e-6)
+    with suppress(Exception):  # Not every corner makes a problem, and any real fault will recur.
+        peer.fit(task.miniature().in_layout(layout), 1e-3)
     return task.in_layout(layout)
 
 
 def timed(run: Callable[[], Fit], cap: float) -> tuple[float, Fit]:
     signal.setitimer(signal.ITIMER_REAL, cap)
-    faulthandler.dump_traceback_later(cap + GRACE_SECONDS, exit=True)
+    faulthandler.dump_traceback_later(cap + GRACE_SECONDS, exit=True, file=NOWHERE)
     try:
         start = time.perf_counter()
         fit = run()
@@ -53,22 +53,24 @@ def timed(run: Callable[[], Fit], cap: float) -> tuple[float, Fit]:
     return seconds, fit
 
 
-def answer(folder: str, peer: int | None, tol: float, cap: float, repeat: bool) -> dict[str, Any]:
-    """Fit with `PEERS[peer]`, or with talweg if that is None, and save the coefficients."""
+def answer(
+    folder: str, row: str, peer: int | None, tol: float, cap: float, repeat: bool
+) -> dict[str, Any]:
+    """Fit with the row's peer at that index, or with talweg, and save the coefficients."""
     if peer is None:
-        from benchmarks.models import solve
-
-        library, run = "talweg", partial(solve, Task.load(Path(folder)))
+        task = Task.load(Path(folder), ROWS[row].model)
+        library, run = "talweg", partial(ROWS[row].talweg, task)
         timed(run, cap)  # Warms the kernels.
     else:
-        side = PEERS[peer]
-        library, run = side.library, partial(side.fit, prepare(folder, side), tol)
+        side = ROWS[row].peers[peer]
+        library, run = side.library, partial(side.fit, prepare(folder, row, side), tol)
     seconds, fit = timed(run, cap)
-    times = [seconds]
+    times, repeat = [seconds], repeat and seconds < SLOW_SECONDS
     while repeat and (len(times) < LEAST_REPEATS or sum(times) < LEAST_SECONDS):
         times.append(timed(run, cap)[0])
     rows = fit.coefficients.toarray() if sparse.issparse(fit.coefficients) else fit.coefficients
-    np.savez(Path(folder) / "fit.npz", coefficients=rows, intercepts=fit.intercepts)
+    arrays = {} if rows is None else {"coefficients": rows, "intercepts": fit.intercepts}
+    np.savez(Path(folder) / "fit.npz", **arrays)
     return {"seconds": min(times), "status": fit.status, "version": version(library)}
 
 

@@ -1,17 +1,11 @@
-"""The specialists, each under every setting that could be its fastest.
+"""The specialists in the lasso and logistic regression."""
 
-Libraries are imported inside the fits because no one environment holds them all.
-"""
-
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from benchmarks.task import Array, Fit, Layout, Task
-
-UNLIMITED = 100_000  # Iterations: only the tolerance and the time cap may stop a peer.
+from benchmarks.row import UNLIMITED, Peer, ladder
+from benchmarks.task import Array, Fit, Task
 
 
 def centred(task: Task) -> tuple[Array, float]:
@@ -27,8 +21,8 @@ def adelie(task: Task, tol: float, threads: int, lead_in: int = 0) -> Fit:
     y, mus = task.response, task.mean_loss_mus
     state = ad.grpnet(
         matrix(task.design, n_threads=threads),
-        ad.glm.gaussian(y) if task.model == "lasso" else ad.glm.binomial((y + 1) / 2),
-        alpha=0 if task.model == "l2 logistic" else 1,
+        ad.glm.gaussian(y) if task.model.name == "lasso" else ad.glm.binomial((y + 1) / 2),
+        alpha=0 if task.model.name == "l2 logistic" else 1,
         # Its screening is built for paths, so a short one can beat a cold start.
         lmda_path=np.append(mus[0] * 2.0 ** np.arange(lead_in, 0, -1), mus),
         intercept=task.intercept,
@@ -81,7 +75,7 @@ def sklearn_logistic(task: Task, tol: float, solver: str, threads: int | None = 
 
     model = LogisticRegression(
         C=1 / task.mus[0],
-        l1_ratio=0 if task.model == "l2 logistic" else 1,
+        l1_ratio=0 if task.model.name == "l2 logistic" else 1,
         fit_intercept=task.intercept,
         solver=solver,
         tol=tol,
@@ -96,7 +90,7 @@ def sklearn_logistic(task: Task, tol: float, solver: str, threads: int | None = 
 def skglm(task: Task, tol: float, strategy: str) -> Fit:
     from skglm import datafits, penalties, solvers
 
-    A, lasso = task.design, task.model == "lasso"
+    A, lasso = task.design, task.model.name == "lasso"
     y, mean = centred(task) if lasso else (task.response, 0.0)
     intercept = task.intercept and not lasso
     method = solvers.AndersonCD if lasso else solvers.ProxNewton
@@ -115,7 +109,9 @@ def celer(task: Task, tol: float, prune: bool) -> Fit:
     from celer import celer_path
 
     y, mean = centred(task)
-    kind, mus = ("lasso", task.mean_loss_mus) if task.model == "lasso" else ("logreg", task.mus)
+    kind, mus = (
+        ("lasso", task.mean_loss_mus) if task.model.name == "lasso" else ("logreg", task.mus)
+    )
     options = {"tol": tol, "max_iter": 1_000, "prune": prune, "use_PN": True}
     return Fit(celer_path(task.design, y, kind, alphas=mus, **options)[1].T, mean)
 
@@ -124,7 +120,7 @@ def liblinear(task: Task, tol: float) -> Fit:
     from liblinear.liblinearutil import problem, train
 
     data, p = problem(task.response, task.design), task.design.shape[1]
-    solver = 0 if task.model == "l2 logistic" else 6
+    solver = 0 if task.model.name == "l2 logistic" else 6
     bias = "-B 1 -R" if task.intercept else ""  # -R leaves the intercept unpenalised.
     rows = []
     for mu in task.mus:
@@ -134,27 +130,8 @@ def liblinear(task: Task, tol: float) -> Fit:
     return Fit(stacked[:, :p], stacked[:, p] if task.intercept else 0.0)
 
 
-def ladder(loosest: int, tightest: int) -> tuple[float, ...]:
-    return tuple(float(f"1e{power}") for power in range(loosest, tightest - 1, -1))
-
-
-@dataclass(frozen=True)
-class Peer:
-    library: str  # As its package is named. The table shows each library's fastest setting.
-    setting: str
-    fit: Callable[[Task, float], Fit]
-    applies: Callable[[Task], bool]
-    tolerances: tuple[float, ...] = ladder(0, -10)
-    dense_layout: Layout = "F"
-    sparse_layout: Layout = "csc"
-
-    @property
-    def environment(self) -> str:
-        return ".venv-adelie" if self.library == "adelie" else ".venv-peers"
-
-
 def is_lasso(task: Task) -> bool:
-    return task.model == "lasso"
+    return task.model.name == "lasso"
 
 
 def is_tall_lasso(task: Task) -> bool:
@@ -162,7 +139,7 @@ def is_tall_lasso(task: Task) -> bool:
 
 
 def has_l1(task: Task) -> bool:
-    return task.model != "l2 logistic"
+    return task.model.name != "l2 logistic"
 
 
 def is_one_l1_fit(task: Task) -> bool:
@@ -177,11 +154,10 @@ def suits_celer(task: Task) -> bool:
     return is_lasso(task) or (has_l1(task) and not task.intercept)
 
 
-AdeliePeer = partial(Peer, "adelie", tolerances=ladder(-1, -14))
+AdeliePeer = partial(Peer, "adelie", tolerances=ladder(-1, -14), environment=".venv-adelie")
 SklearnPeer = partial(Peer, "scikit-learn")
 RowMajorSklearnPeer = partial(SklearnPeer, dense_layout="C", sparse_layout="csr")
 
-# Likely winners come first, since the fastest so far sets the time cap of the rest.
 PEERS = [
     SklearnPeer("Gram", partial(sklearn_lasso, gram=True), is_tall_lasso),
     *(
@@ -194,8 +170,8 @@ PEERS = [
         for label, threads in (("1 thread", 1), ("all threads", None))
     ),
     AdeliePeer("Gram", adelie_gram, is_tall_lasso),
-    AdeliePeer("2 threads", partial(adelie, threads=2), lambda task: True),
-    AdeliePeer("1 thread", partial(adelie, threads=1), lambda task: True),
+    AdeliePeer("2 threads", partial(adelie, threads=2)),
+    AdeliePeer("1 thread", partial(adelie, threads=1)),
     AdeliePeer("2 threads, lead-in", partial(adelie, threads=2, lead_in=5), is_one_l1_fit),
     AdeliePeer("1 thread, lead-in", partial(adelie, threads=1, lead_in=5), is_one_l1_fit),
     Peer(

@@ -1,0 +1,1 @@
+"""The models and the rows of each group."""
