@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from talweg.errors import ModelError
 from talweg.reformulate.model import Declined, Model
-from talweg.routes import conic, fitting, trade_off
+from talweg.routes import conic, fitting, piecewise, trade_off
 from talweg.routes.plan import Plan
 
 #: Fastest first.
@@ -12,6 +12,7 @@ ROUTES: dict[str, Callable[[Model], Plan]] = {
     "least-squares": fitting.LeastSquares,
     "working-set": fitting.WorkingSet,
     "trade-off": trade_off.TradeOff,
+    "interior-point": piecewise.InteriorPoint,
     "conic": conic.ConeProgram,
 }
 

@@ -1,0 +1,165 @@
+"""A piecewise-linear loss of affine rows, plus a separable penalty; and its duality gap.
+
+Row i costs max(low[i] * u[i], high[i] * u[i]), where u = rows @ x + offset. That is the most that
+y[i] * u[i] can be for a dual variable y[i] in the box from low[i] to high[i]:
+
+    |u|: [-1, 1]    pos(u): [0, 1]    pinball: [q - 1, q]    u <= 0: [0, inf]    u == 0: [-inf, inf]
+
+As in `forms/duality.py`, the gap is a sum of Fenchel-Young gaps, none of them negative, and a
+balance of the dual vector within the rounding of its own dot product counts.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array
+from talweg.functions.penalty import Penalty, Strength
+from talweg.linear.tiles import Tiled
+from talweg.results.certificate import relative_gap
+
+AS_GIVEN = Strength(1.0, 1.0)
+#: The rounding error allowed to a sum, as a share of its terms.
+_ROUNDING = 16 * EPSILON
+#: Rows may be this much smaller than their terms; larger coefficients excuse nothing more.
+_MOST_CANCELLATION = 1e8
+
+
+class Peak(NamedTuple):
+    """A maximum, as a coordinate `level` with a linear cost, which `rows` may not exceed."""
+
+    level: int
+    rows: slice
+    #: A value that the maximum is known never to go under.
+    floor: float
+
+
+class Answer(NamedTuple):
+    """A point and a dual vector, with what the certificate found."""
+
+    x: Array
+    duals: Array
+    #: What the bounds hold back: positive at a lower bound, negative at an upper one.
+    prices: Array
+    objective: float
+    bound: float
+    gap: float
+    violation: float
+
+    @property
+    def error(self) -> float:
+        return max(self.gap, self.violation)
+
+
+@dataclass(frozen=True)
+class Piecewise:
+    """Every box holds zero, and one with a single infinite end is [0, inf]."""
+
+    rows: Tiled
+    offset: Array
+    low: Array
+    high: Array
+    penalty: Penalty
+    constant: float = 0.0
+    peaks: tuple[Peak, ...] = ()
+
+    @cached_property
+    def hard(self) -> Array:
+        """Which rows are constraints, those of the peaks included."""
+        return self.high == np.inf
+
+    @cached_property
+    def stated(self) -> Array:
+        """Which rows are constraints that a point can violate."""
+        stated = self.hard.copy()
+        for peak in self.peaks:
+            stated[peak.rows] = False
+        return stated
+
+    @cached_property
+    def free(self) -> Array:
+        """Which coordinates have no kink, no ridge and no bound."""
+        penalty = self.penalty
+        return penalty.unpenalised & (penalty.lower == -np.inf) & (penalty.upper == np.inf)
+
+    @cached_property
+    def weights(self) -> Array:
+        """The width of each finite box; a peak's weight shared among its rows; otherwise zero."""
+        weights = np.where(self.hard, 0.0, self.high - self.low)
+        for level, rows, _ in self.peaks:
+            weights[rows] = self.penalty.linear[level] / (rows.stop - rows.start)
+        return weights
+
+    def objective(self, x: Array, u: Array) -> float:
+        """At a point whose rows are `u`, whatever its levels and its constraints' violations."""
+        peaks = sum(self.penalty.linear[level] * u[rows].max() for level, rows, _ in self.peaks)
+        return float(self._slopes(u) @ u + peaks + self.penalty.value(x, AS_GIVEN) + self.constant)
+
+    def _slopes(self, u: Array) -> Array:
+        return np.where(self.hard, 0.0, np.where(u > 0, self.high, self.low))
+
+    def certify(self, x: Array, duals: Array) -> Answer:
+        """Judge any point by any dual vector, after putting each into its box."""
+        penalty = self._floored_penalty
+        x, duals = np.clip(x, penalty.lower, penalty.upper), np.clip(duals, self.low, self.high)
+        u = self.rows.apply(x) + self.offset
+        for level, rows, _ in self.peaks:
+            excess = u[rows].max()
+            x[level] = max(x[level] + excess, penalty.lower[level])
+            u[rows] -= excess
+        slopes = self._slopes(u)
+        costs = slopes * u
+        objective = float(costs.sum() + penalty.value(x, AS_GIVEN) + self.constant)
+
+        # A dual that should be zero carries the rounding error of a typical one.
+        typical = abs(duals[self.weights > 0]).sum() / (self.weights.sum() or 1.0)
+        terms, forces = self.rows.magnitudes(x, abs(duals) + typical * self.weights)
+        gradient = self.rows.adjoint(duals)
+        prices = self.penalty.bound_prices(x, gradient, AS_GIVEN)
+        # Most duals take one of two values, so the errors of a long sum do not average out.
+        rounding = _ROUNDING + EPSILON * len(u) ** 0.5
+        gradient = self._forgiven(x, gradient, rounding * (forces + abs(penalty.linear)))
+
+        shortfall = difference = np.inf
+        scales = (penalty.dual_scale(x, gradient, AS_GIVEN, to_kinks=k)[0] for k in (False, True))
+        for scale in np.unique([*scales, 0.0]):
+            by_row = costs - scale * duals * u
+            by_coordinate = max(penalty.fenchel_gap(x, gradient, AS_GIVEN, scale), 0.0)
+            # Only a violated constraint has a negative term, and it is charged, not credited.
+            if (charged := abs(by_row).sum() + by_coordinate) < difference:
+                shortfall, difference = by_row.sum() + by_coordinate, charged
+
+        visible = abs(self.offset) + abs(u)
+        sizes = np.minimum(terms, _MOST_CANCELLATION * visible.max()) + abs(self.offset)
+        steepest = np.where(abs(u) <= _ROUNDING * sizes, self.weights, abs(slopes))
+        noise = _ROUNDING / 4 * (np.maximum(steepest, abs(duals)) @ sizes)
+        noise += _ROUNDING * (abs(objective) + abs(x) @ abs(penalty.linear) + abs(self.constant))
+        gap = float(relative_gap(difference, objective, noise))
+        violation = self._violation(u, terms + abs(self.offset))
+        if not np.isfinite(objective + gap):
+            gap = np.inf
+        return Answer(x, duals, prices, objective, float(objective - shortfall), gap, violation)
+
+    @cached_property
+    def _floored_penalty(self) -> Penalty:
+        """A floor under a level changes no solution, but lets a scaled dual vector give a bound."""
+        if not self.peaks:
+            return self.penalty
+        terms = self.penalty.terms.copy()
+        for level, _, floor in self.peaks:
+            terms[2, level] = floor
+        return Penalty(terms, ridged=self.penalty.ridged, bounded=True, tilted=True)
+
+    def _forgiven(self, x: Array, gradient: Array, slack: Array) -> Array:
+        """The gradient, exactly balanced wherever it is within `slack` of that."""
+        penalty = self.penalty
+        imbalance = penalty.imbalance(x, gradient, AS_GIVEN)
+        balanced = np.where(penalty.unpenalised, -penalty.linear, gradient - imbalance)
+        return np.where((abs(imbalance) <= slack) & (imbalance != 0), balanced, gradient)
+
+    def _violation(self, u: Array, sizes: Array) -> float:
+        rows = np.flatnonzero(self.stated)
+        excess = np.where(self.low[rows] < 0, abs(u[rows]), u[rows])
+        return float((excess / np.maximum(sizes[rows], 5e-324)).max(initial=0.0))

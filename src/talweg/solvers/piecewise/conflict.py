@@ -1,0 +1,74 @@
+"""Prove that a form's constraints contradict each other, with no row to spare.
+
+By Farkas's lemma, they do if some weights y >= 0 have rows.T @ y = 0 and offset @ y = 1.
+Nonnegative least squares finds such weights on independent rows, and those are a minimal conflict.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array
+from talweg.forms.piecewise import Piecewise
+
+#: The search cannot be interrupted, so it is not begun if it may take more multiplications.
+_MOST_WORK = 5e9
+_ROUNDING = 64 * EPSILON
+
+
+class Contradiction(NamedTuple):
+    #: A weight for each of the form's rows.
+    duals: Array
+    #: A weight for each lower bound, and for each upper bound.
+    at_bounds: Array
+
+
+def contradiction(form: Piecewise) -> Contradiction | None:
+    from scipy.optimize import nnls
+
+    stated, limits = np.flatnonzero(form.stated), form.penalty.terms[2:4]
+    sides, places = np.isfinite(limits).nonzero()
+    count, width = len(stated) + len(places), form.rows.shape[1]
+    if not len(stated) or float(count) * width * min(count, width) > _MOST_WORK:
+        return None
+    rows = np.column_stack(
+        (form.rows.dense_rows(stated, np.ones(len(stated))), form.offset[stated])
+    )
+    reversible = np.flatnonzero(form.low[stated] < 0)
+    bounds = np.zeros((len(places), width + 1))
+    bounds[np.arange(len(places)), places], bounds[:, -1] = 1.0, -limits[sides, places]
+    rows = np.vstack((rows, -rows[reversible], bounds * (2 * sides[:, None] - 1)))
+
+    units = _equilibrate(rows)
+    wanted = np.eye(1, width + 1, width)[0]
+    try:
+        weights = nnls(rows.T, wanted)[0]
+    except (RuntimeError, ValueError):  # It cycled, or the rows overflowed.
+        return None
+    members = np.flatnonzero(weights > 1e-11 * weights.max())
+    rows, found = rows[members], weights[members]
+    found += np.linalg.lstsq(rows.T, wanted - found @ rows)[0]
+    total, sizes = found @ rows, found @ abs(rows)
+    balanced = (abs(total[:-1]) <= _ROUNDING * sizes[:-1]).all()
+    if not (balanced and (found > 0).all() and total[-1] > 1e-9 * sizes[-1]):
+        return None
+
+    weights[:] = 0.0
+    weights[members] = found * units[members]
+    forward, backward, bounding = np.split(weights, np.cumsum([len(stated), len(reversible)]))
+    duals, at_bounds = np.zeros(len(form.offset)), np.zeros(limits.shape)
+    duals[stated], at_bounds[sides, places] = forward, bounding
+    duals[stated[reversible]] -= backward
+    return Contradiction(duals, at_bounds)
+
+
+def _equilibrate(rows: Array) -> Array:
+    """Bring rows and columns to like sizes, in place. Returns the rows' factors."""
+    units = np.ones(len(rows))
+    for axis in 0, 1, 0, 1:
+        lengths = np.linalg.norm(rows, axis=axis, keepdims=True)
+        lengths[lengths == 0] = 1.0
+        rows /= lengths
+        if axis:
+            units /= lengths[:, 0]
+    return units
