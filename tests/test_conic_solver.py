@@ -113,6 +113,21 @@ def test_zero_optimum(loss, unit):
     assert result[x] == pytest.approx(truth, rel=1e-12, abs=0)
 
 
+@pytest.mark.parametrize("loss", [tw.norm1, tw.norm2, tw.norm_inf])
+def test_zero_optimum_of_an_epigraph(loss):
+    rng = np.random.default_rng(0)
+    A, x, t = rng.standard_normal((9, 3)), tw.Variable(3), tw.Variable()
+    result = conic(t, [loss(A @ x - A @ rng.random(3)) <= t])
+    assert (result.status, result.objective) == ("optimal", pytest.approx(0, abs=1e-14))
+
+
+@pytest.mark.parametrize("far", [1e6, 1e9, 1e12, 1e15, 1e18, 1e30])
+def test_a_loose_bound_costs_no_digits(far):
+    x = tw.Variable(3, lower=-far, upper=far)
+    result = conic(x[0] + x[1], [x[0] - x[2] >= 0.1, x[1] + x[2] >= 0.7])
+    assert (result.status, result.objective) == ("optimal", pytest.approx(0.8, rel=1e-6))
+
+
 def test_feasibility_problem():
     x = tw.Variable(3)
     result = conic(0 * tw.sum(x), [tw.norm2(x - C) <= 1, tw.sum(x) == 5, tw.exp(x[0]) <= 2])
@@ -174,6 +189,7 @@ def test_rays(unit):
     for objective, constraints in [
         (-x[0], [x[0] - x[1] <= unit, x[2] == unit]),
         ((x[0] - x[1]) ** 2 - unit * x[0], [abs(x[2]) <= unit]),
+        (tw.norm2(x[:2]) + unit * (x[2] / unit) ** 4 - 2 * x[0], []),
         (tw.norm2(x[:2] - unit) - 2 * x[0], [x[0] == x[1], x[2] == 0]),
     ]:
         result = conic(objective, constraints)

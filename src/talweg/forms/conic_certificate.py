@@ -19,6 +19,8 @@ from talweg.results.certificate import relative_gap
 
 #: An entry of a gradient, or of a ray's image, is zero if it is this small a share of its terms.
 BALANCED = 256 * EPSILON
+#: Rounding in the objective is excused up to this share of the bound's terms.
+_MOST_EXCUSED = 1e-10
 
 
 class Primal(NamedTuple):
@@ -38,6 +40,8 @@ class Dual(NamedTuple):
     bound: float
     duals: Array
     prices: Array
+    #: The sum of the magnitudes of the bound's terms.
+    terms: float = 0.0
 
 
 class Judge:
@@ -109,15 +113,18 @@ class Judge:
         gradient = form.linear + self.transpose @ duals
         terms = abs(form.linear) + self.transposed_sizes @ magnitudes
         bound = form.constant - form.offset @ duals
+        size = abs(form.constant) + abs(form.offset) @ abs(duals)
         if self.curvature is not None:
-            bend = self.quadratic @ anchor
+            bend, bend_terms = self.quadratic @ anchor, self.quadratic_sizes @ abs(anchor)
             gradient += bend
-            terms += self.quadratic_sizes @ abs(anchor)
+            terms += bend_terms
+            size += abs(anchor) @ bend_terms / 2
             bound -= anchor @ bend / 2
         prices, corner = self._press(gradient, terms)
         # What was taken for rounding is still charged, at the size of the point itself.
         bound += prices @ corner + np.minimum((gradient - prices) * anchor, 0.0).sum()
-        return Dual(float(bound) if math.isfinite(bound) else -math.inf, duals, prices)
+        size += abs(prices) @ abs(corner)
+        return Dual(float(bound) if math.isfinite(bound) else -math.inf, duals, prices, float(size))
 
     def gap(self, primal: Primal, dual: Dual, tol: float) -> float:
         """The relative gap, with violations priced. Rounding is excused only if it misses `tol`."""
@@ -131,11 +138,7 @@ class Judge:
     def _rounding(self, x: Array, dual: Dual) -> float:
         """The rounding error in the objective: of its sum, and of each coordinate that enters."""
         form, (rows, columns, values, (_, width)) = self.form, self.entries
-        # A coordinate is known no better than the rows that hold it in place, on average.
-        weights = abs(dual.duals)[rows]
-        held = np.bincount(columns, weights * self._terms(x)[rows], width)
-        grip = np.bincount(columns, weights * abs(values), width) + abs(dual.prices)
-        errors = ROUNDING * np.maximum(abs(x), np.where(grip > 0, held / grip, 0.0))
+        errors = ROUNDING * abs(x)
         if form.unknowns < width:
             # A term is known no better than it responds to rounding in the user's coordinates.
             own = x[: form.unknowns]
@@ -143,10 +146,19 @@ class Judge:
             for moved in (own + nudge, own - nudge):
                 change = abs(form.complete(moved) - x)
                 errors = np.maximum(errors, np.where(np.isfinite(change), change, 0.0))
+        # Nor is a coordinate known better than the rows that hold it in place, on average.
+        weights, row_errors = (
+            abs(dual.duals)[rows],
+            self.sizes @ errors + ROUNDING * abs(form.offset),
+        )
+        held = np.bincount(columns, weights * row_errors[rows], width)
+        grip = np.bincount(columns, weights * abs(values), width) + abs(dual.prices)
+        errors = np.maximum(errors, np.where(grip > 0, held / grip, 0.0))
         total = ROUNDING * abs(form.constant) + abs(form.linear) @ errors
         if self.curvature is not None:
             total += (abs(x) + errors / 2) @ (self.quadratic_sizes @ errors)
-        return float(total)
+        # Cancellation that the bound does not share is the point's fault: it is needlessly large.
+        return float(min(total, _MOST_EXCUSED * dual.terms) if dual.terms else total)
 
     def refutation(self, duals: Array) -> Dual | None:
         """Farkas's proof that no point is feasible, if `duals` give one: 0 >= bound > 0."""

@@ -11,7 +11,13 @@ from talweg.forms.conic_certificate import BALANCED
 from talweg.solvers.conic.backends import BRIEF, NAMES, Backend, Effort, clarabel, highs, piqp
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim, Program, Proposal
-from talweg.solvers.conic.scaling import Units, given_units, natural_units, units_at
+from talweg.solvers.conic.scaling import (
+    Units,
+    given_units,
+    natural_units,
+    units_at,
+    without_far_limits,
+)
 from talweg.solvers.driver import Driver
 
 #: PIQP cannot be interrupted, so beyond this many nonzeros it is not the first choice.
@@ -95,30 +101,32 @@ def _libraries(program: Program, driver: Driver, own: bool) -> list[Backend]:
     return [highs, clarabel, piqp]
 
 
+def _versions(program: Program, points: list[Array]) -> Iterator[tuple[Program, Units, bool]]:
+    """The program to try, its units, and whether to ask for extra accuracy.
+
+    The caller appends each trial point to `points`.
+    """
+    natural = natural_units(program)
+    yield program, natural, False
+    yield program, natural, True
+    if relaxed := without_far_limits(program, natural):
+        yield relaxed, natural_units(relaxed), False
+    for strict in (False, True):
+        if points:
+            yield program, units_at(program, natural, points[-1]), strict
+        yield program, given_units(program), strict
+
+
 def attempts(presolved: Presolved, budget: Budget, *, own: bool = False) -> Iterator[Attempt]:
     """Proposals, for as long as the caller is not satisfied. `own` marks the user's objective."""
-    program = presolved.program
-    libraries = _libraries(program, budget.driver, own)
-    natural = natural_units(program)
-    latest = None
-    for choice, accuracy in (
-        ("natural", 1e-8 if libraries[0] is clarabel else 1e-9),
-        ("natural", 1e-12),
-        ("fitted", 1e-9),
-        ("given", 1e-9),
-        ("fitted", 1e-12),
-        ("given", 1e-12),
-    ):
-        if choice == "fitted":
-            if latest is None:
-                continue
-            units = units_at(program, natural, latest)
-        else:
-            units = natural if choice == "natural" else given_units(program)
+    libraries = _libraries(presolved.program, budget.driver, own)
+    points: list[Array] = []
+    for program, units, strict in _versions(presolved.program, points):
         scaled = units.apply(program)
         for backend in libraries:
             if budget.exhausted():
                 return
+            accuracy = 1e-12 if strict else 1e-8 if backend is clarabel else 1e-9
             proposal = budget.run(backend, scaled, accuracy, units.objective if own else math.nan)
             if proposal.x is not None and not math.isfinite(np.add.reduce(proposal.x)):
                 proposal = proposal._replace(x=None)
@@ -126,5 +134,5 @@ def attempts(presolved: Presolved, budget: Budget, *, own: bool = False) -> Iter
                 proposal = proposal._replace(x=None, duals=None)
             attempt = Attempt(NAMES[backend], proposal, scaled, units, presolved)
             if proposal.x is not None and proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
-                latest = attempt.point(proposal.x)
+                points.append(attempt.point(proposal.x))
             yield attempt

@@ -107,7 +107,7 @@ def minimise(form: Conic, found: Refutation, budget: Budget) -> Refutation:
     needed, undecided = np.zeros((2, len(optional)), bool)
     started, batch = time.perf_counter(), len(optional)
     while not found.minimal:
-        _, duals, prices = found.proof
+        duals, prices = found.proof.duals, found.proof.prices
         weights = np.concatenate((abs(duals), np.maximum(prices, 0), np.maximum(-prices, 0)))
         members = optional & (weights > 0)
         doubtful = (members & ~needed).nonzero()[0]

@@ -89,9 +89,16 @@ class Evidence:
         if self.proved:
             return
         new, old = self.judge.primal(attempt.point(attempt.program.clip(x))), self.primal
-        if math.isfinite(new.objective) and (old is None or self._rank(new) < self._rank(old)):
+        if not math.isfinite(new.objective):
+            return
+        if old is None or self._rank(new) < self._rank(old) or self._proves(new):
             self.primal, self.backend = new, attempt.backend
             self._update()
+
+    def _proves(self, primal: Primal) -> bool:
+        if self.dual is None or primal.violation > self.tol:
+            return False
+        return self.judge.gap(primal, self.dual, self.tol) <= self.tol
 
     def _rank(self, primal: Primal) -> tuple[float, float]:
         """Feasible points first; and among those, a violation must not buy a lower objective."""

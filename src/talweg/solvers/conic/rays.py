@@ -21,7 +21,11 @@ from talweg.solvers.conic.program import Claim, flush
 def find_ray(judge: Judge, budget: Budget) -> Array | None:
     """A checked ray, on all coordinates."""
     recession = _recession(judge.form, judge.form.linear, [])
-    forms = [_flattened(recession), recession] if judge.curved.size else [recession]
+    cones, forms = recession.cones, [recession]
+    if (cones.exponential or cones.power) and (cones.second_order or cones.semidefinite):
+        forms.insert(0, _flattened(recession, symmetric=False))
+    if judge.curved.size:
+        forms.insert(0, _flattened(recession))
     for form in forms:
         for direction in _solutions(form, budget):
             if judge.is_ray(direction):
@@ -66,18 +70,26 @@ def _recession(form: Conic, slope: Array, level: list[Any]) -> Conic:
     )
 
 
-def _flattened(form: Conic) -> Conic:
-    """Put an orthant inside each curved cone in its place: simplex rays are exact."""
+def _flattened(form: Conic, *, symmetric: bool = True) -> Conic:
+    """Put an orthant inside each curved cone in its place: simplex rays are exact.
+
+    Without `symmetric`, the second-order and semidefinite cones stay as they are.
+    """
     cones = form.cones
-    parts = [np.zeros(cones.zero), np.ones(cones.nonnegative)]
-    parts += [np.arange(length) == 0 for length in cones.second_order]
-    parts += [np.tile([-1, 0, 1], cones.exponential), np.tile([1, 1, 0], len(cones.power))]
-    parts += [triangle(side)[2] == 1 for side in cones.semidefinite]
-    signs = np.concatenate(parts)
-    order, zero = (signs != 0).argsort(kind="stable"), int((signs == 0).sum())
+    # A row is to be zero, or to have a sign, or (2) to stay in its cone.
+    round_ = [np.arange(length) == 0 for length in cones.second_order]
+    square = [triangle(side)[2] == 1 for side in cones.semidefinite]
+    if not symmetric:
+        round_, square = ([np.full(len(part), 2) for part in parts] for parts in (round_, square))
+    triples = [np.tile([-1, 0, 1], cones.exponential), np.tile([1, 1, 0], len(cones.power))]
+    flat = [np.zeros(cones.zero), np.ones(cones.nonnegative)]
+    signs = np.concatenate([*flat, *round_, *triples, *square])
+    order = abs(signs).argsort(kind="stable")
     matrix = (sp.diags_array(np.where(signs < 0, -1.0, 1.0)) @ form.matrix).tocsc()[order]
-    flat = Cones(zero, len(signs) - zero)
-    return replace(form, matrix=matrix, offset=form.offset[order], cones=flat)
+    kept = Cones(int((signs == 0).sum()), int((abs(signs) == 1).sum()))
+    if not symmetric:
+        kept = kept._replace(second_order=cones.second_order, semidefinite=cones.semidefinite)
+    return replace(form, matrix=matrix, offset=form.offset[order], cones=kept)
 
 
 def _solutions(form: Conic, budget: Budget) -> Iterator[Array]:

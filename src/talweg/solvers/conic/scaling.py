@@ -18,6 +18,7 @@ from talweg.solvers.conic.program import Program
 _SIDE_WEIGHT = 0.25
 #: Data this many binary orders from one is more likely noise, or a stand-in for infinity.
 _OUTLIER = 8.0
+_FAR = 1e6
 _DENSE_SIZE = 150
 
 
@@ -74,12 +75,12 @@ class _Links(NamedTuple):
         plus, minus, powers, logs, size = self
         heavy = weights * powers
         right = np.bincount(minus, weights * logs, size) - np.bincount(plus, heavy * logs, size)
-        diagonal = np.bincount(plus, heavy * powers, size) + np.bincount(minus, weights, size)
-        diagonal = diagonal * (1 + 1e-10) + 1e-12  # Settles the levels that nothing ties down.
+        degrees = np.bincount(plus, heavy * powers, size) + np.bincount(minus, weights, size)
+        diagonal = degrees * (1 + 1e-10) + 1e-12  # Settles the levels that nothing ties down.
         diagonal[-1] = 1e30
         if size <= _DENSE_SIZE or size * size <= 8 * len(logs):
-            links = np.bincount(plus * size + minus, heavy, size * size).reshape(size, size)
-            normal = -1.0 * (links + links.T)
+            half = np.bincount(plus * size + minus, heavy, size * size).reshape(size, size)
+            normal = np.negative(half + half.T, dtype=float)
             normal.flat[:: size + 1] = diagonal
             return lapack.dposv(normal, right)[1]
 
@@ -163,6 +164,27 @@ def natural_units(program: Program) -> Units:
             break
     scales = np.exp2(np.rint(levels))
     return Units(1 / scales[groups], scales[:width], float(1 / scales[objective]))
+
+
+def without_far_limits(program: Program, units: Units) -> Program | None:
+    """Drop any limits far beyond those that keep the point from the origin.
+
+    They are usually safeguards, and a vertex on one has lost the digits that matter.
+    """
+    scaled, flat = units.apply(program), program.flat
+    reach = np.concatenate((scaled.low[:flat], -scaled.high[:flat], scaled.lower, -scaled.upper))
+    needed = max(reach.max(initial=0.0), abs(scaled.high[flat:]).max(initial=0.0))
+    far = np.isfinite(reach) & (reach < -_FAR * needed)
+    if not (needed and far.any()):
+        return None
+    low, high, lower, upper = (
+        side.copy() for side in (program.low, program.high, program.lower, program.upper)
+    )
+    parts = np.split(far, [flat, 2 * flat, 2 * flat + program.width])
+    for side, dropped, sign in zip((low, high, lower, upper), parts, (-1, 1, -1, 1), strict=True):
+        side[dropped.nonzero()] = sign * np.inf
+    sides, box = (low, high), (lower, upper)
+    return Program(program.curvature, program.linear, program.entries, sides, box, program.curved)
 
 
 def units_at(program: Program, units: Units, x: Array) -> Units:

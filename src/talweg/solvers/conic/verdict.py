@@ -91,7 +91,7 @@ def _feasible_point(evidence: Evidence, budget: Budget) -> Evidence:
 
 
 def _infeasible(form: Conic, found: Refutation, budget: Budget) -> ConicAnswer:
-    (_, duals, prices), backend, minimal = minimise(form, found, budget)
+    (_, duals, prices, _), backend, minimal = minimise(form, found, budget)
     prices = prices[: form.unknowns]
     largest = abs(np.concatenate((duals[form.stated], prices))).max(initial=0.0) or 1.0
     message = "No point satisfies the constraints in `result.conflict`."
