@@ -119,6 +119,17 @@ def test_paths(grouped, constraints, loss, shape):
         assert_optimal(path[i], problem.solve(parameters={mu: path.values[i]}).objective)
 
 
+@pytest.mark.parametrize("storage", ["C", "CSC"])
+@pytest.mark.parametrize("seed", range(4))
+def test_large_groups_stop_early_with_a_true_gap(seed, storage):
+    model = random_structured(seed, "squares", True, "none", (300, 900))
+    problem, z = model.problem(storage)
+    result, tight = problem.solve(), problem.solve(tol=1e-11)
+    assert_optimal(result, tight.objective)
+    assert result[problem.objective] == pytest.approx(result.objective, rel=1e-12)
+    assert_allclose(model.fit.A @ result[z], model.fit.A @ tight[z], atol=0.05)
+
+
 rng = np.random.default_rng(0)
 b, x = rng.standard_normal(12) * np.repeat([3, 0.1, 2], 4), tw.Variable(12)
 

@@ -216,7 +216,9 @@ def group_norm(x: Any, groups: Any, weights: Any = None) -> Expression:
             f"`groups` has shape {labels.shape}, but `{x}` has shape {x.shape}. "
             "Give one label for each entry."
         )
-    missing = np.flatnonzero([label is None or label != label for label in labels.ravel().tolist()])
+    missing = np.flatnonzero(
+        (labels != labels) | (labels.dtype == object and np.equal(labels, None))
+    )  # type: ignore[call-overload]
     if len(missing):
         raise ModelError(f"`groups` has no label at index {missing[0]}. Give every entry a group.")
     _, group, sizes = np.unique(labels.ravel(), return_inverse=True, return_counts=True)

@@ -132,9 +132,22 @@ def fill_group_grams(
                 # Far from the origin that cancels; no true product can exceed this.
                 limit = math.sqrt(moments[1, j] * moments[1, first + b])
                 gram[a * size + b] = gram[b * size + a] = min(max(product, -limit), limit)
-            for k in range(places[0, j], places[1, j]):
-                i = rows[k] if len(rows) else k - places[0, j]
-                work[places[2, j] + i] = work[places[3, j] + i] = 0.0
+            if len(rows):
+                for i in rows[places[0, j] : places[1, j]]:
+                    work[places[2, j] + i] = work[places[3, j] + i] = 0.0
+            else:
+                for first_row in places[2, j], places[3, j]:
+                    work[first_row : first_row + places[1, j] - places[0, j]] = 0.0
+
+
+@kernel
+def group_predictions(
+    places: Array, rows: Array, data: Array, one: Array, x: Array, ends: Array, out: Array
+) -> None:
+    """Add to each row of `out` the predictions of the coordinates between a pair of `ends`."""
+    for group in range(len(out)):
+        for j in range(ends[0, group], ends[1, group]):
+            _add(places, rows, data, one, j, x[j], out[group])
 
 
 @kernel

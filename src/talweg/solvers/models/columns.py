@@ -81,6 +81,9 @@ class ColumnModel(QuadraticModel):
         self._anchor(slope)
 
     def _current_slope(self) -> Array:
+        if self.pending is not None:
+            self.slope += centred_product(self.matrix, self.weights, self.shift, self.pending)
+            self.pending = None
         if self.response is None:
             return self.slope
         weighted = self.layout.weighted(self.weights, self.response)
@@ -100,12 +103,14 @@ class ColumnModel(QuadraticModel):
     def _anchor(self, slope: Array) -> None:
         self.slope, self.response_sum = slope, 0.0
         self.response: Any = None  # Made by the first sweep.
+        #: With no sweeps, the last step: it moves the anchor only if the model is used again.
+        self.pending: Array | None = None
         self.factors: list[float] = []
 
     def _move(self, x: Array, step: Array) -> None:
         x += step
-        if self.smooth:  # No sweep follows, so the model is simply anchored here.
-            self.slope = self.slope + centred_product(self.matrix, self.weights, self.shift, step)
+        if self.smooth:
+            self.pending = step
         else:
             self.response += self.layout.response(self.weights, self.matrix.apply(step))
             self.response_sum = 0.0 if self.shift is None else float(self.response.sum())
