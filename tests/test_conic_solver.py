@@ -113,7 +113,7 @@ def test_zero_optimum(loss, unit):
     assert result[x] == pytest.approx(truth, rel=1e-12, abs=0)
 
 
-@pytest.mark.parametrize("loss", [tw.norm1, tw.norm2, tw.norm_inf])
+@pytest.mark.parametrize("loss", [tw.sum_squares, tw.norm1, tw.norm2, tw.norm_inf])
 def test_zero_optimum_of_an_epigraph(loss):
     rng = np.random.default_rng(0)
     A, x, t = rng.standard_normal((9, 3)), tw.Variable(3), tw.Variable()

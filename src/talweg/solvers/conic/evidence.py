@@ -75,6 +75,16 @@ class Evidence:
             self._offer_bound(attempt, *repair(program, program.clip(x), duals))
         if not self.proved and attempt.proposal.claim is Claim.SOLVED:
             self._offer_point(attempt, restore(program, x, self.budget))
+            if not self.proved and self.judge.form.unknowns < len(x):
+                self._clear_terms(attempt, x)
+
+    def _clear_terms(self, attempt: Attempt, x: Array) -> None:
+        """Raise zeros over the rounding in the terms that they bound, as t in norm(r) <= t."""
+        primal = self.judge.primal(attempt.point(attempt.program.clip(x)))
+        movable = (x == 0) & (np.arange(len(x)) < self.judge.form.unknowns)
+        if self.tol < primal.violation < math.inf and movable.any():
+            true = primal.x / attempt.units.columns
+            self._offer_point(attempt, restore(attempt.program, true, self.budget, movable))
 
     def _offer_cleaned(self, attempt: Attempt, x: Array, duals: Array) -> bool:
         for share in (_DUST, 0.0):

@@ -23,7 +23,7 @@ def _near(limits: Array) -> Array:
     return np.where(abs(limits) > 1e7, limits * np.inf, limits)
 
 
-def restore(program: Program, x: Array, budget: Budget) -> Array:
+def restore(program: Program, x: Array, budget: Budget, movable: Array | None = None) -> Array:
     """A nearby point at which the flat rows hold, relative to their own terms, if one is found."""
     flat, width = program.flat, program.width
     rows, columns, values, _ = program.entries.take_rows(np.arange(flat))
@@ -38,6 +38,8 @@ def restore(program: Program, x: Array, budget: Budget) -> Array:
         if not unit > 0 or budget.exhausted():
             break
         room = np.r_[program.upper - x, x - program.lower] / unit
+        if movable is not None:
+            room[~np.tile(movable, 2)] = 0.0
         sides, box = (_near(low / unit), _near(high / unit)), (np.zeros(2 * width), _near(room))
         change = Program(None, np.ones(2 * width), both_ways, sides, box, Curved(Cones()))
         proposal = budget.run(highs, change, 1e-10)
