@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from scipy.optimize import linprog
 
 import talweg as tw
+from talweg.solvers.piecewise import screening
 
 ROUTE = "interior-point"
 LOSSES = {
@@ -267,6 +268,30 @@ def test_limits_leave_a_true_bound(loss, penalty, count, limit):
     assert len(result.history) == limit.get("max_iter", 1)
     assert 0 <= result.certificate.bound + 1e-9 <= solved(problem).objective < result.objective
     assert result[problem.objective] == pytest.approx(result.objective)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("loss", LOSSES)
+def test_screening_rows_changes_nothing(loss, seed, monkeypatch):
+    A, b, y, w = sample(seed, 6000, 5, QUIRKS[seed])
+    A[:, 2] = np.arange(len(A)) < 3
+    problem, x = fit(loss, "l1", A, b, y, w)
+    problem = tw.Problem(minimize=problem.objective, subject_to=[x[3] <= x[4], x <= 1e9])
+    result = solved(problem)
+    monkeypatch.setattr(screening, "pays", lambda *_: False)
+    assert result.objective == pytest.approx(solved(problem).objective, rel=1e-10, abs=1e-12)
+
+
+def test_soft_margin_with_slacks_has_exact_multipliers():
+    A, _, y, _ = sample(14, 120, 4)
+    x, c, slack = tw.Variable(4), tw.Variable(), tw.Variable(120)
+    margins, floor = y * (A @ x + c) >= 1 - slack, slack >= 0
+    objective = tw.sum_squares(x) / 2 + 2 * tw.sum(slack)
+    result = solved(tw.Problem(minimize=objective, subject_to=[margins, floor]))
+    alpha = result.multiplier(margins)
+    assert (alpha * y) @ A == pytest.approx(result[x], rel=1e-9)
+    assert alpha + result.multiplier(floor) == pytest.approx(np.full(120, 2.0))
+    assert (alpha[y * result[A @ x + c] > 1 + 1e-9] == 0).all()
 
 
 def test_limits_stop_coordinate_ascent():

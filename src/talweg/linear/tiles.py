@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from talweg.arrays import Array, PerEntry, pick, spread
 from talweg.linear.maps import LinearMap
-from talweg.linear.matrices import Matrix, Sparse
+from talweg.linear.matrices import Dense, Matrix, Sparse
 from talweg.linear.threads import over_blocks
 
 
@@ -62,6 +62,17 @@ class Tiled(LinearMap):
             bands.append([Tile(scale, matrix, columns) for _, matrix, scale, columns in parts])
         return Tiled([band for band in bands if band[0].matrix.shape[0]], self.shape[1])
 
+    def take_columns(self, index: Array) -> "Tiled":
+        """The columns in `index`, which increases."""
+        bands: list[list[Tile]] = [[] for _ in self.bands]
+        for kept, band in zip(bands, self.bands, strict=True):
+            for scale, matrix, columns in band:
+                local = np.flatnonzero(np.isin(columns, index))
+                if len(local) or not kept:  # Even an empty band has to say how tall it is.
+                    places = np.searchsorted(index, columns[local])
+                    kept.append(Tile(scale, _some_columns(matrix, local), places))
+        return Tiled(bands, len(index))
+
     def dense_rows(self, index: Array, factors: Array) -> Array:
         """The rows in `index`, which increases, each times its factor, in Fortran order."""
         out = np.zeros((len(index), self.shape[1]), order="F")
@@ -101,8 +112,12 @@ def _rows_of(tile: Tile, span: slice, index: Array, factors: Array) -> tuple[sli
     return chosen, matrix, spread(pick(tile.scale, local), len(local)) * factors[chosen]
 
 
+def _some_columns(matrix: Matrix, index: Array) -> Matrix:
+    return matrix.select(index) if len(index) else Dense(np.zeros((matrix.shape[0], 0)))
+
+
 def _write(matrix: Matrix, scale: Array, out: Array, columns: Array) -> None:
-    consecutive = (np.diff(columns) == 1).all()
+    consecutive = len(columns) and (np.diff(columns) == 1).all()
 
     def fill(block: slice) -> None:
         if consecutive:

@@ -7,6 +7,7 @@ import numpy as np
 from talweg.forms.piecewise import Answer, Piecewise
 from talweg.solvers.driver import Driver
 from talweg.solvers.piecewise import coordinate, screening, stages
+from talweg.solvers.piecewise.balance import balanced
 from talweg.solvers.piecewise.stages import Proposal
 from talweg.solvers.piecewise.standard import is_dense
 
@@ -18,6 +19,8 @@ _THIN_ROWS = 4
 _FEW_PASSES, _MOST_PASSES = 200, 20_000
 #: An exact finish with a larger error than this has probably guessed a row wrongly.
 _EXACT = 1e-11
+#: A converged answer has a gap this large only if its duals had to be scaled away.
+_UNBALANCED = 0.5
 
 
 def obstacle(form: Piecewise) -> str:
@@ -33,6 +36,8 @@ def solve(form: Piecewise, driver: Driver) -> Answer:
     answers = []
     for proposal in _proposals(form, driver):
         answer = form.certify(proposal.x, proposal.duals)
+        if proposal.converged and answer.gap > _UNBALANCED:
+            answer = form.certify(proposal.x, balanced(form, proposal.duals))
         if answer.error <= (min(_EXACT, driver.tol) if proposal.exact else driver.tol):
             return answer
         answers.append(answer)

@@ -55,6 +55,7 @@ def contradiction(form: Piecewise) -> Contradiction | None:
 
     weights[:] = 0.0
     weights[members] = found * units[members]
+    weights /= weights.max()
     forward, backward, bounding = np.split(weights, np.cumsum([len(stated), len(reversible)]))
     duals, at_bounds = np.zeros(len(form.offset)), np.zeros(limits.shape)
     duals[stated], at_bounds[sides, places] = forward, bounding

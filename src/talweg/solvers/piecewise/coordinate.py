@@ -12,6 +12,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms.piecewise import Piecewise
 from talweg.solvers.driver import Driver
+from talweg.solvers.piecewise.balance import balanced
 from talweg.solvers.piecewise.stages import Proposal
 
 _MOST_FREE = 20
@@ -37,15 +38,14 @@ class Ascent:
         from talweg.kernels.dual_coordinate import scale_columns
 
         self.form, count = form, form.rows.shape[0]
-        self.rows = rows = form.rows.sparse_rows(np.arange(count), np.ones(count))
+        everything = np.arange(count), np.ones(count)
+        self.rows = rows = form.rows.sparse_rows(*everything)
         self.free = np.flatnonzero(form.free)
-        self.free_columns = np.zeros((count, len(self.free)))
-        for i, j in enumerate(self.free.tolist()):
-            self.free_columns[:, i] = form.rows.apply(np.eye(1, len(form.free), j)[0])
         self.scales = np.where(form.free, np.inf, form.penalty.l2) ** -0.5
         sample = rows.data[::16] * self.scales[rows.indices[::16]]
         total = 16 * (sample @ sample) or 1.0
-        squares = (self.free_columns**2).sum(axis=0) * len(self.free)
+        free_columns = form.rows.take_columns(self.free).dense_rows(*everything)
+        squares = len(self.free) * (free_columns**2).sum(axis=0)
         self.scales[self.free] = (_FREE_SHARE * total / (squares + (squares == 0))) ** 0.5
         lengths = np.empty(count)
         scale_columns(rows.indptr, rows.indices, rows.data, self.scales, lengths)
@@ -95,18 +95,4 @@ class Ascent:
             self._sweep(stubborn, np.inf)
 
     def _proposal(self) -> Proposal:
-        return Proposal(self.scales * self.x, self._balanced(self.y))
-
-    def _balanced(self, y: Array) -> Array:
-        """The duals, moved in proportion to their room until they balance the free columns."""
-        form, columns = self.form, self.free_columns
-        for _ in range(3 if len(self.free) else 0):
-            room = np.minimum(np.minimum(y - form.low, form.high - y), abs(y).max())
-            imbalance = y @ columns + form.penalty.linear[self.free]
-            gram = (columns.T * room) @ columns
-            if not np.isfinite(gram).all():
-                break
-            units = np.where(gram.diagonal() > 0, gram.diagonal(), 1.0) ** -0.5
-            step = units * np.linalg.lstsq(gram * np.outer(units, units), units * imbalance)[0]
-            y = np.clip(y - room * (columns @ step), form.low, form.high)
-        return y
+        return Proposal(self.scales * self.x, balanced(self.form, self.y))

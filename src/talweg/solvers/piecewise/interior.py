@@ -6,7 +6,7 @@ from talweg.arrays import Array
 from talweg.solvers.piecewise.newton import Newton, factorise
 from talweg.solvers.piecewise.standard import Standard
 
-#: An equality resists as a row would at its kink, with this many times the largest dual as room.
+#: An equality resists as a row would at its kink, with this many times a usual dual as room.
 _EQUALITY_ROOM = 1e3
 #: The share of the way to the boundary that a step goes: less, when the iterate is off centre.
 _LEAST_REACH, _MOST_REACH = 0.9, 0.9995
@@ -47,7 +47,7 @@ class InteriorPoint:
         target, slack_step = self._work
         mean = self.complementarity / self.pairs
         if len(self.equalities):
-            largest = max(abs(self.y).max(), _EQUALITY_ROOM**-2)
+            largest = np.clip(abs(self.y).max(), _EQUALITY_ROOM**-2, 1.0)
             self.resistance[self.equalities] = mean / (_EQUALITY_ROOM * largest) ** 2
         self.newton = newton = factorise(problem, self.resistance)
         pull = problem.linear + problem.ridge * self.x
