@@ -294,6 +294,22 @@ def test_soft_margin_with_slacks_has_exact_multipliers():
     assert (alpha[y * result[A @ x + c] > 1 + 1e-9] == 0).all()
 
 
+def test_models_with_hardly_any_data():
+    x, c, b = tw.Variable(3), tw.Variable(), np.array([1.0, 5.0, 2.0])
+    for objective, constraints, expected in [
+        (tw.norm1(c - b), [], 4.0),
+        (tw.norm_inf(c - b), [], 2.0),
+        (tw.norm1(np.zeros((3, 3)) @ x - b), [], 8.0),
+        (tw.norm1(x - b) + tw.abs(c), [c >= 1], 1.0),
+        (tw.max(x), [tw.sum(x) == -3], -1.0),
+        (tw.norm1(x - b) + 2 * tw.norm_inf(x), [], 7.0),
+        (tw.norm1(x - b), [x == 1], 5.0),
+        (tw.norm1(x - b) + 3 * tw.norm1(tw.diff(x)), [], 4.0),
+    ]:
+        result = solved(tw.Problem(minimize=objective, subject_to=constraints))
+        assert result.objective == pytest.approx(expected, rel=1e-13)
+
+
 def test_limits_stop_coordinate_ascent():
     A, y = text()
     problem, _ = fit("hinge", "l2", A, y, y, np.ones(len(y)))
