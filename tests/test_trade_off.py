@@ -143,6 +143,46 @@ def test_units_and_storage_change_nothing(kind, seed):
         assert np.array_equal(x == 0, expected == 0)
 
 
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("kind", ["l1", "ball", "level", "pursuit", "root"])
+def test_columns_in_very_different_units(kind, seed):
+    case = draw(kind, seed, "duplicate")
+    case = replace(case, A=case.A * np.geomspace(1e3, 1e-3, case.A.shape[1]))
+    result, _ = case.solve()
+    assert (result.status, result.method) == ("optimal", "trade-off")
+    assert result.objective == pytest.approx(case.solve(method="conic")[0].objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csc_array])
+@pytest.mark.parametrize("shape", [(2000, 60), (200, 600)])
+def test_larger_data_meets_the_conditions(shape, storage):
+    A, b, _, x = regression(*shape)
+    r = storage(A) @ x - b
+    ball, level = tw.norm2(x) <= 1, tw.norm2(r) <= 0.12 * len(b) ** 0.5
+    result = solved(tw.sum_squares(r), ball)
+    pull = -2 * A.T @ result[r]
+    np.testing.assert_allclose(pull, result.multiplier(ball) * result[x], atol=1e-6 * pull.max())
+    result = solved(tw.norm1(x), level)
+    pull, used = -result.multiplier(level) * A.T @ result[r / tw.norm2(r)], result[x] != 0
+    np.testing.assert_allclose(pull[used], np.sign(result[x][used]), atol=1e-6)
+    assert abs(pull).max() <= 1 + 1e-6
+
+
+def test_several_outputs():
+    A, b, _, _ = regression(30, 12)
+    X, c, Y = tw.Variable((12, 3)), tw.Variable(3), np.outer(b, [1.0, -0.5, 2.0]) + A[:, :3]
+    rows, scores = tw.sum(tw.norm(X, 2, axis=1)), A @ X + c
+    entropy = tw.sum(tw.log_sum_exp(scores, axis=1)) - tw.sum(np.eye(3)[Y.argmax(axis=1)] * scores)
+    for objective, constraint in [
+        (tw.sum_squares(scores - Y), rows <= 3),
+        (rows, tw.sum_squares(scores - Y) <= 9),
+        (tw.norm1(X), scores == A[:, :3] + 1),
+        (entropy, tw.norm1(X) <= 1),
+    ]:
+        reference = tw.Problem(minimize=objective, subject_to=[constraint]).solve(method="conic")
+        assert solved(objective, constraint).objective == pytest.approx(reference.objective)
+
+
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind in BUDGETS or "level" in kind])
 def test_multiplier_is_the_matching_penalty(kind, seed):
@@ -240,6 +280,13 @@ def test_ends_of_a_budget(norm, shape):
     if norm is not tw.sum_squares:
         steepest = np.linalg.norm(2 * A.T @ (b - b.mean()), np.inf if norm is tw.norm1 else 2)
         assert result.multiplier(nothing) == pytest.approx(steepest)
+
+
+@pytest.mark.parametrize("norm", [tw.norm1, tw.norm2])
+def test_a_tiny_budget_is_spent_exactly(norm):
+    A, b, _, x = regression(15, 40)
+    result = solved(tw.sum_squares(A @ x - b), norm(x) <= 1e-20)
+    assert result[norm(x)] == pytest.approx(1e-20, rel=1e-9, abs=0)
 
 
 def test_solutions_of_zero():

@@ -179,7 +179,7 @@ def _interpolation(model: Model) -> TradeOff:
     for condition in conditions:
         maps = condition.excess.terms.values()
         # Such a fit is as dense as its rows are many, as in least absolute deviations.
-        if not maps or any(type(m) is Selection and m.shape[1] > 1 for m in maps):
+        if not maps or any(type(m) is Selection and m.shape[1] >= m.shape[0] > 1 for m in maps):
             raise Declined(f"`{condition.constraint}` defines a variable instead of measuring it")
     residuals = affine.concatenate([condition.excess for condition in conditions])
     lowered = _lowered(model, _squares(residuals, 1.0, conditions[0]), size)

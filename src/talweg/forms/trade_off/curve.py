@@ -9,6 +9,7 @@ import numpy as np
 from talweg.arrays import Array, spread
 from talweg.forms.composite import Composite, Point, Restriction
 from talweg.forms.duality import Balance, Survey
+from talweg.functions.groups import GroupPenalty
 from talweg.functions.penalty import Penalty, Strength
 
 #: Predictions may be this much smaller than their terms; larger coefficients excuse nothing more.
@@ -99,11 +100,11 @@ class Curve:
 
     def dual_length(self, pull: Array) -> float:
         """For kinks, a weight that holds `pull`. For a ridge, weight * sqrt(size) at its limit."""
-        penalty: Any = self.form.penalty
+        penalty = self.form.penalty
         if self.trades_ridge:
             return float(np.sqrt((pull**2 / penalty.l2)[self.traded].sum() / 2))
         ratios = abs(pull) / penalty.l1
-        if penalty.grouped:
+        if isinstance(penalty, GroupPenalty):
             ratios = np.where(penalty.weights > 0, penalty.lengths(pull) / penalty.weights, ratios)
         return float(ratios[self.traded].max(initial=0.0))
 

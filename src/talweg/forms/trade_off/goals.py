@@ -24,8 +24,12 @@ class Answer(NamedTuple):
     multipliers: Array | float
     prices: Array | None
 
+    @property
+    def is_feasible(self) -> bool:
+        return self.violation <= FEASIBLE
+
     def meets(self, tol: float) -> bool:
-        return self.gap <= tol and self.violation <= FEASIBLE
+        return self.gap <= tol and self.is_feasible
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,13 @@ class Goal(ABC):
 
     #: `miss` is about linear in this power of the weight, and for a lasso piecewise linear.
     power: ClassVar[int] = 2
+
+    def objective(self, fit: Fit) -> float:
+        return fit.size + self.constant
+
+    def ceiling(self, fit: Fit) -> float:
+        """A weight that the goal's is not above, from a fit whose weight is too large."""
+        return fit.weight
 
     @abstractmethod
     def miss(self, fit: Fit) -> float:
@@ -63,6 +74,9 @@ class Budget(Goal):
     rooted_size: bool = False
 
     power = 1
+
+    def objective(self, fit: Fit) -> float:
+        return (math.sqrt(fit.loss) if self.rooted_loss else fit.loss) + self.constant
 
     def miss(self, fit: Fit) -> float:
         if self.curve.trades_ridge and self.limit:  # The secular equation's nearly linear form.
@@ -101,7 +115,7 @@ class _OnResiduals(Goal):
     def certify(self, fit: Fit, guide: Fit, tol: float) -> Answer:
         dual = guide.u * (2 / guide.weight) if guide.weight else np.zeros(len(guide.u))
         answer = self._judge(fit, dual, None)
-        if answer.gap > tol and guide.weight and answer.meets(np.inf):
+        if answer.gap > tol and guide.weight and answer.is_feasible:
             return min(answer, self._judge(fit, dual, guide.x), key=lambda each: each.gap)
         return answer
 
@@ -119,6 +133,9 @@ class Level(_OnResiduals):
 
     def miss(self, fit: Fit) -> float:
         return fit.loss - self.radius**2
+
+    def ceiling(self, fit: Fit) -> float:
+        return fit.weight * self.radius / math.sqrt(fit.loss)  # Residuals fall no faster than it.
 
     def share(self, fit: Fit) -> float:
         return fit.weight * fit.size / (fit.loss + fit.weight * fit.size or 1.0)
@@ -146,6 +163,9 @@ class Interpolation(_OnResiduals):
     def miss(self, fit: Fit) -> float:
         return fit.loss
 
+    def ceiling(self, fit: Fit) -> float:
+        return 0.0
+
     def share(self, fit: Fit) -> float:
         return 1.0
 
@@ -158,7 +178,7 @@ class Interpolation(_OnResiduals):
             proof.size + abs(self.constant) + curve.length(proof.dual) * proof.terms
         )
         gap = float(relative_gap(proof.gap + abs(multipliers) @ abs(proof.u), objective, noise))
-        bound = objective - max(proof.gap - multipliers @ proof.u, 0.0)
+        bound = objective - max(proof.gap - float(multipliers @ proof.u), 0.0)
         violation = row_violation(curve.form, proof, fit.x)
         return Answer(fit.x, objective, bound, gap, violation, multipliers, proof.prices)
 
@@ -167,8 +187,14 @@ class Interpolation(_OnResiduals):
 class RootLoss(_OnResiduals):
     """Minimise sqrt(loss) + size, for a quadratic loss. There weight == 2 * sqrt(loss)."""
 
+    def objective(self, fit: Fit) -> float:
+        return math.sqrt(fit.loss) + fit.size + self.constant
+
     def miss(self, fit: Fit) -> float:
         return fit.weight**2 - 4 * fit.loss
+
+    def ceiling(self, fit: Fit) -> float:
+        return 2 * math.sqrt(fit.loss)
 
     def share(self, fit: Fit) -> float:
         return 0.5

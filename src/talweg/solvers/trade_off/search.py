@@ -14,10 +14,12 @@ from talweg.arrays import EPSILON, Array
 from talweg.forms.trade_off.curve import Curve, Fit
 from talweg.forms.trade_off.goals import Answer, Budget, Goal
 from talweg.solvers.driver import Driver
+from talweg.solvers.trade_off.chord import on_chord
 from talweg.solvers.trade_off.tracing import Tracer
 
-#: Factors by which a round moves the weight when no secant says how far.
-_SHORT_STRIDE, _LONG_STRIDE = 4.0, 1e3
+#: Factors by which a round moves the weight when no secant says how far. The second is for when
+#: the goal is known to lie farther still, and the third for a ridge, which costs the same anywhere.
+_SHORT_STRIDE, _SAFE_STRIDE, _LONG_STRIDE = 4.0, 16.0, 1e3
 #: The weights in a batch where they share work, and where they do not.
 _MANY, _FEW = 6, 2
 #: About how much the curve's slope changes: over a unit of the weight's logarithm, and at kinks.
@@ -26,9 +28,10 @@ _BEND, _KINK = 0.5, 0.05
 _WIDEST, _NARROWEST = 0.3, 1e-8
 #: Across a bracket this narrow a chord is as good as the curve: on one face, and over a kink.
 _SMOOTH_WIDTH, _KINKED_WIDTH = 1e-4, 1e-6
-#: The tightest tolerance to ask of an engine, and the rounds that it may fail before this gives up.
-_FINEST, _PATIENCE = 1e-12, 4
-_MOST_ROUNDS = 60
+#: The tolerances to ask of an engine. Rougher fits would not lie in order along the curve.
+_LOOSEST, _FINEST = 1e-6, 1e-12
+#: Rounds whose fits may fail their own certificates, and rounds in all, before this gives up.
+_PATIENCE, _MOST_ROUNDS = 4, 50
 
 
 class OutOfReach(Exception):
@@ -46,7 +49,7 @@ def solve(goal: Goal, start: Array | None, driver: Driver) -> Answer:
         return _Search(goal, tracer, smallest).run(start, pull)
     answer = goal.certify(smallest, smallest._replace(weight=0.0), driver.tol)
     driver.record(answer.objective, answer.gap)
-    if not answer.meets(np.inf):
+    if not answer.is_feasible:
         raise OutOfReach("no fit meets the constraint")
     return answer
 
@@ -59,32 +62,35 @@ class _Search:
         self.below: list[Fit] = []
         #: The bracket's width after each round.
         self.widths: list[float] = []
+        #: From this support on, a round costs about what the unpenalised fit does, which may show
+        #: that a budget is slack or that a level is out of reach.
+        design = self.curve.form.design
+        decisive = isinstance(goal, Budget) or design.count > design.width
+        self.crowd = min(design.count, design.features) / 2 if decisive else math.inf
 
     def run(self, start: Array | None, pull: float) -> Answer:
-        driver, best, failures = self.driver, None, 0
+        driver, goal, failures = self.driver, self.goal, 0
+        answers: list[Answer] = []
         weights, nearest = self._opening(start, pull)
         for _ in range(_MOST_ROUNDS):
-            tol = max(min(driver.tol, 1e-6) * self.goal.share(nearest) / 4, _FINEST)
+            tol = max(min(driver.tol, _LOOSEST) * (goal.share(nearest) or 1.0) / 4, _FINEST)
             fits, gap = self.tracer.at(weights, nearest.x, tol)
             self._admit(fits)
-            answer, settled = self._bracketed() if self.below else self._unbracketed()
+            answer = self._between() if self._is_settled() else self._near_zero()
             if answer is None:
-                driver.record(math.nan)
+                driver.record(goal.objective(self.above[-1]))
             else:
                 driver.record(answer.objective, answer.gap)
-                if settled and answer.meets(driver.tol):
+                if answer.meets(driver.tol):
                     return answer
-                best = min(answer, best or answer, key=_rank)
-            unproved = settled and answer is not None and answer.meets(1e-2)
-            failures += unproved or not gap <= max(tol, driver.tol)
-            stuck = failures >= _PATIENCE or self.widths[-1] < 3 * _NARROWEST
-            if stuck or driver.limit_reached():
+                answers = [min([answer, *answers], key=_rank)]
+            failures += not gap <= max(tol, driver.tol)
+            if failures >= _PATIENCE or self.widths[-1] < 3 * _NARROWEST or driver.limit_reached():
                 break
             weights = self._next_weights()
             known = self.above[-1:] + self.below[-1:]
             nearest = min(known, key=lambda fit: abs(math.log(fit.weight / weights[0])))
-        last = self.goal.certify(self.above[-1], self.above[-1], driver.tol)
-        return min(best or last, last, key=_rank)
+        return min([*answers, self._between()], key=_rank)
 
     def _opening(self, start: Array | None, pull: float) -> tuple[Array, Fit]:
         """The first weights, and the fit to start them from."""
@@ -98,8 +104,9 @@ class _Search:
                 return weights, warm
         if curve.trades_ridge and isinstance(self.goal, Budget):
             enough = pull / math.sqrt(self.goal.limit)  # Exact for a linear loss.
+            self.above = [smallest._replace(weight=max(smallest.weight, 2 * enough))]
             return self._batch(enough / 2, math.log(2)), smallest
-        return smallest.weight * np.array([0.5, 0.25]), smallest
+        return self._descent(), smallest
 
     def _admit(self, fits: list[Fit]) -> None:
         """Narrow the bracket. The weights decrease, and all lie inside it."""
@@ -110,42 +117,44 @@ class _Search:
         low = self.below[-1].weight if self.below else 0.0
         self.widths.append(math.log(self.above[-1].weight / low) if low else math.inf)
 
-    def _bracketed(self) -> tuple[Answer | None, bool]:
-        """The answer on the bracket's chord, and whether a narrower one could not improve it."""
-        low, high, width = self.below[-1], self.above[-1], self.widths[-1]
-        if not math.isfinite(self.goal.miss(high)):
-            return None, False
-        settled = width < _KINKED_WIDTH
-        if self.curve.is_piecewise_linear or width < _SMOOTH_WIDTH:
-            settled = settled or self._changes(low, high) == 0
-        fit = _on_chord(self.goal, low, high)
-        # While the bracket is wide, nothing is gained by working harder for a certificate.
-        return self.goal.certify(fit, fit, self.driver.tol if settled else np.inf), settled
+    def _is_settled(self) -> bool:
+        """Whether a narrower bracket could not improve the answer."""
+        width = self.widths[-1]
+        if self.below and (self.curve.is_piecewise_linear or width < _SMOOTH_WIDTH):
+            return width < _KINKED_WIDTH or not self._changes(self.below[-1], self.above[-1])
+        return False
 
-    def _unbracketed(self) -> tuple[Answer | None, bool]:
+    def _between(self) -> Answer:
+        """The answer on the bracket's chord or, for want of one, at its upper end."""
+        fit = self.above[-1]
+        if self.below and math.isfinite(self.goal.miss(fit)):
+            fit = on_chord(self.goal, self.below[-1], fit)
+        return self.goal.certify(fit, fit, self.driver.tol)
+
+    def _near_zero(self) -> Answer | None:
         """If the last two fits point past weight zero, the answer at or near that end."""
         goal, tol = self.goal, self.driver.tol
-        if len(self.above) < 2:
-            return None, False
+        if self.below or len(self.above) < 2:
+            return None
         earlier, last = self.above
         if self._secant(earlier, last) > last.weight / 100:
-            return None, False
-        if self._changes(earlier, last) > np.count_nonzero(last.x) / 50:
-            return None, False
-        if (end := self.tracer.weightless(last, earlier)) is None:
-            return None, False
+            return None
+        end, used = None, np.count_nonzero(last.x)
+        if self._changes(earlier, last) <= used / 50:
+            end = self.tracer.weightless(last, earlier)
+        elif used > self.crowd:
+            end, self.crowd = self.tracer.unpenalised(last), math.inf
+        if end is None:
+            return None
         if goal.miss(end) < 0:
-            fit = _on_chord(goal, end, last)
+            fit = on_chord(goal, end, last)
             answer = goal.certify(fit, fit if fit.weight else last, tol)
-            return answer, answer.gap <= _FINEST
+            on_curve = not (self.curve.trades_ridge or self._changes(fit, last))
+            return answer if on_curve or answer.gap <= _FINEST else None
         answer = goal.certify(end, last, tol)
-        if (
-            goal.miss(end) > 0
-            and not answer.meets(np.inf)
-            and self.curve.survey(end, tol).gap <= tol
-        ):
+        if goal.miss(end) > 0 and not answer.is_feasible and self.curve.survey(end, tol).gap <= tol:
             raise OutOfReach("even the closest fit does not meet the constraint")
-        return answer, True
+        return answer
 
     def _changes(self, first: Fit, second: Fit) -> int:
         return int(np.count_nonzero(self.curve.face(first.x) != self.curve.face(second.x)))
@@ -166,12 +175,14 @@ class _Search:
             if low < (guess := self._secant(first, second)) < high
         ]
         error, guess = min(estimates, default=(math.inf, 0.0))
-        if not self.below and guess < (lowest := high / self._stride()):
-            return np.geomspace(high, lowest, _FEW + 1)[1:]
+        if not self.below and guess < (descent := self._descent())[-1]:
+            return descent
         slow = len(self.widths) > 3 and self.widths[-1] > self.widths[-4] / 2
         if self.below and (slow or not guess):
             step = min(self.widths[-1] / 2, math.log(_LONG_STRIDE))
             return self._batch(low * math.exp(step), step / 3)
+        if self.tracer.factorises and error > _SMOOTH_WIDTH / 2:
+            return np.array([guess])
         weights = self._batch(guess, min(max(error, _NARROWEST), _WIDEST))
         return weights if len(weights) else np.array([guess])
 
@@ -180,12 +191,12 @@ class _Search:
         near, far = sorted(abs(math.log(guess / fit.weight)) for fit in fits)
         return near * (_BEND * far + _KINK * bool(self._changes(*fits)))
 
-    def _stride(self) -> float:
-        """The most to divide the weight by. While the support grows, too far is dear to fit."""
-        earlier, last = (np.count_nonzero(self.above[i].x) for i in (0, -1))
-        if last > 1.1 * earlier:
-            return _SHORT_STRIDE
-        return _LONG_STRIDE if self.curve.trades_ridge else _SHORT_STRIDE**2
+    def _descent(self) -> Array:
+        """The longest step down. With kinks, a weight far too small is dear to fit."""
+        last = self.above[-1]
+        ceiling = max(self.goal.ceiling(last), last.weight / _SAFE_STRIDE)
+        stride = last.weight / (_LONG_STRIDE if self.curve.trades_ridge else _SHORT_STRIDE)
+        return min(stride, ceiling) * np.array([2.0, 1.0])
 
     def _batch(self, centre: float, reach: float) -> Array:
         """Decreasing weights inside the bracket, within `reach` of `centre` in the logarithm."""
@@ -196,7 +207,8 @@ class _Search:
 
 
 def _rank(answer: Answer) -> tuple[bool, float]:
-    return not answer.meets(np.inf), answer.gap
+    """Feasible answers come first, and then those with the smallest gap."""
+    return not answer.is_feasible, answer.gap
 
 
 def _as_fit(curve: Curve, x: Array) -> Fit | None:
@@ -212,33 +224,3 @@ def _as_fit(curve: Curve, x: Array) -> Fit | None:
 def _pull_of(curve: Curve, fit: Fit) -> float:
     """The `dual_length` of the loss's slope at a fit on the curve."""
     return fit.weight * (math.sqrt(fit.size) if curve.trades_ridge else 1.0)
-
-
-def _on_chord(goal: Goal, low: Fit, high: Fit) -> Fit:
-    """The point between two fits, on either side of the goal, that meets it."""
-    curve = goal.curve
-    used = np.flatnonzero((low.x != 0) | (high.x != 0))
-    penalty, x, step = curve.form.penalty.select(used), low.x[used], (high.x - low.x)[used]
-    change = high.u - low.u
-
-    def at(share: float) -> Fit:
-        values, u = x + share * step, low.u + share * change
-        weight = low.weight + share * (high.weight - low.weight)
-        return Fit(weight, values, u, *curve.measure(penalty, values, u))
-
-    # Regula falsi, with the Illinois rule: an end that stays twice has its miss halved.
-    shares, misses, last_side = [0.0, 1.0], [goal.miss(low), goal.miss(high)], None
-    share = math.inf
-    for _ in range(100):
-        previous = share
-        share = shares[0] + (shares[1] - shares[0]) * misses[0] / (misses[0] - misses[1])
-        miss = goal.miss(fit := at(share))
-        if miss == 0 or abs(share - previous) <= 4 * EPSILON * share:
-            break
-        side = int(miss > 0)
-        if side == last_side:
-            misses[1 - side] /= 2
-        shares[side], misses[side], last_side = share, miss, side
-    whole = np.zeros(len(low.x))
-    whole[used] = np.clip(fit.x, penalty.lower, penalty.upper)
-    return fit._replace(x=whole)

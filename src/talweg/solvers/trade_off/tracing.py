@@ -9,7 +9,9 @@ from talweg.arrays import EPSILON, Array
 from talweg.forms.composite import AS_WRITTEN, Composite, Point
 from talweg.forms.trade_off.curve import Curve, Fit
 from talweg.forms.trade_off.residuals import ROUNDING
+from talweg.functions.groups import GroupPenalty
 from talweg.functions.weighted import Loss
+from talweg.linear.matrices import Sparse
 from talweg.solvers import compression, least_squares, working_set
 from talweg.solvers.driver import Driver
 
@@ -17,15 +19,19 @@ from talweg.solvers.driver import Driver
 _NEGLIGIBLE = 1e-12
 #: A coefficient that is heading for less than this share of itself is on its way to zero.
 _VANISHING = 0.05
-#: Designs with fewer entries cost too little to be worth compressing.
+#: Designs with fewer entries cost little, whichever engine fits them.
 _SMALL = 1e5
 
 
 class Tracer:
     def __init__(self, curve: Curve, driver: Driver) -> None:
         self.curve, self.driver = curve, driver
-        form = curve.form
-        self.compresses = form.design.stored_size() > _SMALL and compression.pays(form, 12)
+        form, design = curve.form, curve.form.design
+        large, sparse = design.stored_size() > _SMALL, isinstance(design.blocks[0], Sparse)
+        # A ridge keeps every feature, so a working set would save nothing.
+        self.compresses = curve.trades_ridge and large and compression.pays(form, 12)
+        #: Whether each weight takes its own factorisation, which no start can shorten.
+        self.factorises = _is_least_squares(form) and not (self.compresses or (large and sparse))
         #: Whether more weights in one call cost little, because they share a Gram matrix.
         self.shares_work = curve.is_piecewise_linear or self.compresses
 
@@ -43,7 +49,7 @@ class Tracer:
         form, strengths = self.curve.form, self.curve.strength(weights)
         if self.compresses:
             yield from compression.solve(form, strengths, start, driver)
-        elif _is_least_squares(form):
+        elif self.factorises:
             for weight in weights:
                 terms = form.penalty.terms.copy()
                 terms[1] *= weight
@@ -61,11 +67,12 @@ class Tracer:
         if found is None:
             return None
         fit, _ = self._end(found)
-        if curve.form.loss.is_quadratic and not (fit.u.any() or fit.loss != curve.form.constant):
-            return fit, 0.0
+        form = curve.form
+        if form.loss.is_quadratic and not (form.loss.has_target or penalty.tilted or fit.u.any()):
+            return fit, 0.0  # The slope is rounding error.
         weight = length = curve.dual_length(curve.pull(fit.x))
         if curve.trades_ridge and length:  # It only nears this end; here, to within rounding.
-            weight = length / (EPSILON * curve.form.loss.magnitude(fit.u)) * length
+            weight = length / (EPSILON * form.loss.magnitude(fit.u)) * length
         return fit._replace(weight=weight), length
 
     def weightless(self, last: Fit, earlier: Fit) -> Fit | None:
@@ -74,9 +81,9 @@ class Tracer:
         x = last.x + (last.x - earlier.x) * (last.weight / (earlier.weight - last.weight))
         if not curve.trades_ridge:
             overlaps, squares = x * last.x, last.x * last.x
-            if penalty.grouped:
-                sums = penalty.sums  # type: ignore[attr-defined]
-                overlaps, squares = (np.where(penalty.l1, v, sums(v)) for v in (overlaps, squares))
+            if isinstance(penalty, GroupPenalty):  # Without L1 terms, a group vanishes whole.
+                overlaps = np.where(penalty.l1, overlaps, penalty.sums(overlaps))
+                squares = np.where(penalty.l1, squares, penalty.sums(squares))
             x[curve.traded & (overlaps <= _VANISHING * squares)] = 0.0
         x = np.clip(x, penalty.lower, penalty.upper)
         for _ in range(3):
@@ -88,6 +95,11 @@ class Tracer:
             if np.array_equal(x[curve.traded], found[curve.traded]):
                 return fit._replace(x=x)
         return fit
+
+    def unpenalised(self, last: Fit) -> Fit | None:
+        """A minimiser of the loss alone. Where there are many, it need not be the curve's end."""
+        found = self._refitted(last.x, np.arange(self.curve.form.design.features))
+        return None if found is None else self._end(found)[0]
 
     def _end(self, x: Array) -> tuple[Fit, Array]:
         """`x` as a fit at weight zero. If it interpolates, also `x` without its specks."""
@@ -104,9 +116,8 @@ class Tracer:
         speck = terms * np.where(part.penalty.kinks > 0, _NEGLIGIBLE, ROUNDING)
         cleaned[part.coordinates[each <= speck]] = 0.0
         loss, _ = curve.measure(part.penalty, x[part.coordinates], u)
-        return fit._replace(u=u, loss=loss), np.clip(
-            cleaned, form.penalty.lower, form.penalty.upper
-        )
+        cleaned = np.clip(cleaned, form.penalty.lower, form.penalty.upper)
+        return fit._replace(u=u, loss=loss), cleaned
 
     def _refitted(self, x: Array, features: Array) -> Array | None:
         """From `x`, a minimiser of the loss over these features and the intercept, if any."""
@@ -129,9 +140,8 @@ class Tracer:
         if _is_least_squares(small):
             point = least_squares.solve(small, 1.0, driver)
         else:
-            point = next(
-                working_set.solve(small, AS_WRITTEN, start if start.any() else None, driver)
-            )
+            warm = start if start.any() else None
+            point = next(working_set.solve(small, AS_WRITTEN, warm, driver))
         origin[part.coordinates] += point.dense(len(start))
         return origin if point.direction is None and np.isfinite(point.objective) else None
 
