@@ -216,9 +216,8 @@ def group_norm(x: Any, groups: Any, weights: Any = None) -> Expression:
             f"`groups` has shape {labels.shape}, but `{x}` has shape {x.shape}. "
             "Give one label for each entry."
         )
-    missing = np.flatnonzero(
-        (labels != labels) | (labels.dtype == object and np.equal(labels, None))
-    )  # type: ignore[call-overload]
+    listed: Any = labels
+    missing = np.flatnonzero((listed != listed) | (listed.dtype == object and listed == None))  # noqa: E711
     if len(missing):
         raise ModelError(f"`groups` has no label at index {missing[0]}. Give every entry a group.")
     _, group, sizes = np.unique(labels.ravel(), return_inverse=True, return_counts=True)

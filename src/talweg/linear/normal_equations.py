@@ -32,6 +32,8 @@ class NormalEquations(ABC):
     #: An estimate for A with its columns scaled to equal length.
     condition = 1.0
     full_rank = True
+    #: Whether `solve` iterates, gaining a few digits for each call, rather than using a factor.
+    is_iterative = False
 
     def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
         self.design, self.weights, self.ridge = design, weights, ridge
@@ -51,12 +53,11 @@ class NormalEquations(ABC):
 
 def factorise(design: Design, weights: PerEntry, ridge: Array | None = None) -> NormalEquations:
     ridge = np.zeros(design.width) if ridge is None else ridge
-    sparse = design.is_sparse
     if isinstance(weights, Coupled):
         return _coupled(design, weights)
-    if min(design.count, design.width) > (_SPARSE_SIDE if sparse else _DENSE_SIDE):
+    if min(design.count, design.width) > (_SPARSE_SIDE if design.is_sparse else _DENSE_SIDE):
         with suppress(la.LinAlgError):
-            if sparse and not design.intercept:
+            if design.is_sparse and not design.intercept:
                 return _SparseGram(design, weights, ridge)
         return _Iterative(design, weights, ridge)
     wide = design.width > design.count
@@ -282,10 +283,12 @@ class _Iterative(_Centred):
     """Conjugate gradients, for what is too large to factor."""
 
     full_rank = False  # Not known to be.
+    is_iterative = True
 
     def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
         super().__init__(design, weights, ridge)
-        squares = self.matrix.moments(weights, design.intercept)[1] + ridge[: design.features]
+        squares = self.matrix.moments(weights, design.intercept)[1]
+        squares = jacobi_diagonal(squares, ridge[: design.features])
         present = squares > 0
         # Scaling columns changes which minimiser is found, so without a ridge it has to be needed.
         if not ridge.any() and squares.max() < 1e6 * squares[present].min(initial=np.inf):
@@ -298,7 +301,14 @@ class _Iterative(_Centred):
         def product(x: Array) -> Array:
             return centred_product(self.matrix, self.weights, self.centre, x) + ridge * x
 
-        return conjugate_gradient(product, right_side, self.preconditioner, 0.0, 1e-18, 2000)
+        return conjugate_gradient(
+            product, right_side, self.preconditioner.__mul__, 0.0, 1e-18, 2000
+        )
+
+
+def jacobi_diagonal(squares: Array, ridge: Array) -> Array:
+    """A diagonal to precondition by. A ridge's equal eigenvalues are worth keeping together."""
+    return ridge + 1e-3 * squares if ridge.any() else squares
 
 
 def centred_product(matrix: Any, weights: PerEntry, centre: Array | None, x: Array) -> Array:
@@ -310,14 +320,14 @@ def centred_product(matrix: Any, weights: PerEntry, centre: Array | None, x: Arr
 
 
 def conjugate_gradient(
-    product: Any, target: Array, scaling: Array, threshold: float, reduction: float, steps: int
+    product: Any, target: Array, scaling: Any, threshold: float, reduction: float, steps: int
 ) -> Array:
-    """Solve product(x) = target, until residual @ (scaling * residual) is small enough.
+    """Solve product(x) = target, until residual @ scaling(residual) is small enough.
 
     SciPy's version stops on the unscaled residual, which depends on the columns' units.
     """
     x, residual = np.zeros(len(target)), target.copy()
-    direction = scaling * residual
+    direction = scaling(residual)
     size = residual @ direction
     threshold = max(threshold, reduction * size)
     for _ in range(steps):
@@ -329,7 +339,7 @@ def conjugate_gradient(
             break
         x += size / curvature * direction
         residual -= size / curvature * image
-        scaled = scaling * residual
+        scaled = scaling(residual)
         previous, size = size, residual @ scaled
         direction = scaled + size / previous * direction
     return x

@@ -3,12 +3,14 @@
 Rows run over samples and, within each, over its outputs.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import lapack
 
 from talweg.arrays import Array, spread
 from talweg.linear.matrices import Dense, Matrix, Sparse, side_by_side
@@ -53,6 +55,13 @@ class Coupled:
 def diagonal_of(weights: Any) -> Any:
     """Plain weights that are no smaller."""
     return weights.diagonal if isinstance(weights, Coupled) else weights
+
+
+def _own_weights(weights: Any) -> Any:
+    """Each row's weight on itself."""
+    if isinstance(weights, Coupled):
+        return weights.diagonal * (1 - weights.shares.ravel())
+    return weights
 
 
 class PerOutput(Matrix):
@@ -115,17 +124,17 @@ class PerOutput(Matrix):
     def moments(self, weights: Any, centred: bool) -> tuple[Array, Array]:
         if centred:
             return self.written_out.moments(weights, centred)
-        if isinstance(weights, Coupled):
-            weights = weights.diagonal * (1 - weights.shares.ravel())
         matrix = self.data.by_columns if isinstance(self.data, Sparse) else self.data.matrix()
         squared = Sparse(matrix.power(2)) if isinstance(self.data, Sparse) else Dense(matrix**2)
         squares = PerOutput(squared, self.outputs, self.column, self.output)
-        return np.zeros(self.shape[1]), squares.adjoint(spread(weights, self.shape[0]))
+        return np.zeros(self.shape[1]), squares.adjoint(
+            spread(_own_weights(weights), self.shape[0])
+        )
 
     def gram(self, weights: Any, centre: Array | None = None, first: int = 0) -> Array:
         if centre is not None:
             return self.written_out.gram(weights, centre, first)
-        diagonal = diagonal_of(weights)
+        diagonal = _own_weights(weights)
         gram = self._coupling(weights) if isinstance(weights, Coupled) else None
         gram = np.zeros((self.shape[1],) * 2) if gram is None else np.negative(gram, out=gram)
         shared = self.data.gram(diagonal) if isinstance(diagonal, float) else None
@@ -134,11 +143,28 @@ class PerOutput(Matrix):
             if shared is not None:
                 gram[np.ix_(mine, mine)] = shared[np.ix_(self.column[mine], self.column[mine])]
             elif len(mine):
+                # Assigned, not added to the coupling, which would cancel.
                 own = np.ascontiguousarray(diagonal[output :: self.outputs])
-                if isinstance(weights, Coupled):  # Assigned, since subtracting would cancel.
-                    own = own * (1 - weights.shares[:, output])
                 gram[np.ix_(mine, mine)] = self.data.select(self.column[mine]).gram(own)
         return gram[first:]
+
+    def rough_inverse(self, weights: Any, ridge: Array) -> Callable[[Array], Array] | None:
+        """On tall data, a preconditioner: one Gram matrix, at mean weights, for every output."""
+        count, width = self.data.shape
+        if width > min(count / 10, 1000) or self.shape[1] < width * self.outputs:
+            return None
+        each = spread(_own_weights(weights), self.shape[0]).reshape(count, -1)
+        gram = self.data.gram(each @ np.full(self.outputs, 1 / self.outputs))
+        diagonal = gram.diagonal() * (1 + 1e-9) + np.bincount(self.column, ridge) / self.outputs
+        np.fill_diagonal(gram, np.where(diagonal > 0, diagonal, np.inf))
+        factor, failed = lapack.dpotrf(gram)
+
+        def solve(residual: Array) -> Array:
+            arranged = np.empty((width, self.outputs))
+            arranged[self.column, self.output] = residual
+            return lapack.dpotrs(factor, arranged)[0][self.column, self.output]
+
+        return None if failed else solve
 
     def _coupling(self, weights: Coupled) -> Array:
         """The Gram matrix under the weights outer(d, d) / sum(d)."""

@@ -14,7 +14,7 @@ from typing import Any
 from talweg.arrays import Array
 
 #: Multiplications that make waking another thread worthwhile.
-WORTH_SHARING = 1_500_000
+WORTH_SHARING = 3_000_000
 
 
 @cache

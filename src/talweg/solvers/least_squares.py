@@ -8,6 +8,7 @@ from talweg.forms.duality import Balance, Survey
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense
 from talweg.linear.normal_equations import NormalEquations, factorise
+from talweg.solvers import working_set
 from talweg.solvers.driver import Driver
 
 _MOST_REFINEMENTS = 10
@@ -22,6 +23,9 @@ def solve(form: Composite, level: float, driver: Driver) -> Point:
     weights = 2 * loss.curvature_weights
     response = loss.response(design.count)
     equations = factorise(design, weights, penalty.l2)
+    if equations.is_iterative and penalty.l2.any():
+        # The minimiser is unique, and the engine knows how few steps the tolerance needs.
+        return next(working_set.solve(form, AS_WRITTEN, None, driver))
     # The error of a fit with residuals grows as the condition number squared, unless the gradient
     # is summed in more than double precision. That is slow, so large data needs a stronger reason.
     compensate = equations.condition > (30 if design.stored_size() < 1e6 else 1e4)
@@ -30,6 +34,8 @@ def solve(form: Composite, level: float, driver: Driver) -> Point:
     x = equations.solve(response, -penalty.linear)
     previous = np.inf
     for _ in range(_MOST_REFINEMENTS):
+        if driver.out_of_time():
+            break
         pull = -penalty.linear - penalty.l2 * x
         if compensate:
             step = equations.solve(None, pull - _exact_gradient(design, weights, response, x))
@@ -39,7 +45,7 @@ def solve(form: Composite, level: float, driver: Driver) -> Point:
         if not size < previous / 2:
             break
         x, previous = x + step, size
-        if (abs(step) <= EPSILON**0.75 * abs(x)).all() or driver.out_of_time():
+        if (abs(step) <= EPSILON**0.75 * abs(x)).all():
             break
 
     if level not in (1, -1) and not equations.full_rank:

@@ -141,7 +141,7 @@ class ProximalNewton:
                 x = solutions[row] = self._minimise(model, Strength(l1, l2), threshold, reduction)
             else:
                 if row:
-                    self.hessian = None
+                    self.hessian = self.hessian if model.size > 100 else None
                     x = self._predict(solutions[row - 1], solutions[max(row - 2, 0)], share)
                     u = loss.argument(design.apply(x))
                 x = solutions[row] = self._newton(
@@ -202,6 +202,8 @@ class ProximalNewton:
         inexactness = 0.0 if has_gram and model.size < 200 else 1e-4 if has_gram else _INEXACTNESS
         if self.multipliers:
             inexactness = 0.0
+        # The dearer a new Hessian, the slower the convergence that is tolerated from an old one.
+        tolerated = min(max(model.size / 1e4, 1 / 500), 1 / 20)
         extends = not (self.part.penalty.bounded or self.multipliers)
         previous = np.inf
         for _ in range(_MOST_STEPS):
@@ -220,7 +222,7 @@ class ProximalNewton:
             trial_slopes, latest = loss.function.derivatives(trial)
             error = trial_slopes - slopes - expected
             remaining = loss.total(error * error / diagonal_of(curvatures))
-            stale = not (has_gram and remaining < decrement / 500)
+            stale = not (has_gram and remaining < decrement * tolerated)
             trusted = remaining <= decrement / 8 and not (sampled and previous < decrement * 4)
             if sampled or inexactness:
                 rate = min(decrement / previous, 1.0) if sampled else 0.0

@@ -9,7 +9,7 @@ from talweg.arrays import EPSILON, Array, PerEntry, spread
 from talweg.forms.composite import Restriction
 from talweg.functions.penalty import Strength
 from talweg.linear.matrices import Dense, Matrix
-from talweg.linear.normal_equations import centred_product, conjugate_gradient
+from talweg.linear.normal_equations import centred_product, conjugate_gradient, jacobi_diagonal
 from talweg.linear.outputs import Coupled
 from talweg.solvers.driver import Driver
 from talweg.solvers.models.base import QuadraticModel
@@ -45,6 +45,8 @@ class ColumnModel(QuadraticModel):
         self.smooth = not (penalty.bounded or penalty.kinks.any())
         self.budget, self.work = budget, 0.0
         self.earlier: _State
+        #: With no sweeps, the last step: it moves the anchor only if the model is used again.
+        self.pending: Array | None = None
         self._layout: Layout | None = None
         #: The sweeps that the last model took.
         self.sweeps = 0
@@ -103,8 +105,7 @@ class ColumnModel(QuadraticModel):
     def _anchor(self, slope: Array) -> None:
         self.slope, self.response_sum = slope, 0.0
         self.response: Any = None  # Made by the first sweep.
-        #: With no sweeps, the last step: it moves the anchor only if the model is used again.
-        self.pending: Array | None = None
+        self.pending = None
         self.factors: list[float] = []
 
     def _move(self, x: Array, step: Array) -> None:
@@ -213,7 +214,11 @@ class ColumnModel(QuadraticModel):
     ) -> None:
         penalty, slope = self.part.penalty.select(np.arange(self.size)), self._current_slope()
         diagonal, bend = penalty.hessian(x, strength)
-        curvature = self.moments[1] + diagonal
+        curvature = (
+            jacobi_diagonal(self.moments[1], diagonal)
+            if self.smooth
+            else self.moments[1] + diagonal
+        )
 
         def product(direction: Array) -> Array:
             self.work += 2 * self.matrix.stored_size() / getattr(self.matrix, "outputs", 1)
@@ -223,8 +228,16 @@ class ColumnModel(QuadraticModel):
 
         pull = -(slope + strength.l2 * penalty.l2 * x + strength.l1 * penalty.kink_slopes(x))
         scaling = np.where(penalty.interior(x) & (curvature > 0), 1 / curvature, 0.0)
+        inverse = None
+        if self.smooth and isinstance(self.matrix, PerOutput):
+            inverse = self.matrix.rough_inverse(self.weights, diagonal)
         step = conjugate_gradient(
-            lambda d: product(d) + bend(d), pull, scaling, threshold, reduction, 250
+            lambda d: product(d) + bend(d),
+            pull,
+            inverse or scaling.__mul__,
+            threshold,
+            reduction,
+            250,
         )
         if self.smooth:
             self._move(x, step)

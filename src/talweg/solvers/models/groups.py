@@ -85,7 +85,10 @@ class GroupModel(ColumnModel):
         firsts, penalty = self.groups[0], self.part.penalty
         predictions = np.zeros((len(used), self.matrix.shape[0]))
         ends = np.array([firsts[used], firsts[used + 1]])
-        group_predictions(*self._data()[:3], np.ones(1), x, ends, predictions)
+        layout = self.layout
+        group_predictions(
+            layout.places, layout.rows, layout.values, np.ones(1), x, ends, predictions
+        )
 
         def by_group(values: Array) -> Array:
             return np.add.reduceat(values[: self.size], firsts[:-1])[used]
