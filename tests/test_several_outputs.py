@@ -20,8 +20,8 @@ def classes(n, p, seed=0):
     return A, scores.argmax(axis=1), scores
 
 
-def solved(objective, **options):
-    result = tw.Problem(objective, **options).solve()
+def solved(objective, method=None):
+    result = tw.Problem(objective).solve(method=method)
     assert (result.status, result.method) == ("optimal", "working-set")
     return result
 
@@ -86,6 +86,17 @@ def test_spellings_of_the_multinomial_loss():
     ]
     objectives = [solved(loss + tw.norm1(W)).objective for loss in losses]
     assert_allclose(objectives, objectives[0], rtol=1e-9)
+
+
+def test_columns_far_from_the_origin():
+    A, y, Y = classes(80, 30)
+    W, c = tw.Variable((30, K)), tw.Variable(K)
+    for loss in lambda E: multinomial(E, y), lambda E: tw.sum_squares(E - Y):
+        for penalty in tw.norm1(W), tw.sum(tw.norm2(W, axis=1)), tw.sum_squares(W):
+            near, far = (loss(B @ W + c) + penalty for B in (A, A + 1e6))
+            expected = solved(near, "working-set").objective
+            result = solved(far, "working-set")
+            assert (result.objective, result[far]) == pytest.approx((expected, expected), rel=1e-7)
 
 
 def test_multinomial_path():

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from talweg.arrays import EPSILON, Array, PerEntry, pick, spread
+from talweg.linear.conjugate_gradients import centred_product, conjugate_gradient, jacobi_diagonal
 from talweg.linear.design import Design, is_constant
 from talweg.linear.matrices import Sparse
 from talweg.linear.outputs import Coupled, diagonal_of
@@ -304,42 +305,3 @@ class _Iterative(_Centred):
         return conjugate_gradient(
             product, right_side, self.preconditioner.__mul__, 0.0, 1e-18, 2000
         )
-
-
-def jacobi_diagonal(squares: Array, ridge: Array) -> Array:
-    """A diagonal to precondition by. A ridge's equal eigenvalues are worth keeping together."""
-    return ridge + 1e-3 * squares if ridge.any() else squares
-
-
-def centred_product(matrix: Any, weights: PerEntry, centre: Array | None, x: Array) -> Array:
-    """matrix.gram(weights, centre) @ x, without the Gram matrix."""
-    if centre is None:
-        return matrix.adjoint(weights * matrix.apply(x))
-    response = weights * (matrix.apply(x) - centre @ x)
-    return matrix.adjoint(response) - centre * response.sum()
-
-
-def conjugate_gradient(
-    product: Any, target: Array, scaling: Any, threshold: float, reduction: float, steps: int
-) -> Array:
-    """Solve product(x) = target, until residual @ scaling(residual) is small enough.
-
-    SciPy's version stops on the unscaled residual, which depends on the columns' units.
-    """
-    x, residual = np.zeros(len(target)), target.copy()
-    direction = scaling(residual)
-    size = residual @ direction
-    threshold = max(threshold, reduction * size)
-    for _ in range(steps):
-        if not size > threshold:
-            break
-        image = product(direction)
-        curvature = direction @ image
-        if not curvature > EPSILON * size:
-            break
-        x += size / curvature * direction
-        residual -= size / curvature * image
-        scaled = scaling(residual)
-        previous, size = size, residual @ scaled
-        direction = scaled + size / previous * direction
-    return x

@@ -121,12 +121,19 @@ class PerOutput(Matrix):
         data = side_by_side([part.data for part in parts])
         return PerOutput(data, self.outputs, column, np.concatenate([p.output for p in parts]))
 
+    @cached_property
+    def _squared(self) -> "PerOutput":
+        data = self.data
+        squares = (
+            Sparse(data.by_columns.power(2))
+            if isinstance(data, Sparse)
+            else Dense(data.matrix() ** 2)
+        )
+        return PerOutput(squares, self.outputs, self.column, self.output)
+
     def moments(self, weights: Any, centred: bool) -> tuple[Array, Array]:
         if centred:
             return self.written_out.moments(weights, centred)
-        matrix = self.data.by_columns if isinstance(self.data, Sparse) else self.data.matrix()
-        squared = Sparse(matrix.power(2)) if isinstance(self.data, Sparse) else Dense(matrix**2)
-        squares = PerOutput(squared, self.outputs, self.column, self.output)
         return np.zeros(self.shape[1]), squares.adjoint(
             spread(_own_weights(weights), self.shape[0])
         )

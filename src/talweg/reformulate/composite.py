@@ -10,7 +10,7 @@ from talweg.arrays import EPSILON, Array, PerEntry, compact, spread
 from talweg.forms.composite import Composite
 from talweg.functions.equalities import Equalities
 from talweg.functions.groups import GroupPenalty
-from talweg.functions.losses import Softplus
+from talweg.functions.losses import Softplus, Square
 from talweg.functions.penalty import Penalty
 from talweg.functions.softmax import Softmax
 from talweg.functions.weighted import Loss, Stacked
@@ -66,6 +66,18 @@ def check(terms: Terms) -> None:
             raise Declined("a group is too large")
 
 
+class Centring(NamedTuple):
+    """The form of A @ W + c holds (A - centre) @ W + (c + centre @ W): W's entries, then c's."""
+
+    centre: Array
+
+    def moved(self, values: Array, sign: float) -> Array:
+        """Coordinates moved to the form's origin, or with a negative sign back to the model's."""
+        rows = values.reshape(len(self.centre) + 1, -1).copy()
+        rows[-1] += sign * self.centre @ rows[:-1]
+        return rows.ravel()
+
+
 @dataclass(frozen=True)
 class Lowered:
     """A `Composite` whose coordinate i is the model's `positions[i]`.
@@ -78,15 +90,18 @@ class Lowered:
     positions: Array
     level: float
     rows: Array
+    centring: Centring | None = None
 
     def to_model(self, values: Array) -> Array:
-        """Undo `level`, in values that end with the intercept's."""
+        """Undo `level`, in values that end with the intercept's; and `centring`, in all values."""
+        if self.centring is not None:
+            return self.centring.moved(values, -1.0)
         return values if self.level == 1 else np.append(values[:-1], values[-1] / self.level)
 
     def from_model(self, x: Array) -> Array:
         values = np.append(x, np.zeros(len(self.positions) - len(x)))[self.positions]
         values[-1] *= self.level
-        return values
+        return values if self.centring is None else self.centring.moved(values, 1.0)
 
 
 def _merged(losses: list[LossTerm]) -> LossTerm:
@@ -182,6 +197,14 @@ def lower(terms: Terms) -> Lowered:
             raise Declined("there are constraints, and a variable that is in no loss")
         equalities, rows, separable = _equalities(terms, separable)
         free &= ~equalities.matrix[:, : len(free)].any(axis=0)
+    centring = None
+    # Without a penalty, the shortest of many minimisers would depend on the origin.
+    if (
+        len(blocks) == 2
+        and equalities is None
+        and not (isinstance(function, Square) and free.all())
+    ):
+        centring = _centre_outputs(blocks, free)
     design, positions, level = arrange(blocks, free, separable.shape[1])
 
     in_order = (positions[1:] > positions[:-1]).all()
@@ -193,7 +216,30 @@ def lower(terms: Terms) -> Lowered:
     )
     loss = Loss(function, compact(weights), scale, offset, target)
     form = Composite(design, loss, penalty, constant, equalities and equalities.select(positions))
-    return Lowered(form, positions, level, rows)
+    return Lowered(form, positions, level, rows, centring)
+
+
+def _centre_outputs(blocks: list[Block], free: Array) -> Centring | None:
+    """With an intercept for each output, replace data far from the origin by a centred copy."""
+    if sum(len(block.positions) for block in blocks) != len(free):
+        return None
+    main, ones = (block.matrix for block in blocks)
+    if not (isinstance(main, PerOutput) and isinstance(ones, PerOutput)):
+        return None
+    constant = (
+        ones.shape[1] == ones.outputs == main.outputs
+        and isinstance(ones.data, Dense)
+        and (ones.data.array == 1).all()
+    )
+    if not (constant and isinstance(main.data, Dense) and free[blocks[1].positions].all()):
+        return None
+    centre, squares = main.data.take_rows(slice(256)).moments(1.0, centred=True)
+    if not ((min(main.data.shape[0], 256) * centre**2 > 4 * squares) & (squares > 0)).any():
+        return None
+    centre = main.data.means(1.0)
+    centred = PerOutput.of(Dense(main.data.array - centre), main.outputs)
+    blocks[0] = blocks[0]._replace(matrix=centred)
+    return Centring(centre)
 
 
 def _check_multinomial(

@@ -62,6 +62,9 @@ class _Fit(Plan):
 
     def outcome(self, point: Point, driver: Driver) -> Outcome:
         lowered, layout = self.lowered, self.model.layout
+        if lowered.centring is not None:
+            width = len(lowered.positions)
+            point = point._replace(coordinates=np.arange(width), values=point.dense(width))
         numbers = point.objective, point.bound, point.gap
         if point.direction is not None and point.gap <= driver.tol:
             direction = self._on_model(lowered.to_model(point.direction))

@@ -5,9 +5,10 @@ import numpy as np
 from talweg.arrays import EPSILON, Array, PerEntry
 from talweg.forms.composite import Composite, Restriction
 from talweg.functions.penalty import Strength
-from talweg.linear.matrices import Dense, Matrix, Sparse
 from talweg.linear.outputs import PerOutput, diagonal_of
+from talweg.solvers import continuation
 from talweg.solvers.driver import Driver
+from talweg.solvers.models import choice
 from talweg.solvers.models.base import QuadraticModel
 from talweg.solvers.models.columns import ColumnModel
 from talweg.solvers.models.constrained import Multipliers
@@ -16,39 +17,13 @@ from talweg.solvers.models.groups import GroupModel
 
 #: Newton steps between looks at the whole problem, which may show that there is no minimiser.
 _MOST_STEPS = 25
-#: The largest working set whose Gram matrix is formed.
-GRAM_SIZE = 5000
 #: Rows for each feature that estimate a Hessian well enough to gain about a digit a step.
 _SAMPLED_ROWS = 80
-#: The most entries of a working set whose path runs in compiled code.
-_COMPILED_ENTRIES = 1e5
 #: The share of its first progress at which coordinate descent returns for a new model.
 _INEXACTNESS = 1e-2
 
 #: What is already known at the start: the loss's argument and, perhaps, its gradient.
 Known = tuple[Array, Array | None]
-
-
-def _gram_cost(matrix: Matrix) -> float:
-    """Forming and factoring the Gram matrix, in multiplications of coordinate descent."""
-    count, size = matrix.shape
-    if size > GRAM_SIZE:
-        return np.inf
-    forming = count * size**2 / 40
-    if isinstance(matrix, PerOutput) and isinstance(matrix.data, Sparse):
-        forming = min(forming, matrix.stored_size() ** 2 / matrix.data.shape[0])
-    if isinstance(matrix, Sparse):
-        forming = min(forming, matrix.gram_work() / 2)
-    return forming + 5 * size**2 + size**3 / 100
-
-
-def _extrapolation_shares(strengths: Array) -> Array:
-    """Each step of a path as a multiple of the last, or zero where that is too far to guess."""
-    steps = np.diff(np.log(strengths))
-    shares = np.zeros(len(strengths))
-    close = (steps[1:] < 0) & (steps[1:] > np.maximum(2 * steps[:-1], -0.3))
-    shares[2:] = np.where(close, steps[1:] / steps[:-1], 0.0)
-    return shares
 
 
 class ProximalNewton:
@@ -71,21 +46,10 @@ class ProximalNewton:
         """Take a new working set, which begins with the positions `kept` of the last."""
         self.part, model, loss, self.hessian = part, self.model, self.loss, None
         matrix = part.design.blocks[0]
-        cost = _gram_cost(matrix)
-        sweeps = 10 if rough else 25 if isinstance(matrix, Sparse) else 50
-        if isinstance(matrix, PerOutput):  # Its columns are read once for all the outputs.
-            sweeps //= 2 * matrix.outputs
-        gram = cost < max(self.column_work, 2 * sweeps * matrix.stored_size(), 2e5)
-        if isinstance(matrix, Dense) and matrix.shape[1] <= min(
-            3 * matrix.shape[0] + 300, GRAM_SIZE
-        ):
-            gram = True
         if part.penalty.grouped:
-            size = matrix.stored_size()
-            compress = cost < 10 * size and 3 * matrix.shape[1] ** 2 < size
-            self.model = GroupModel(part, self.driver, compress)
-        elif not (gram or self.multipliers):
-            self.model = ColumnModel(part, self.driver, cost)
+            self.model = GroupModel(part, self.driver, choice.prefers_root(matrix))
+        elif not (self.multipliers or choice.prefers_gram(matrix, self.column_work, rough)):
+            self.model = ColumnModel(part, self.driver, choice.gram_cost(matrix))
         elif loss.is_quadratic and isinstance(model, GramModel) and not self.multipliers:
             model.follow(part, kept)
             return
@@ -130,7 +94,7 @@ class ProximalNewton:
         if loss.is_quadratic:
             model.anchor(x, design.adjoint(loss.dual(u + u)) if gradient is None else gradient)
         else:
-            factors[2] = _extrapolation_shares(factors[0] * factors[1])
+            factors[2] = continuation.shares(factors[0] * factors[1])
         followed, found = 0, []
         for row, (l1, l2, share) in enumerate(factors.T.tolist()):
             if row < followed:
@@ -142,49 +106,19 @@ class ProximalNewton:
             else:
                 if row:
                     self.hessian = self.hessian if model.size > 100 else None
-                    x = self._predict(solutions[row - 1], solutions[max(row - 2, 0)], share)
+                    last, earlier = solutions[row - 1], solutions[max(row - 2, 0)]
+                    x = continuation.predict(self.part.penalty, last, earlier, share)
                     u = loss.argument(design.apply(x))
                 x = solutions[row] = self._newton(
                     model, x, u, Strength(l1, l2), threshold, reduction
                 )
-                followed = self._follow(solutions, row + 1, factors, threshold)
+                if self.shortcuts:
+                    followed = continuation.follow(
+                        loss, self.part, solutions, row + 1, factors, threshold
+                    )
             if self.multipliers:
                 found.append(self.multipliers.reported(self.part, x))
         return solutions, np.array(found) if found else None
-
-    def _predict(self, last: Array, earlier: Array, share: float) -> Array:
-        """Continue the line through the last two solutions, which saves a Newton step."""
-        guess = last + share * (last - earlier)
-        return np.clip(guess * (guess * last > 0), self.part.penalty.lower, self.part.penalty.upper)
-
-    def _follow(self, solutions: Array, first: int, factors: Array, threshold: float) -> int:
-        """On small data, solve the rows from `first` on in compiled code; return how far."""
-        loss, design = self.loss, self.part.design
-        size, saturation = design.width, loss.function.saturation
-        small = design.count * size < _COMPILED_ENTRIES and size < 1000
-        small = small and not (self.multipliers or self.part.penalty.grouped)
-        if first == len(solutions) or saturation is None or not (small and self.shortcuts):
-            return first
-        from talweg.kernels.active_set import follow_path
-
-        rows = np.empty((4, design.count))
-        rows[0], rows[1], rows[2], rows[3] = loss.weights, loss.scale, loss.offset, loss.target
-        return follow_path(
-            np.array(design.rows(slice(None)).T, order="C"),
-            rows,
-            saturation,
-            self.part.penalty.terms,
-            factors,
-            threshold,
-            solutions,
-            first,
-            np.empty((size, size)),
-            np.empty((size, size)),
-            np.empty(size, np.intp),
-            np.empty(size, bool),
-            np.empty((6, size)),
-            np.ones((5, design.count)),
-        )
 
     def _newton(
         self,

@@ -15,7 +15,8 @@ from talweg.forms.composite import Composite, Point
 from talweg.forms.duality import Balance, Survey
 from talweg.functions.penalty import Strength
 from talweg.solvers.driver import Driver
-from talweg.solvers.proximal_newton import GRAM_SIZE, Known, ProximalNewton
+from talweg.solvers.models.choice import GRAM_SIZE
+from talweg.solvers.proximal_newton import Known, ProximalNewton
 
 #: Progress, as a share of the objective, under which only rounding is left.
 _FINEST = 1e-30

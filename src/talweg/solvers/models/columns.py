@@ -1,5 +1,6 @@
 """The model for large supports."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ from scipy.linalg import lapack
 from talweg.arrays import EPSILON, Array, PerEntry, spread
 from talweg.forms.composite import Restriction
 from talweg.functions.penalty import Strength
+from talweg.linear.conjugate_gradients import centred_product, conjugate_gradient, jacobi_diagonal
 from talweg.linear.matrices import Dense, Matrix
-from talweg.linear.normal_equations import centred_product, conjugate_gradient, jacobi_diagonal
-from talweg.linear.outputs import Coupled
+from talweg.linear.outputs import Coupled, PerOutput
 from talweg.solvers.driver import Driver
 from talweg.solvers.models.base import QuadraticModel
 from talweg.solvers.models.layout import Layout
@@ -45,6 +46,8 @@ class ColumnModel(QuadraticModel):
         self.smooth = not (penalty.bounded or penalty.kinks.any())
         self.budget, self.work = budget, 0.0
         self.earlier: _State
+        #: A preconditioner that outlasts changes of curvature.
+        self.inverse: Callable[[Array], Array] | None = None
         #: With no sweeps, the last step: it moves the anchor only if the model is used again.
         self.pending: Array | None = None
         self._layout: Layout | None = None
@@ -228,13 +231,12 @@ class ColumnModel(QuadraticModel):
 
         pull = -(slope + strength.l2 * penalty.l2 * x + strength.l1 * penalty.kink_slopes(x))
         scaling = np.where(penalty.interior(x) & (curvature > 0), 1 / curvature, 0.0)
-        inverse = None
-        if self.smooth and isinstance(self.matrix, PerOutput):
-            inverse = self.matrix.rough_inverse(self.weights, diagonal)
+        if self.smooth and self.inverse is None and isinstance(self.matrix, PerOutput):
+            self.inverse = self.matrix.rough_inverse(self.weights, diagonal)
         step = conjugate_gradient(
             lambda d: product(d) + bend(d),
             pull,
-            inverse or scaling.__mul__,
+            self.inverse or scaling.__mul__,
             threshold,
             reduction,
             250,
