@@ -134,7 +134,7 @@ class PerOutput(Matrix):
     def moments(self, weights: Any, centred: bool) -> tuple[Array, Array]:
         if centred:
             return self.written_out.moments(weights, centred)
-        return np.zeros(self.shape[1]), squares.adjoint(
+        return np.zeros(self.shape[1]), self._squared.adjoint(
             spread(_own_weights(weights), self.shape[0])
         )
 
