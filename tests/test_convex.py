@@ -317,6 +317,25 @@ def test_free_rows_constant_rows_and_cancelled_variables():
     assert_allclose(result.multiplier(rows), [0, 2])
 
 
+@pytest.mark.parametrize("unit", [2.0**-70, 1.0, 2.0**70])
+def test_a_constant_row_may_miss_by_rounding(unit):
+    x, tenths = tw.Variable(2), unit * np.array([0.1, 0.2])
+    total = 0 * x[0] + tenths[0] + tenths[1]
+    for row in total == 0.3 * unit, total - 0.3 * unit <= 0, tw.sum(0 * x + tenths) == 0.3 * unit:
+        solved(tw.norm1(x), row)
+    false = tw.Problem(tw.norm1(x), subject_to=[total == (0.3 + 1e-12) * unit])
+    assert false.solve().status == "infeasible"
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("function", [np.sqrt, np.log, np.sin, lambda u: np.exp(np.sqrt(u))])
+def test_a_function_of_no_variable_is_a_constant(function, rows, sign):
+    x = tw.Variable(2)
+    result = solved(sign * tw.sum(function(np.zeros((rows, 2)) @ x + 4)) + tw.norm1(x))
+    assert result.objective == pytest.approx(sign * rows * function(4.0))
+
+
 def test_terms_without_weight_impose_nothing():
     x = tw.Variable(2)
     result = solved(x[0] - tw.log(x)[0] + abs(x[1] + 3) + 0 * tw.norm0(x))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from talweg.arrays import Array, spread
 from talweg.expressions.leaves import Variable
 from talweg.functions.base import Curvature, Function, Pairwise, Sign, Slope
 from talweg.functions.elementary import Identity
@@ -77,6 +78,7 @@ class Convexity:
     def __init__(self, model: Model) -> None:
         self.shapes: dict[Call, Shape] = {}
         self._successors: dict[Call, Call] = {}
+        self._constants: dict[Call, Array | None] = {}
         self.obstacle = self._judge(model)
         if self.obstacle:
             conditions = [c._replace(excess=self._regrouped(c.excess)) for c in model.conditions]
@@ -97,6 +99,7 @@ class Convexity:
         """`form` with its terms gathered, if that is needed and gives it a curvature."""
         if not self._breach(form, Curvature.CONVEX):
             return form
+        form = self._folded(form)
         mended = Affine({self._mended(s): m for s, m in form.terms.items()}, form.offset, form.size)
         if self._is_curved(mended):
             return mended
@@ -105,6 +108,26 @@ class Convexity:
             if each not in self.shapes:
                 self.shapes[each] = self._shape(each)
         return gathered if self._is_curved(gathered) else mended
+
+    def _folded(self, form: Affine) -> Affine:
+        """`form` with a number for each call in which no variable has any weight."""
+        terms, offset = dict(form.terms), form.offset
+        for each in form.calls:
+            if each.depth > _DEEPEST:
+                continue
+            if each not in self._constants:
+                self._constants[each] = self._constant(each)
+            if (value := self._constants[each]) is not None:
+                offset = offset + terms.pop(each).apply(value)
+        return Affine(terms, offset, form.size)
+
+    def _constant(self, each: Call) -> Array | None:
+        args = [self._folded(arg) for arg in each.args]
+        if any(coefficient_signs(linear) for arg in args for linear in arg.terms.values()):
+            return None
+        with np.errstate(all="ignore"):
+            value = each.value(*(spread(arg.offset, arg.size) for arg in args))
+        return value if np.isfinite(value).all() else None
 
     def _is_curved(self, form: Affine) -> bool:
         return not (self._breach(form, Curvature.CONVEX) and self._breach(form, Curvature.CONCAVE))

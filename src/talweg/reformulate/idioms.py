@@ -57,6 +57,10 @@ def apply(
     """function(*args), where some argument depends on a variable."""
     if isinstance(function, Abs | Huber | Norm):
         args = [_without_abs(args[0])]
+    if not any(arg.terms for arg in args):  # An idiom has dropped the terms without weight.
+        constant = Call(function, tuple(args), origin, starts)
+        values = constant.value(*(spread(arg.offset, arg.size) for arg in args))
+        return Affine({}, values, constant.size)
     if starts is not None:
         if len(starts) == args[0].size:  # Segments of one entry.
             return _abs(args[0], origin) if isinstance(function, Norm) else args[0]

@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from talweg.arrays import Array
+from talweg.expressions.expression import in_order
+from talweg.expressions.leaves import Constant
+from talweg.expressions.nodes import Combination, Mapped
+from talweg.forms.cones import ROUNDING
 from talweg.forms.conic import Conic
 from talweg.linear.maps import ranges
 from talweg.reformulate.affine import Call, weights_of
@@ -128,9 +133,30 @@ def _stated(
     settled = (excess.counts == 0) | np.isinf(excess.offset)
     if settled.any():
         broken = settled & (excess.offset != 0 if equalities else excess.offset > 0)
+        if broken.any():
+            terms = np.concatenate([_constant_terms(each) for each in chosen])
+            broken &= np.isinf(excess.offset) | (abs(excess.offset) > ROUNDING * terms)
         false.update(zip(numbers[broken].tolist(), np.sign(excess.offset[broken]), strict=True))
         excess, numbers = excess[np.flatnonzero(~settled)], numbers[~settled]
     return flattener.use(excess), numbers
+
+
+def _constant_terms(condition: Condition) -> Array:
+    """For each row, at most the sum of the magnitudes of the numbers that were added up in it."""
+    root, sizes = condition.constraint.excess, dict[int, Any]()
+    for node in in_order([root]):
+        size: Any = 0.0
+        if type(node) is Constant and isinstance(node.value, np.ndarray):
+            size = np.where(np.isfinite(node.value), abs(node.value), 0.0)
+        elif type(node) is Combination:
+            pairs = zip(node.coefficients, node.args, strict=True)
+            size = sum(abs(weight) * sizes[id(arg)] for weight, arg in pairs)
+        elif type(node) is Mapped:
+            size = abs(node.compute(sizes[id(node.args[0])]))
+        sizes[id(node)] = np.broadcast_to(size, node.shape)
+    if root.size != condition.excess.size:
+        return np.zeros(condition.excess.size)
+    return sizes[id(root)].ravel()
 
 
 def _finish(
