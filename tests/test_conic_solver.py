@@ -10,9 +10,12 @@ import scipy.sparse as sp
 import talweg as tw
 from talweg.forms.conic import Cones, Conic
 from talweg.forms.conic_certificate import Judge
-from talweg.solvers.conic import attempts, backends, solve
+from talweg.reformulate.conic import lower
+from talweg.solvers.conic import attempts, backends, conflict, solve
 from talweg.solvers.conic.program import Claim, Proposal
+from talweg.solvers.conic.saddle import Saddle
 from talweg.solvers.driver import Driver
+from talweg.solving import Instance
 
 UNITS = [1e-12, 1e-5, 1.0, 1e5, 1e12]
 A4, B4 = np.array([[1.0, 2, 0], [0, 1, 1], [2, 0, 1], [1, 1, 3]]), np.array([4.0, -1, 3, 0])
@@ -153,6 +156,61 @@ def test_no_minimiser_is_never_optimal(objective):
     assert result.status in ("limit", "failed")
 
 
+@pytest.mark.parametrize("size", [1, 2, 3, 4])
+@pytest.mark.parametrize("floor", [0, 1])
+@pytest.mark.parametrize("term", [lambda x: tw.exp(-x), lambda x: x**-2.5])
+def test_other_terms_do_not_hide_a_missing_minimiser(term, floor, size):
+    x, t = tw.Variable(size, lower=0), tw.Variable()
+    with pytest.warns(tw.ConvergenceWarning):
+        assert conic(tw.sum(term(x)) + abs(t - 1) + floor).status == "limit"
+    with pytest.warns(tw.ConvergenceWarning):
+        assert conic(tw.sum(tw.exp(tw.Variable(size))) + abs(t - 1) + floor).status == "limit"
+    assert conic(tw.sum(term(x)) + abs(t - 1) + 1, [x <= 25]).status == "optimal"
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_a_tiny_conflict_is_not_rounding(unit):
+    x, y = tw.Variable(2), tw.Variable()
+    assert conic(y, [y >= 1e-20 * unit, y <= 0]).status == "infeasible"
+    rows = [x[0] + x[1] >= 1e-20 * unit, x <= 0, y >= 0]
+    assert conic(y, rows).status == "infeasible"
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_only_the_sharpest_row_that_is_met_excuses_a_violation(unit):
+    def violation(rows, offset):
+        judge = Judge(form([0, 0], [[-1, 0], *rows], unit * np.array([-1e-17, *offset])))
+        return judge.excused(judge.primal(np.array([0, unit])), 1e-6).violation
+
+    assert violation([[1, 1]], [1]) == 0
+    assert violation([[1, 1]], [2]) == 1
+    assert violation([[1, 1], [1e9, 1]], [1, 1]) > 0.99
+
+
+def test_a_conflict_that_may_not_be_minimal_says_so(monkeypatch):
+    monkeypatch.setattr(conflict, "_PATIENCE_SECONDS", -1.0)
+    x = tw.Variable(2)
+    result = conic(x[0], [tw.norm2(x) <= 1, x[0] + x[1] >= 2])
+    assert result.status == "infeasible"
+    assert "may not be needed" in result.message
+
+
+def test_nothing_is_factored_after_the_time_limit(monkeypatch):
+    driver = Driver(1e-6, time_limit=60)
+
+    def late(program, effort):
+        proposal = backends.clarabel(program, effort)
+        driver.started -= 60
+        return proposal
+
+    monkeypatch.setattr(attempts, "clarabel", late)
+    monkeypatch.setitem(attempts.NAMES, late, "Clarabel")
+    monkeypatch.setattr(Saddle, "__init__", lambda *_: pytest.fail("factored"))
+    x = tw.Variable(3)
+    problem = tw.Problem(tw.log_sum_exp(A4 @ x) + 9 * tw.norm2(x - 1))
+    assert solve(lower(Instance(problem._statement, {}).model).form, driver).x is not None
+
+
 @pytest.mark.parametrize("unit", UNITS)
 def test_conflict_is_minimal(unit):
     rows = [[-1, -1, 0], [1, 0, 0], [0, 1, 0], [1, 1, 1], [0, 1, -1]]
@@ -235,6 +293,18 @@ def test_failure_gives_its_cause(monkeypatch):
     answer = solve(form([-1, -1], [[1, 2], [3, 1]], [4, 7], lower=0), Driver(1e-6))
     assert answer.status == "failed"
     assert "panicked" in answer.message
+
+
+@pytest.mark.parametrize(("scattered", "library"), [(True, "Clarabel"), (False, "PIQP")])
+def test_the_fill_of_the_factors_chooses_the_library(scattered, library):
+    rng, size = np.random.default_rng(0), 800
+    places = rng.integers(size, size=(size, 6)) if scattered else np.c_[:size] + np.arange(6)
+    matrix = np.zeros((size, size))
+    matrix[np.c_[:size], places % size] = rng.random((size, 6))
+    program = form(-rng.random(size), matrix, np.ones(size), quadratic=np.eye(size), lower=0)
+    answer = solve(program, Driver(1e-6))
+    assert (answer.status, answer.backend) == ("optimal", library)
+    assert answer.gap < 1e-12
 
 
 def slow_program(quadratic):

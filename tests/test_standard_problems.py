@@ -58,13 +58,6 @@ def test_published_answer(folder, name, value, rescaled):
         with pytest.raises(tw.ModelError, match="convex"):
             problem.solve(method="conic")
         return
-    if name == "QFORPLAN":
-        # Limits of about 1e-15 that should be zero make this copy infeasible in exact arithmetic.
-        with pytest.warns(tw.ConvergenceWarning, match="feasible point"):
-            result = problem.solve()
-        assert result.status == "limit"
-        assert result.objective == pytest.approx(float(value), rel=1e-6)
-        return
     result = problem.solve()
 
     if value == "infeasible":
@@ -84,5 +77,7 @@ def test_published_answer(folder, name, value, rescaled):
     assert result.objective == pytest.approx(expected, rel=1e-6, abs=0 if expected else 1e-9)
     point = result[x]
     image, terms = A @ point, abs(A) @ abs(point)
-    assert (np.maximum(low - image, image - high) <= 1e-6 * terms).all()
+    # Limits of about 1e-15 that should be zero make QFORPLAN infeasible in exact arithmetic.
+    rounding = 1e-15 * terms.max() if name == "QFORPLAN" else 0.0
+    assert (np.maximum(low - image, image - high) <= 1e-6 * terms + rounding).all()
     assert min(result.multiplier(floor).min(), result.multiplier(ceiling).min()) >= 0

@@ -66,3 +66,5 @@ class ConicAnswer(NamedTuple):
     #: The library that found it.
     backend: str = ""
     message: str = ""
+    #: Whether a priced term can shrink for ever at no cost, so that there is no minimiser.
+    fading: bool = False

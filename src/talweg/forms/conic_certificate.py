@@ -80,6 +80,20 @@ class Judge:
         shares = excess / (self._terms(x) + 5e-324)
         return Primal(x, objective, float(np.maximum.reduce(shares, initial=0.0)), excess)
 
+    def excused(self, primal: Primal, tol: float) -> Primal:
+        """The point, not counting violations that rounding in its coordinates could cause.
+
+        A coordinate is known as well as the sharpest of the rows that it meets with equality
+        resolves it, and exactly if there is none. The excess is still priced in the gap.
+        """
+        (rows, columns, values, (_, width)), terms = self.entries, self._terms(primal.x)
+        met = self.form.stated & (abs(self.matrix @ primal.x - self.form.offset) < tol * terms)
+        kept, sizes = met[rows], np.full(width, np.inf)
+        np.minimum.at(sizes, columns[kept], terms[rows[kept]] / abs(values[kept]))
+        allowance = self.sizes @ np.where(sizes < np.inf, ROUNDING * sizes, 0.0)
+        shares = np.maximum(primal.excess - allowance, 0.0) / (terms + 5e-324)
+        return primal._replace(violation=float(shares.max(initial=0.0)))
+
     def _excess(self, residual: Array) -> Array:
         zero = self.form.cones.zero
         excess = np.maximum(residual, 0.0)

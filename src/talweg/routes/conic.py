@@ -62,7 +62,9 @@ class ConeProgram(Plan):
         if (conflict := evident_conflict(self.model, lowered.false_rows)) is not None:
             return _infeasible(conflict, _CONFLICT)
         answer = solve(lowered.form, driver)
-        if lowered.guessed and _is_unproved(answer) and not driver.limit_reached():
+        # Cones fitted to a point that has run off would only hide that there is no minimiser.
+        retry = lowered.guessed and _is_unproved(answer) and not answer.fading
+        if retry and not driver.limit_reached():
             near = self._central_point(driver) if answer.x is None else answer.x
             if near is not None:
                 again = solve(conic.lower(self.model, near).form, driver)

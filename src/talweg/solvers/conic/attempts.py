@@ -8,7 +8,17 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.conic_certificate import BALANCED
-from talweg.solvers.conic.backends import BRIEF, NAMES, Backend, Effort, clarabel, highs, piqp
+from talweg.solvers.conic.backends import (
+    BRIEF,
+    NAMES,
+    Backend,
+    Effort,
+    clarabel,
+    fills_in,
+    highs,
+    is_dense,
+    piqp,
+)
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim, Program, Proposal
 from talweg.solvers.conic.scaling import (
@@ -92,6 +102,8 @@ def _libraries(program: Program, driver: Driver, own: bool) -> list[Backend]:
         return [clarabel]
     brief = program.nonzeros <= (_UNINTERRUPTED if driver.time_limit is None else BRIEF)
     if program.curvature is not None:
+        if brief and program.nonzeros > BRIEF and program.width > _NARROW and not is_dense(program):
+            brief = not fills_in(program)  # PIQP's sparse factors are then several times slower.
         return [piqp, clarabel] if brief else [clarabel, piqp]
     if own and program.nonzeros > 10 * BRIEF:
         # A few full columns make every simplex pivot dear, and an interior-point step cheap.
@@ -136,3 +148,5 @@ def attempts(presolved: Presolved, budget: Budget, *, own: bool = False) -> Iter
             if proposal.x is not None and proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
                 points.append(attempt.point(proposal.x))
             yield attempt
+        if budget.exhausted():  # Before more units are worked out.
+            return

@@ -3,6 +3,7 @@
 import math
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -95,12 +96,16 @@ def highs(program: Program, effort: Effort) -> Proposal:
     return Proposal(claim, outcome, x, duals, iterations, claim is Claim.SOLVED)
 
 
+def is_dense(program: Program) -> bool:
+    return program.width * (program.width + program.height) <= max(2000, 3 * program.nonzeros)
+
+
 def piqp(program: Program, effort: Effort) -> Proposal:
     """A proximal interior-point method, for a quadratic program. It cannot be stopped early."""
     import piqp as library
 
     height, width = program.height, program.width
-    dense = width * (width + height) <= max(2000, 3 * program.nonzeros)
+    dense = is_dense(program)
     solver = library.DenseSolver() if dense else library.SparseSolver()
     settings = solver.settings
     settings.eps_abs = settings.eps_duality_gap_abs = effort.accuracy
@@ -131,8 +136,8 @@ def piqp(program: Program, effort: Effort) -> Proposal:
     return Proposal(claim, outcome, np.array(result.x), duals, result.info.iter)
 
 
-def clarabel(program: Program, effort: Effort) -> Proposal:
-    """A homogeneous interior-point method, for any cones."""
+def _clarabel_solver(program: Program, effort: Effort) -> tuple[Any, Array, Array]:
+    """The solver, set up; the row or coordinate behind each of its rows; and their signs."""
     import clarabel as library
 
     # Clarabel has neither ranges nor bounds, so each finite limit becomes a row.
@@ -171,6 +176,11 @@ def clarabel(program: Program, effort: Effort) -> Proposal:
     if effort.accuracy < 1e-10:
         # Shorter steps stay nearer the central path, which the nonsymmetric cones need.
         settings.max_step_fraction, settings.static_regularization_constant = 0.9, 1e-10
+    elif program.nonzeros > BRIEF and program.curved.size == program.curved.round:
+        # A first try: our units need no more scaling, and the polish supplies the last digits.
+        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 10 * effort.accuracy
+        settings.equilibrate_enable = False
+        settings.iterative_refinement_reltol = settings.iterative_refinement_abstol = 1e-9
     if effort.iterations is not None:
         settings.max_iter = effort.iterations
     curvature = program.curvature or _nothing(width)
@@ -178,7 +188,21 @@ def clarabel(program: Program, effort: Effort) -> Proposal:
     solver = library.DefaultSolver(
         triangle, program.linear.tolist(), _compressed(matrix), offset.tolist(), cones, settings
     )
-    if program.nonzeros < BRIEF and not curved.semidefinite:
+    return solver, order, signs
+
+
+def fills_in(program: Program) -> bool:
+    """Whether the factors are so dense that Clarabel would use its supernodal method."""
+    solver, _, _ = _clarabel_solver(program, Effort(1e-8, math.inf, None, lambda *_: None))
+    return bool(solver.get_info().linsolver.name != "qdldl")
+
+
+def clarabel(program: Program, effort: Effort) -> Proposal:
+    """A homogeneous interior-point method, for any cones."""
+    deadline = time.perf_counter() + effort.seconds  # Its own clock misses the conversions.
+    solver, order, signs = _clarabel_solver(program, effort)
+    height, width = program.height, program.width
+    if program.nonzeros < BRIEF and not program.curved.matrices:
         solution = solver.solve()
     else:
         with _deferred_interrupt() as pending:
@@ -186,7 +210,7 @@ def clarabel(program: Program, effort: Effort) -> Proposal:
             def should_stop(info: Any) -> bool:
                 if info.iterations:
                     effort.report(info.cost_primal, math.nan)
-                return bool(pending)
+                return bool(pending) or time.perf_counter() >= deadline
 
             solver.set_termination_callback(should_stop)
             solution = solver.solve()

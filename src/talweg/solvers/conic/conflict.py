@@ -71,7 +71,7 @@ def _refute_part(form: Conic, kept: Array, budget: Budget) -> tuple[Refutation |
     for attempt in () if found else attempts(presolved, budget):
         if attempt.proposal.claim is Claim.SOLVED:
             return None, True
-        if found := _checked(judge, attempt):
+        if found := _checked(judge, attempt, budget):
             break
     if found is None:
         return None, False
@@ -80,7 +80,7 @@ def _refute_part(form: Conic, kept: Array, budget: Budget) -> tuple[Refutation |
     return found._replace(proof=found.proof._replace(duals=duals)), False
 
 
-def _checked(judge: Judge, attempt: Attempt) -> Refutation | None:
+def _checked(judge: Judge, attempt: Attempt, budget: Budget) -> Refutation | None:
     program, ray = attempt.program, attempt.proposal.duals
     if ray is None or not ray.any():
         return None
@@ -91,7 +91,8 @@ def _checked(judge: Judge, attempt: Attempt) -> Refutation | None:
             # The repair leaves to the box what presses on a bound that the point is at.
             gradient = program.gradient(origin, duals)
             corner = np.where(gradient > 0, program.lower, program.upper)
-            duals = repair(program, np.where(np.isinf(corner), 0.0, corner), duals)[1]
+            corner[np.isinf(corner)] = 0.0
+            duals = repair(program, corner, duals, budget.driver.out_of_time)[1]
         if proof := judge.refutation(attempt.duals(origin, duals)):
             # A simplex ray writes one limit in terms of independent others, so it needs them all.
             plain = bool(judge.form.stated[proof.duals != 0].all())

@@ -28,6 +28,8 @@ class Evidence:
         self.gap, self.backend = math.inf, ""
         #: Whether Newton's method ran off along a path on which the objective keeps falling.
         self.receding = False
+        #: Points that violate a row, for as long as there is none that does not.
+        self._near_misses: list[tuple[Primal, str]] = []
 
     @property
     def feasible(self) -> bool:
@@ -47,7 +49,7 @@ class Evidence:
             return
         solved = proposal.claim is Claim.SOLVED
         for damping in () if program.curved.matrices else (1e-9, 1e-14):
-            if not solved and self.budget.exhausted():
+            if self.stop() or (not solved and self.budget.exhausted()):
                 break
             if (polished := polish(program, x, duals, damping, self.stop)) is None:
                 break
@@ -72,7 +74,7 @@ class Evidence:
         """Make up whichever of a feasible point and a close bound is missing."""
         program = attempt.program
         if not (self.proved or self.stop()):
-            self._offer_bound(attempt, *repair(program, program.clip(x), duals))
+            self._offer_bound(attempt, *repair(program, program.clip(x), duals, self.stop))
         if not self.proved and attempt.proposal.claim is Claim.SOLVED:
             self._offer_point(attempt, restore(program, x, self.budget))
             if not self.proved and self.judge.form.unknowns < len(x):
@@ -101,9 +103,22 @@ class Evidence:
         new, old = self.judge.primal(attempt.point(attempt.program.clip(x))), self.primal
         if not math.isfinite(new.objective):
             return
+        if new.violation > self.tol and not self.feasible:
+            self._near_misses.append((new, attempt.backend))
         if old is None or self._rank(new) < self._rank(old) or self._proves(new):
             self.primal, self.backend = new, attempt.backend
             self._update()
+
+    def excuse_rounding(self) -> None:
+        """Accept a point that is proved but for rounding in its coordinates.
+
+        It is the last resort: a feasible point or a proof that there is none says more.
+        """
+        for primal, backend in self._near_misses:
+            if self._proves(excused := self.judge.excused(primal, self.tol)):
+                self.primal, self.backend = excused, backend
+                self._update()
+                return
 
     def _proves(self, primal: Primal) -> bool:
         if self.dual is None or primal.violation > self.tol:

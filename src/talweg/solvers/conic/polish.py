@@ -60,7 +60,10 @@ def polish(
         start = np.where(active[:width], targets[:width], x)
         free, tight = (~active[:width]).nonzero()[0], active[width:].nonzero()[0]
         system = _Equations(program, free, tight, targets[width:][tight], damping)
-        trial = system.solve(start, duals) if faces is None else system.newton(start, duals, faces)
+        if faces is None:
+            trial = system.solve(start, duals)
+        else:
+            trial = system.newton(start, duals, faces, stop)
         if trial is None:
             break
         values, pushes = state(trial.x, trial.duals)
@@ -103,7 +106,9 @@ class _Equations(NamedTuple):
             previous = size
         return Polished(x, duals) if math.isfinite(size) else None
 
-    def newton(self, x: Array, start: Array, faces: Faces) -> Polished | None:
+    def newton(
+        self, x: Array, start: Array, faces: Faces, stop: Callable[[], bool]
+    ) -> Polished | None:
         program, free, tight, targets, damping = self
         flat, count = program.flat, len(tight)
         multipliers = np.concatenate((start[tight], faces.multipliers(start[flat:])))
@@ -126,6 +131,8 @@ class _Equations(NamedTuple):
             if taken == _STEPS:
                 break
             if size > 1e-5 * scale:  # Near the end the old factors do as well.
+                if stop():
+                    return None
                 saddle = Saddle(program.quadratic, mix @ program.matrix, hard, free, damping)
             right = np.concatenate((targets - image[tight], -values))
             step, change = saddle.solve(-gradient[free], right)

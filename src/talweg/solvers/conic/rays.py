@@ -33,14 +33,15 @@ def find_ray(judge: Judge, budget: Budget) -> Array | None:
     return None
 
 
-def can_vanish(judge: Judge, exponents: Array, budget: Budget) -> bool:
-    """Whether one of these rows of exponential cones can fall for ever, at no cost.
+def can_vanish(judge: Judge, signs: Array, budget: Budget) -> bool:
+    """Whether one of the curved rows, times its sign, can fall for ever at no cost.
 
     That would leave its cone slack at a minimiser, so if the cone has a price there is none.
     """
     form = judge.form
-    chosen = np.bincount(exponents, minlength=len(form.offset))
-    slope = -(judge.transpose @ chosen)
+    if budget.exhausted():
+        return False
+    slope = -(judge.transpose @ np.concatenate((np.zeros(judge.flat), signs)))
     search = _flattened(_recession(form, slope, [sp.csc_array(form.linear[None])]))
     checker = Judge(replace(form, linear=slope))
     return any(

@@ -5,6 +5,8 @@ boundary, and towards it only in proportion to its distance. The quadratic takes
 the anchor, and the box takes whatever presses on a nearby bound.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from talweg.arrays import Array
@@ -22,7 +24,9 @@ def admissible(program: Program, duals: Array) -> Array:
     return duals
 
 
-def repair(program: Program, x: Array, duals: Array) -> tuple[Array, Array]:
+def repair(
+    program: Program, x: Array, duals: Array, stop: Callable[[], bool]
+) -> tuple[Array, Array]:
     """An anchor and duals. They are only a proposal, like any other."""
     anchor, duals = x.copy(), admissible(program, duals)
     held = np.ones(program.width, bool)
@@ -31,7 +35,7 @@ def repair(program: Program, x: Array, duals: Array) -> tuple[Array, Array]:
         room = np.where(gradient > 0, x - program.lower, program.upper - x)
         held &= room <= abs(gradient)
         wrong = ~held & (abs(gradient) > BALANCED / 2 * program.gradient_terms(anchor, duals))
-        if not wrong.any() or not np.isfinite(gradient).all():
+        if not wrong.any() or not np.isfinite(gradient).all() or stop():
             break
         free, moves = (~held).nonzero()[0], _moves(program, duals).operator()
         saddle = Saddle(program.quadratic, moves @ program.matrix, 0, free, 1e-14)

@@ -27,12 +27,13 @@ def solve(form: Conic, driver: Driver) -> ConicAnswer:
             return _infeasible(form, found, budget)
 
         evidence = Evidence(judge, budget)
-        doubted = False
+        doubted = fading = False
         for count, attempt in enumerate(attempts(presolved, budget, own=True)):
             if hopeful := attempt.proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
                 evidence.weigh(attempt)
-                if len(faint := _faint_exponentials(attempt)):
-                    evidence.receding |= can_vanish(judge, judge.flat + faint, budget)
+                if (falling := _fading(attempt, evidence)) is not None:
+                    fading = fading or can_vanish(judge, falling, budget)
+                    evidence.receding |= fading
             driver.record(evidence.primal.objective if evidence.primal else math.nan, evidence.gap)
             if evidence.proved or (evidence.receding and evidence.feasible):
                 break
@@ -42,19 +43,34 @@ def solve(form: Conic, driver: Driver) -> ConicAnswer:
                 doubted = True
                 if answer := _without_optimum(evidence, budget):
                     return answer
-        return _best(evidence, budget)
+        if doubted and not (evidence.feasible or budget.exhausted()):
+            evidence.excuse_rounding()
+        return _best(evidence, budget)._replace(fading=fading)
 
 
-def _faint_exponentials(attempt: Attempt) -> Array:
-    """The first rows of the exponential cones that have a price, though their value is near 0."""
+def _fading(attempt: Attempt, evidence: Evidence) -> Array | None:
+    """Find terms like exp(-u) and u**-2 that have a price, though their value is near 0.
+
+    Gives the sign of each curved row whose fall would shrink such a term further.
+    """
     program, x, duals = attempt.program, attempt.proposal.x, attempt.proposal.duals
-    first = program.curved.exponential
-    if x is None or duals is None or not len(first):
-        return first[:0]
-    u, _, w = program.curved.triples(duals[program.flat :], first)
-    _, y, z = program.curved.triples((program.high - program.matrix @ x)[program.flat :], first)
-    priced = w > 1e-6 * abs(duals).max(initial=1.0)
-    return first[priced & (-u < 1e-6 * w) & (z < 1e-6 * y)]
+    exponential, power = program.curved.exponential, program.curved.power
+    if x is None or duals is None or not len(exponential) + len(power):
+        return None
+    priced = duals[program.flat :] > 1e-6 * abs(duals).max(initial=1.0)
+    if evidence.proved and evidence.dual is not None:
+        # Balanced duals rule out a free fall of any exponent on which they put a real price.
+        u, _, w = program.curved.triples(evidence.dual.duals[evidence.judge.flat :], exponential)
+        priced[exponential + 2] &= -u < 1e-9 * w
+    best, signs = evidence.primal, np.zeros(program.curved.size)
+    # The polish may have run much further than the library did.
+    for point in [x] if best is None else [x, best.x / attempt.units.columns]:
+        slacks = (program.high - program.matrix @ point)[program.flat :]
+        _, one, value = program.curved.triples(slacks, exponential)
+        signs[exponential[priced[exponential + 2] & (value < 1e-6 * one)]] = 1.0
+        value, base, one = program.curved.triples(slacks, power)
+        signs[power[priced[power] & (value < 1e-6 * base) & (value < 1e-3 * one)] + 1] = -1.0
+    return signs if signs.any() else None
 
 
 def _without_optimum(evidence: Evidence, budget: Budget) -> ConicAnswer | None:
