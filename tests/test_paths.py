@@ -91,6 +91,13 @@ def test_default_grid_for_ridge_runs_from_nothing_to_the_full_fit():
     assert_allclose(coefficients[-1], np.linalg.lstsq(A[:, :10], b)[0], atol=1e-2)
 
 
+@pytest.mark.parametrize("loss", [tw.norm1(A @ x + c - b), tw.sum(tw.pinball(b - A @ x - c, 0.31))])
+def test_default_grid_for_a_piecewise_linear_loss(loss):
+    path = tw.Problem(loss + mu * tw.norm1(x)).path(mu, count=4, ratio=0.3)
+    assert {(result.status, result.method) for result in path} == {("optimal", "interior-point")}
+    assert [row.any() for row in path[x]] == [False, True, True, True]
+
+
 def test_no_default_grid_for_other_parameters():
     with pytest.raises(tw.ModelError, match="Pass the values"):
         tw.Problem(tw.sum_squares(A @ x - mu * b) + tw.norm1(x)).path(mu)

@@ -163,7 +163,16 @@ def test_floors_become_kinks(name):
     model = reduction(written).model
     assert {call.function.name for call in model.calls} - {"square"} == set(functions.split())
     assert {variable.name for variable in model.layout.variables} <= {"x", "c"}
-    assert_same(written.solve(tol=1e-9), written.solve(method="conic", tol=1e-9), written, 2e-4)
+    result, expected = written.solve(tol=1e-9), written.solve(method="conic", tol=1e-9)
+    if name == "norm of slacks":
+        # At xi = 0 the norm's slope is anything in [-1, 1], and the floor's multiplier with it.
+        margins, floor = written.constraints
+        slopes = result.multiplier(margins) + result.multiplier(floor)
+        assert min(result.multiplier(floor)) >= 0
+        assert max(slopes) <= 1 + 1e-9
+        assert_allclose(slopes[result[xi] > 1e-9], 1)
+        written = problem(written.objective, margins)
+    assert_same(result, expected, written, 2e-4)
 
 
 def test_slopes_give_the_multipliers_of_a_hinge():

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from talweg import routes
 from talweg.arrays import Array
 from talweg.attempts import UNFINISHED, restored
 from talweg.errors import ModelError
@@ -20,6 +21,7 @@ from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.normalise import Forms
 from talweg.reformulate.steps.reduction import Reduction
 from talweg.reformulate.steps.step import depends
+from talweg.reformulate.terms import Terms
 from talweg.results.certificate import Status
 from talweg.results.result import Result
 from talweg.routes.fitting import PenaltyPath, WorkingSet
@@ -51,6 +53,8 @@ class Sweep:
         self.forms: Forms | None = None
         #: The steps that lead to the model of `penalty_path`, if it takes any.
         self.reduction: Reduction | None = None
+        #: The model at one and at zero, once its objective is known to be affine in the parameter.
+        self.ends: tuple[Model, Model] | None = None
 
     def at(self, value: Array) -> Instance:
         values, analysis = self.values | {self.parameter.key: value}, self.statement.analysis
@@ -78,21 +82,45 @@ class Sweep:
                 if not all(_joins_objective(each, one, zero) for each in moving):
                     return _NOT_A_FACTOR
                 _share_calls(zero.model, one.model)
+                self.ends = one.model, zero.model
                 with suppress(Declined):
                     path, self.reduction = PenaltyPath(one.model, zero.model), one
                     return path
-            return _NOT_A_FACTOR if moving else PenaltyPath(one.written, zero.written)
+            if moving:
+                return _NOT_A_FACTOR
+            self.ends = self.ends or (one.written, zero.written)
+            return PenaltyPath(one.written, zero.written)
         except Declined as reason:
             return str(reason)
 
     def grid(self, count: int, ratio: float | None) -> Array:
-        if isinstance(self.penalty_path, str):
-            raise ModelError(
-                f"There is no default grid for `{self.parameter.name}`: {self.penalty_path}. "
-                "Pass the values: problem.path(parameter, values)."
-            )
+        """Geometric values, from the largest useful one down to `ratio` times it."""
         self.statement.analysis.check_designs()
-        return self.penalty_path.grid(count, ratio)
+        try:
+            largest, usual = self._span()
+            if not 0 < largest < np.inf:
+                raise Declined("no value of it moves a penalised coefficient from zero")
+        except Declined as reason:
+            raise ModelError(
+                f"There is no default grid for `{self.parameter.name}`: {reason}. "
+                "Pass the values: problem.path(parameter, values)."
+            ) from None
+        return np.geomspace(largest, largest * (ratio or usual), count)
+
+    def _span(self) -> tuple[float, float]:
+        """The largest useful value, and the usual ratio of the smallest to it."""
+        path = self.penalty_path
+        if not isinstance(path, str):
+            design = path.plan.form.design
+            if not path.scales[0]:
+                return path.plan.largest_useful_l2(), 1e-7
+            return path.plan.largest_useful_l1(), 1e-2 if design.count < design.features else 1e-4
+        if self.ends is not None:
+            one, zero = self.ends
+            if (Terms(one).scaled_penalties(Terms(zero)) or (False,))[0]:
+                for plan in routes.plans(one, None, {}):
+                    return plan.largest_useful_l1(), 1e-2
+        raise Declined(path)
 
     def checked(self, values: Iterable[Any]) -> Array:
         listed = values if isinstance(values, np.ndarray) or np.isscalar(values) else list(values)

@@ -13,17 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from talweg.arrays import EPSILON, Array, PerEntry, pick, spread
+from talweg.arrays import Array, PerEntry, pick, spread
 from talweg.forms.composite import Composite, Point, Restriction
 from talweg.functions.penalty import Penalty, Strength
 from talweg.linear.normal_equations import NormalEquations, factorise
 from talweg.linear.outputs import diagonal_of
-from talweg.results.certificate import relative_gap
+from talweg.results.certificate import MOST_CANCELLATION, ROUNDING, relative_gap
 
-#: The rounding error allowed to a sum, as a share of its terms.
-_ROUNDING = 16 * EPSILON
-#: Predictions may be this much smaller than their terms; larger coefficients excuse nothing more.
-_MOST_CANCELLATION = 1e8
 #: The relative violation under which an equality counts as met.
 FEASIBLE = 1e-9
 
@@ -207,23 +203,23 @@ class Survey:
             chosen = form.design.select(coordinates[coordinates < form.design.features])
         lengths = chosen.column_norms(loss.curvature_weights)
         dual_length = np.sqrt(loss.total(self.slopes**2 + loss.target**2))
-        slack = _ROUNDING * (dual_length[:, None] * lengths + abs(penalty.linear))
+        slack = ROUNDING * (dual_length[:, None] * lengths + abs(penalty.linear))
         priced = 0.0
         if form.equalities is not None and self.multipliers is not None:
             prices = abs(self.multipliers) @ abs(form.equalities.select(coordinates).matrix)
-            slack = slack + _ROUNDING * prices
-            priced = (prices * abs(x)).sum(axis=-1) * (self.violations <= _ROUNDING)
+            slack = slack + ROUNDING * prices
+            priced = (prices * abs(x)).sum(axis=-1) * (self.violations <= ROUNDING)
 
         # A perfect fit leaves the square of the rounding error in its predictions.
         felt = diagonal_of(self.curvatures) != 0
         offset = np.sqrt(loss.total(felt * spread(loss.offset, chosen.count) ** 2))
         visible = offset + np.sqrt(loss.total(felt * self.u**2))
-        terms = np.minimum(abs(x) @ lengths + offset, _MOST_CANCELLATION * visible)
+        terms = np.minimum(abs(x) @ lengths + offset, MOST_CANCELLATION * visible)
         curvature = np.max(diagonal_of(self.curvatures) * np.ones(self.u.shape), axis=-1)
         sizes = loss.magnitude(self.u) + abs(x * penalty.linear).sum(-1) + abs(self.penalty_value)
         noise = (
-            _ROUNDING * (sizes + priced + abs(form.constant))
-            + curvature * (_ROUNDING * terms) ** 2 / 2
+            ROUNDING * (sizes + priced + abs(form.constant))
+            + curvature * (ROUNDING * terms) ** 2 / 2
         )
         return slack, noise
 

@@ -18,13 +18,9 @@ import numpy as np
 from talweg.arrays import EPSILON, Array
 from talweg.functions.penalty import Penalty, Strength
 from talweg.linear.tiles import Tiled
-from talweg.results.certificate import relative_gap
+from talweg.results.certificate import MOST_CANCELLATION, ROUNDING, relative_gap
 
 AS_GIVEN = Strength(1.0, 1.0)
-#: The rounding error allowed to a sum, as a share of its terms.
-_ROUNDING = 16 * EPSILON
-#: Rows may be this much smaller than their terms; larger coefficients excuse nothing more.
-_MOST_CANCELLATION = 1e8
 
 
 class Peak(NamedTuple):
@@ -119,7 +115,7 @@ class Piecewise:
         gradient = self.rows.adjoint(duals)
         prices = self.penalty.bound_prices(x, gradient, AS_GIVEN)
         # Most duals take one of two values, so the errors of a long sum do not average out.
-        rounding = _ROUNDING + EPSILON * len(u) ** 0.5
+        rounding = ROUNDING + EPSILON * len(u) ** 0.5
         gradient = self._forgiven(x, gradient, rounding * (forces + abs(penalty.linear)))
 
         shortfall = difference = np.inf
@@ -132,10 +128,10 @@ class Piecewise:
                 shortfall, difference = by_row.sum() + by_coordinate, charged
 
         visible = abs(self.offset) + abs(u)
-        sizes = np.minimum(terms, _MOST_CANCELLATION * visible.max()) + abs(self.offset)
-        steepest = np.where(abs(u) <= _ROUNDING * sizes, self.weights, abs(slopes))
-        noise = _ROUNDING / 4 * (np.maximum(steepest, abs(duals)) @ sizes)
-        noise += _ROUNDING * (abs(objective) + abs(x) @ abs(penalty.linear) + abs(self.constant))
+        sizes = np.minimum(terms, MOST_CANCELLATION * visible.max()) + abs(self.offset)
+        steepest = np.where(abs(u) <= ROUNDING * sizes, self.weights, abs(slopes))
+        noise = ROUNDING / 4 * (np.maximum(steepest, abs(duals)) @ sizes)
+        noise += ROUNDING * (abs(objective) + abs(x) @ abs(penalty.linear) + abs(self.constant))
         gap = float(relative_gap(difference, objective, noise))
         violation = self._violation(u, terms + abs(self.offset))
         if not np.isfinite(objective + gap):

@@ -63,6 +63,13 @@ class GroupPenalty(Penalty):
         wanted[group[chosen]] = True
         return wanted[group].nonzero()[0] if order is None else order[wanted[group[order]]]
 
+    def holding_factor(self, x: Array, gradient: Array) -> float:
+        least = super().holding_factor(x, gradient)  # Right for groups of one.
+        if not least:
+            return least
+        strength, grouped = Strength(np.full((1, 1), least), 0.0), gradient * (self.weights > 0)
+        return least / self.dual_scale(x[None], grouped[None], strength, to_kinks=True).item()
+
     def interior(self, x: Array) -> Array:
         return super().interior(x) & ((self.weights == 0) | (self.sums(abs(x)) > 0))
 

@@ -43,6 +43,25 @@ class Penalty:
     def unpenalised(self) -> Array:
         return self.kinks + self.l2 == 0
 
+    @property
+    def kind(self) -> str:
+        """Its name among statisticians; empty if it penalises nothing."""
+        if self.grouped:
+            return "sparse-group" if self.l1.any() else "group"
+        return ("", "L1", "L2", "elastic-net")[int(self.l1.any()) + 2 * int(self.l2.any())]
+
+    def pinned(self) -> "Penalty":
+        """The same, with every coordinate that has a kink held at its nearest to zero."""
+        terms, kinked = self.terms[:5].copy(), self.kinks > 0
+        terms[2:4, kinked] = np.clip(0.0, self.lower, self.upper)[kinked]
+        return Penalty(terms, ridged=self.ridged, bounded=True, tilted=self.tilted)
+
+    def holding_factor(self, x: Array, gradient: Array) -> float:
+        """The least factor on the kinks that keeps a `pinned` minimiser `x` where it is."""
+        slope = gradient + self.linear
+        room = np.where(slope > 0, x > self.lower, x < self.upper) & (self.kinks > 0)
+        return float((abs(slope[room]) / self.kinks[room]).max(initial=0.0))
+
     def whole_groups(self, chosen: Array) -> Array:
         """These coordinates and any that have to come with them, group by group."""
         return chosen

@@ -6,6 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from talweg.arrays import EPSILON
+
+#: The rounding error allowed to a sum, as a share of its terms.
+ROUNDING = 16 * EPSILON
+#: Predictions may be this much smaller than their terms; larger coefficients excuse nothing more.
+MOST_CANCELLATION = 1e8
+
 
 class Status(StrEnum):
     """What has been shown. Each compares equal to its name in lower case."""

@@ -6,16 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.errors import ModelError
-from talweg.forms.composite import AS_WRITTEN, Composite, Point
+from talweg.forms.composite import AS_WRITTEN, Point
 from talweg.forms.duality import FEASIBLE, Survey
-from talweg.functions.penalty import Penalty, Strength
+from talweg.functions.penalty import Strength
 from talweg.linear.outputs import diagonal_of
 from talweg.reformulate import composite
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.terms import Terms
 from talweg.results.certificate import Status
-from talweg.routes.plan import Outcome, Plan, unfinished
+from talweg.routes.plan import Outcome, Plan, described, unfinished
 from talweg.solvers import compression, least_squares, working_set
 from talweg.solvers.driver import Driver
 
@@ -39,15 +38,12 @@ class _Fit(Plan):
 
     def recognised(self) -> str:
         design, loss, penalty = self.form.design, self.form.loss, self.form.penalty
-        kinds = {(1, 0): "L1", (0, 1): "L2", (1, 1): "elastic-net"}
-        kind = kinds.get((penalty.l1.any(), penalty.l2.any()))
-        if penalty.grouped:
-            kind = "sparse-group" if penalty.l1.any() else "group"
-        name = loss.function.model if kind is None else f"{kind}-penalised {loss.function.model}"
-        if loss.is_quadratic and kind:
-            name = {"L1": "lasso", "L2": "ridge regression", "elastic-net": "elastic net"}.get(
-                kind, f"{kind} lasso"
-            )
+        kind, name = penalty.kind, loss.function.model
+        if kind and loss.is_quadratic:
+            names = {"L1": "lasso", "L2": "ridge regression", "elastic-net": "elastic net"}
+            name = names.get(kind, f"{kind} lasso")
+        elif kind:
+            name = f"{kind}-penalised {name}"
         features = {
             "an intercept": design.intercept,
             "sample weights": not isinstance(loss.weights, float),
@@ -55,10 +51,8 @@ class _Fit(Plan):
             "linear constraints": self.form.equalities is not None,
             "a linear term": penalty.tilted,
         }
-        extras = ", ".join(feature for feature, present in features.items() if present)
-        storage = "sparse" if design.is_sparse else "dense"
-        shape = f"{design.count:,} x {self.model.layout.size - design.intercept:,}"
-        return f"{name}{' with ' + extras if extras else ''}, on {storage} {shape} data"
+        shape = design.count, self.model.layout.size - design.intercept
+        return described(name, features, shape, design.is_sparse)
 
     def outcome(self, point: Point, driver: Driver) -> Outcome:
         lowered, layout = self.lowered, self.model.layout
@@ -131,6 +125,28 @@ class WorkingSet(_Fit):
         start = None if start is None else self.lowered.from_model(start)
         return self.outcome(next(working_set.solve(self.form, AS_WRITTEN, start, driver)), driver)
 
+    def largest_useful_l1(self) -> float:
+        form, driver = self.form, Driver(1e-9, progress=False)
+        pinned = replace(form, penalty=form.penalty.pinned())
+        point = next(working_set.solve(pinned, AS_WRITTEN, None, driver))
+        if point.direction is not None or point.violation > FEASIBLE:
+            raise Declined("there is no solution with every penalised coefficient zero")
+        x = point.dense(form.design.width)
+        multipliers = None if point.multipliers is None else point.multipliers[None]
+        survey = Survey(form, form.whole(), x[None], AS_WRITTEN, multipliers=multipliers)
+        # The margin keeps the first fit at zero where its intercept is found iteratively.
+        margin = 1.0 if form.loss.is_quadratic else 1 + 1e-7
+        return margin * form.penalty.holding_factor(x, survey.gradient[0])
+
+    def largest_useful_l2(self) -> float:
+        """No ridge makes a coefficient zero; this factor shrinks each a thousandfold or more."""
+        design, loss = self.form.design, self.form.loss
+        _, curvatures = loss.function.derivatives(np.zeros(design.count))
+        weights = loss.curvature_weights * np.maximum(diagonal_of(curvatures), 0.25)
+        squares = design.matrix().moments(weights, design.intercept)[1]
+        ridge = self.form.penalty.l2[: design.features]
+        return float(1e3 * (squares[ridge > 0] / ridge[ridge > 0]).max(initial=0.0))
+
 
 class PenaltyPath:
     """The solutions as one parameter scales the L1 weights, the L2 weights or both."""
@@ -155,56 +171,3 @@ class PenaltyPath:
         solve = compression.solve if compression.pays(plan.form, len(values)) else working_set.solve
         for point in solve(plan.form, self._strengths(values), start, driver):
             yield plan.outcome(point, driver)
-
-    def grid(self, count: int, ratio: float | None) -> Array:
-        """Geometric values, from the largest useful one down to `ratio` times it."""
-        form = self.plan.form
-        design, penalty = form.design, form.penalty
-        if self.scales[0]:
-            # The margin keeps the first fit at zero where its intercept is found iteratively.
-            largest = _largest_useful_l1(form) * (1 if form.loss.is_quadratic else 1 + 1e-7)
-            usual = 1e-2 if design.count < design.features else 1e-4
-        else:  # No ridge makes a coefficient zero; this one shrinks each a thousandfold or more.
-            _, curvatures = form.loss.function.derivatives(np.zeros(design.count))
-            weights = form.loss.curvature_weights * np.maximum(diagonal_of(curvatures), 0.25)
-            squares = design.matrix().moments(weights, design.intercept)[1]
-            ridge = penalty.l2[: design.features]
-            largest, usual = 1e3 * (squares[ridge > 0] / ridge[ridge > 0]).max(initial=0.0), 1e-7
-        if not 0 < largest < np.inf:
-            raise ModelError(
-                "No value of the parameter moves a penalised coefficient from zero, so there is no "
-                "grid to choose. Check that the response varies, or pass the values."
-            )
-        return np.geomspace(largest, largest * (ratio or usual), count)
-
-
-def _largest_useful_l1(form: Composite) -> float:
-    """The least factor on the L1 weights that holds every penalised coefficient nearest to zero."""
-    penalty = form.penalty
-    penalised = penalty.kinks > 0
-    terms = penalty.terms[:5].copy()
-    terms[2:4, penalised] = np.clip(0.0, penalty.lower, penalty.upper)[penalised]
-    pinned = Penalty(terms, ridged=penalty.ridged, bounded=True, tilted=penalty.tilted)
-    driver = Driver(1e-9, progress=False)
-    point = next(working_set.solve(replace(form, penalty=pinned), AS_WRITTEN, None, driver))
-    if point.direction is not None:
-        raise ModelError(
-            f"There is no path, even with every penalised coefficient zero. {_SEPARABLE}"
-        )
-    if point.violation > FEASIBLE:
-        raise ModelError(
-            "The constraints rule out zero, so no weight is the largest. Pass the values."
-        )
-    x = point.dense(form.design.width)
-    multipliers = None if point.multipliers is None else point.multipliers[None]
-    survey = Survey(form, form.whole(), x[None], AS_WRITTEN, multipliers=multipliers)
-    gradient = survey.gradient[0] + penalty.linear
-    room = np.where(gradient > 0, x > penalty.lower, x < penalty.upper) & penalised
-    largest = float((abs(gradient[room]) / penalty.kinks[room]).max(initial=0.0))
-    if not (penalty.grouped and largest):
-        return largest
-    strength = Strength(np.full((1, 1), largest), 0.0)
-    return (
-        largest
-        / penalty.dual_scale(x[None], (gradient * room)[None], strength, to_kinks=True).item()
-    )

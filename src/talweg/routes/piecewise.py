@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.functions.penalty import Penalty
 from talweg.linear.matrices import Sparse
 from talweg.reformulate import piecewise
 from talweg.reformulate.model import Declined, Model
 from talweg.results.certificate import Status
 from talweg.routes.conflicts import conflict_of
-from talweg.routes.plan import Outcome, Plan, unfinished
+from talweg.routes.plan import Outcome, Plan, described, unfinished
 from talweg.solvers import piecewise as engine
 from talweg.solvers.driver import Driver
 from talweg.solvers.piecewise.conflict import contradiction
@@ -43,15 +42,10 @@ class InteriorPoint(Plan):
         calls, penalty = [call for call, _ in self.kinks.terms.others], self.form.penalty
         names = dict.fromkeys(_LOSSES[call.function.name] for call in calls)
         name = " plus ".join(names) or "hard margin"
-        kinds = {(1, 0): "L1", (0, 1): "L2", (1, 1): "elastic-net"}
-        if kind := kinds.get((penalty.l1.any(), penalty.l2.any())):
-            name = f"{kind}-penalised {name}"
+        name = f"{penalty.kind}-penalised {name}" if penalty.kind else name
         features = {"bounds": penalty.bounded, "constraints": calls and self.model.conditions}
-        extras = " and ".join(feature for feature, present in features.items() if present)
         data = max((band[0].matrix for band in self.form.rows.bands), key=lambda m: m.stored_size())
-        storage = "sparse" if isinstance(data, Sparse) else "dense"
-        shape = f"{data.shape[0]:,} x {data.shape[1]:,}"
-        return f"{name}{' with ' + extras if extras else ''}, on {storage} {shape} data"
+        return described(name, features, data.shape, isinstance(data, Sparse))
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
         model, lowered, size = self.model, self.lowered, self.model.layout.size
@@ -85,18 +79,10 @@ class InteriorPoint(Plan):
         return outcome._replace(message=_CONFLICT, conflict=conflict)
 
     def largest_useful_l1(self) -> float:
-        """A factor on the L1 weights that holds every penalised coefficient nearest to zero.
-
-        It is the least such factor if the duals there are unique, and NaN if there is no solution.
-        """
-        penalty = self.form.penalty
-        penalised, terms = penalty.l1 > 0, penalty.terms.copy()
-        terms[2:4, penalised] = np.clip(0.0, penalty.lower, penalty.upper)[penalised]
-        pinned = Penalty(terms, ridged=penalty.ridged, bounded=True, tilted=penalty.tilted)
-        driver = Driver(1e-6, progress=False)
-        answer = engine.solve(replace(self.form, penalty=pinned), driver)
+        """It is the least such factor if the duals there are unique."""
+        penalty, driver = self.form.penalty, Driver(1e-6, progress=False)
+        answer = engine.solve(replace(self.form, penalty=penalty.pinned()), driver)
         if not answer.error <= driver.tol:
-            return np.nan
-        x, gradient = answer.x, self.form.rows.adjoint(answer.duals) + penalty.linear
-        room = np.where(gradient > 0, x > penalty.lower, x < penalty.upper) & penalised
-        return float((abs(gradient[room]) / penalty.l1[room]).max(initial=0.0))
+            raise Declined("there is no solution with every penalised coefficient zero")
+        # At the factor itself, a piecewise-linear fit may tie with one that is not zero.
+        return (1 + 1e-4) * penalty.holding_factor(answer.x, self.form.rows.adjoint(answer.duals))

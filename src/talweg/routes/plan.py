@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from talweg.arrays import Array
 from talweg.reformulate.affine import Call
+from talweg.reformulate.model import Declined
 from talweg.results.certificate import Status
 from talweg.results.conflict import Conflict
 from talweg.solvers.driver import Driver
@@ -45,6 +46,17 @@ class Plan(ABC):
 
     @abstractmethod
     def solve(self, start: Array | None, driver: Driver) -> Outcome: ...
+
+    def largest_useful_l1(self) -> float:
+        """A factor on the L1 and group weights that holds their coefficients nearest to zero."""
+        raise Declined(f"the {self.name} route cannot tell which weights matter")
+
+
+def described(name: str, features: dict[str, Any], shape: tuple[int, int], sparse: bool) -> str:
+    """A model's name, with those of its `features` that are present, and its data."""
+    extras = ", ".join(feature for feature, present in features.items() if present)
+    data = f"{'sparse' if sparse else 'dense'} {shape[0]:,} x {shape[1]:,} data"
+    return f"{name}{' with ' + extras if extras else ''}, on {data}"
 
 
 def unfinished(driver: Driver, gap: float) -> str:

@@ -4,11 +4,10 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.trade_off.goals import Answer, Budget, Interpolation, Level
-from talweg.linear.matrices import Sparse
 from talweg.reformulate import trade_off
 from talweg.reformulate.model import Model
 from talweg.results.certificate import Status
-from talweg.routes.plan import Outcome, Plan, unfinished
+from talweg.routes.plan import Outcome, Plan, described, unfinished
 from talweg.solvers.driver import Driver
 from talweg.solvers.trade_off import search
 
@@ -29,16 +28,11 @@ class TradeOff(Plan):
             "sample weights": not isinstance(loss.weights, float),
             "bounds": self.lowered.form.penalty.bounded,
         }
-        extras = ", ".join(feature for feature, present in features.items() if present)
-        storage = "sparse" if isinstance(design.blocks[0], Sparse) else "dense"
-        shape = f"{design.count:,} x {design.features:,}"
-        return f"{self._name()}{' with ' + extras if extras else ''}, on {storage} {shape} data"
+        return described(self._name(), features, (design.count, design.features), design.is_sparse)
 
     def _name(self) -> str:
         goal, form = self.goal, self.lowered.form
-        groups = ""
-        if form.penalty.grouped:
-            groups = "sparse-group " if form.penalty.l1.any() else "group "
+        groups = f"{form.penalty.kind} " if form.penalty.grouped else ""
         if isinstance(goal, Interpolation):
             return f"{groups}basis pursuit"
         if isinstance(goal, Level):

@@ -37,23 +37,18 @@ def solve(
 
     The driver's history is that of the point just yielded.
     """
-    return _WorkingSet(form, strengths, start, driver).run()
+    return WorkingSet(form, start, driver).solve(strengths)
 
 
-class _WorkingSet:
-    def __init__(
-        self, form: Composite, strengths: Strength, start: Array | None, driver: Driver
-    ) -> None:
-        self.form, self.strengths, self.driver = form, strengths, driver
+class WorkingSet:
+    """The engine for one form. Each `solve` goes on from the set and the point of the last."""
+
+    def __init__(self, form: Composite, start: Array | None, driver: Driver) -> None:
+        self.form, self.driver = form, driver
         design, penalty = form.design, form.penalty
         self.newton = ProximalNewton(form, driver)
-        self.total, self.done = len(strengths.l1), 0
         self.pass_size = design.stored_size()
         self.exact = self.pass_size < _SMALL
-        self.accuracy = _EXACT if self.exact else min(driver.tol, 1e-3) ** 2 / 100
-        if not (self.exact or np.count_nonzero(penalty.kinks)):
-            self.accuracy = driver.tol * 1e-4  # Without kinks, the gap is of second order too.
-        self._forget_stalls()
 
         # Features that zero cannot hold, for want of a kink or a bound there, never leave.
         self.permanent = penalty.kinks[: design.features] == 0
@@ -84,9 +79,15 @@ class _WorkingSet:
             self.spare = int(overhead**0.5 / (1 if form.loss.is_quadratic else 2))
             room = max(design.stored_size() / 64, 2**18) / (design.count + design.width)
             self.widest = int(min(max(room, 1), 50))
-        self.lookahead = min(self.widest, 16)
 
-    def run(self) -> Iterator[Point]:
+    def solve(self, strengths: Strength) -> Iterator[Point]:
+        self.strengths, self.total, self.done = strengths, len(strengths.l1), 0
+        self.lookahead = min(self.widest, 16)
+        self._forget_stalls()
+        #: The progress at which a restricted solve stops, as a share of the objective.
+        self.accuracy = _EXACT if self.exact else min(self.driver.tol, 1e-3) ** 2 / 100
+        if not (self.exact or np.count_nonzero(self.form.penalty.kinks)):
+            self.accuracy = self.driver.tol * 1e-4  # Without kinks, the gap is of second order too.
         first = self.strengths.part(slice(1))
         survey = Survey(self.form, self.part, self.x[None], first)
         if not survey.is_finite:  # Perhaps only the user's start overflows.

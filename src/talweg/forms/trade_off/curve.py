@@ -11,9 +11,7 @@ from talweg.forms.composite import Composite, Point, Restriction
 from talweg.forms.duality import Balance, Survey
 from talweg.functions.groups import GroupPenalty
 from talweg.functions.penalty import Penalty, Strength
-
-#: Predictions may be this much smaller than their terms; larger coefficients excuse nothing more.
-_MOST_CANCELLATION = 1e8
+from talweg.results.certificate import MOST_CANCELLATION
 
 
 class Fit(NamedTuple):
@@ -129,4 +127,4 @@ class Curve:
         loss = self.form.loss
         each = abs(x[part.coordinates]) * part.design.column_norms(loss.curvature_weights)
         offset = self.length(spread(loss.offset, part.design.count))
-        return each, min(float(each.sum()), _MOST_CANCELLATION * offset) + offset
+        return each, min(float(each.sum()), MOST_CANCELLATION * offset) + offset

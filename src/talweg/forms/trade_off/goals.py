@@ -10,8 +10,8 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms.duality import FEASIBLE
 from talweg.forms.trade_off.curve import Curve, Fit
-from talweg.forms.trade_off.residuals import ROUNDING, residual_bound, row_violation
-from talweg.results.certificate import relative_gap
+from talweg.forms.trade_off.residuals import residual_bound, row_violation
+from talweg.results.certificate import ROUNDING, relative_gap
 
 
 class Answer(NamedTuple):

@@ -12,13 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from talweg.arrays import EPSILON, Array, spread
+from talweg.arrays import Array, spread
 from talweg.forms.composite import AS_WRITTEN, Composite, Restriction
 from talweg.forms.trade_off.curve import Curve
 from talweg.linear.normal_equations import factorise
-
-#: The rounding error allowed to a sum, as a share of its terms.
-ROUNDING = 16 * EPSILON
+from talweg.results.certificate import ROUNDING
 
 
 class ResidualBound(NamedTuple):

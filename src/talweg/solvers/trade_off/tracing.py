@@ -8,10 +8,10 @@ import numpy as np
 from talweg.arrays import EPSILON, Array
 from talweg.forms.composite import AS_WRITTEN, Composite, Point
 from talweg.forms.trade_off.curve import Curve, Fit
-from talweg.forms.trade_off.residuals import ROUNDING
 from talweg.functions.groups import GroupPenalty
 from talweg.functions.weighted import Loss
 from talweg.linear.matrices import Sparse
+from talweg.results.certificate import ROUNDING
 from talweg.solvers import compression, least_squares, working_set
 from talweg.solvers.driver import Driver
 
@@ -34,6 +34,7 @@ class Tracer:
         self.factorises = _is_least_squares(form) and not (self.compresses or (large and sparse))
         #: Whether more weights in one call cost little, because they share a Gram matrix.
         self.shares_work = curve.is_piecewise_linear or self.compresses
+        self.engine: working_set.WorkingSet | None = None
 
     def _inner(self, tol: float) -> Driver:
         limited = self.driver.time_limit is not None
@@ -57,7 +58,9 @@ class Tracer:
                     replace(form, penalty=form.penalty.with_terms(terms)), 1.0, driver
                 )
         else:
-            yield from working_set.solve(form, strengths, start, driver)
+            self.engine = self.engine or working_set.WorkingSet(form, start, driver)
+            self.engine.driver.tol = driver.tol
+            yield from self.engine.solve(strengths)
 
     def smallest(self) -> tuple[Fit, float] | None:
         """The end where the size is least, and the curve's `dual_length` there, if it exists."""
@@ -86,8 +89,10 @@ class Tracer:
                 squares = np.where(penalty.l1, squares, penalty.sums(squares))
             x[curve.traded & (overlaps <= _VANISHING * squares)] = 0.0
         x = np.clip(x, penalty.lower, penalty.upper)
+        # Refitting a coordinate that a bound holds would leave it a rounding error short of it.
+        held = (last.x == earlier.x) & ((x == penalty.lower) | (x == penalty.upper))
         for _ in range(3):
-            moving = (x != 0) | ~curve.traded | curve.trades_ridge
+            moving = ((x != 0) | ~curve.traded | curve.trades_ridge) & ~held
             found = self._refitted(x, np.flatnonzero(moving[: curve.form.design.features]))
             if found is None:
                 return None
