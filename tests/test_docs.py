@@ -12,9 +12,7 @@ EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def run(page):
     text = page.read_text(encoding="utf-8")
     blocks = list(PYTHON_BLOCK.finditer(text))
     assert len(blocks) == text.count("```python"), "a block is indented or not closed"
@@ -23,6 +21,23 @@ def test_page_runs(page, tmp_path, monkeypatch):
         # The padding makes a traceback point at the page's own line.
         padding = "\n" * text.count("\n", 0, block.start(1))
         exec(compile(padding + block[1], str(page), "exec"), namespace)
+    return namespace
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(page)
+
+
+def test_listed_models_take_their_routes():
+    page = ROOT / "docs" / "models.md"
+    names, text = run(page), page.read_text(encoding="utf-8")
+    rows = re.findall(r"^\| [^|]+ \| [^|]+ \| `(.+?)` \|(?: `(.+?)`)? \| (\S+) \|$", text, re.M)
+    assert len(rows) == text.count("\n| ") - 2 * text.count("\n| Model ")
+    for objective, constraints, route in rows:
+        exec(f"result = tw.Problem({objective}, subject_to=[{constraints}]).solve()", names)
+        assert (names["result"].status, names["result"].method) == ("optimal", route), objective
 
 
 @pytest.mark.parametrize("script", EXAMPLES, ids=lambda script: script.name)

@@ -5,11 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from talweg.arrays import EPSILON, Array
+from talweg.arrays import Array
 from talweg.forms.conic import Cones
-
-#: The rounding error allowed to a sum, as a share of its terms.
-ROUNDING = 16 * EPSILON
+from talweg.results.certificate import ROUNDING
 
 
 @lru_cache(maxsize=32)

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.arrays import EPSILON, Array
-from talweg.forms.cones import ROUNDING, Curved
+from talweg.forms.cones import Curved
 from talweg.forms.conic import Conic
 from talweg.forms.entries import Entries
-from talweg.results.certificate import relative_gap
+from talweg.results.certificate import ROUNDING, relative_gap
 
 #: An entry of a gradient, or of a ray's image, is zero if it is this small a share of its terms.
 BALANCED = 256 * EPSILON

@@ -39,6 +39,8 @@ class ProximalNewton:
         self.hessian: tuple[PerEntry, bool] | None = None
         #: Whether sampled Hessians and compiled paths may be used; a failure turns them off.
         self.shortcuts = True
+        #: Whether the curvature has nearly stopped changing, so that a good estimate will last.
+        self.settling = False
         #: Idle features leave once the rest are under this share; a kept Gram matrix is worth more.
         self.thrift = 0.9 if form.loss.is_quadratic and not self.multipliers else 1.0
 
@@ -157,6 +159,7 @@ class ProximalNewton:
             error = trial_slopes - slopes - expected
             remaining = loss.total(error * error / diagonal_of(curvatures))
             stale = not (has_gram and remaining < decrement * tolerated)
+            self.settling = remaining < decrement / 25
             trusted = remaining <= decrement / 8 and not (sampled and previous < decrement * 4)
             if sampled or inexactness:
                 rate = min(decrement / previous, 1.0) if sampled else 0.0
@@ -234,6 +237,7 @@ class ProximalNewton:
             and not (self.multipliers or isinstance(model.matrix, PerOutput))
         ):
             # Rows are drawn in proportion to their weight, at even steps from a random start.
+            rows //= 1 if self.settling else 3
             cumulative = np.cumsum(weights)
             marks = (np.arange(rows) + np.random.default_rng(0).random(rows)) / rows
             sample = cumulative.searchsorted(marks * cumulative[-1])

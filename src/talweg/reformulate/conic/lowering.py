@@ -10,7 +10,6 @@ from talweg.arrays import Array
 from talweg.expressions.expression import in_order
 from talweg.expressions.leaves import Constant
 from talweg.expressions.nodes import Combination, Mapped
-from talweg.forms.cones import ROUNDING
 from talweg.forms.conic import Conic
 from talweg.linear.maps import ranges
 from talweg.reformulate.affine import Call, weights_of
@@ -24,6 +23,7 @@ from talweg.reformulate.conic.squares import BASES, Squares
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.model import Condition, Declined, Model
 from talweg.reformulate.quadratic import QuadraticForm
+from talweg.results.certificate import ROUNDING
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.forms.cones import ROUNDING
 from talweg.forms.conic_certificate import Dual, Judge, Primal
+from talweg.results.certificate import ROUNDING
 from talweg.solvers.conic.attempts import Attempt, Budget
 from talweg.solvers.conic.polish import polish
 from talweg.solvers.conic.program import Claim, flush
