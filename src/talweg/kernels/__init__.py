@@ -36,5 +36,9 @@ def exact_kernel(function: F) -> F:
 
 
 def helper(function: F) -> F:
-    """Compile a function that only kernels call, sparing the wrapper that Python would need."""
-    return cast(F, register_jitable(fastmath=_REORDER, error_model="numpy")(function))
+    """Compile a function that only kernels call, and that allocates nothing.
+
+    Counting references to its arrays would cost as much as the work on a short column.
+    """
+    options = {"fastmath": _REORDER, "error_model": "numpy", "forceinline": True, "_nrt": False}
+    return cast(F, register_jitable(**options)(function))

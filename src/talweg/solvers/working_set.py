@@ -16,6 +16,7 @@ from talweg.forms.duality import Balance, Survey
 from talweg.functions.penalty import Strength
 from talweg.solvers.driver import Driver
 from talweg.solvers.models.choice import GRAM_SIZE
+from talweg.solvers.models.columns import ColumnModel
 from talweg.solvers.proximal_newton import Known, ProximalNewton
 
 #: Progress, as a share of the objective, under which only rounding is left.
@@ -186,7 +187,8 @@ class WorkingSet:
         used = survey.x[index, : len(features)] != 0
         support = int(np.count_nonzero(used))
         intake = min(
-            violators * 3 // 2 + self.spare + support // 10, max(self.intake, support // 2)
+            violators * 3 // 2 + self.spare + support // 10,
+            max(self.intake, support // 2),
         )
         if form.equalities is not None:  # They need a Gram matrix; past its limit, we stall.
             intake = min(intake, max(GRAM_SIZE - len(features), 0))
@@ -251,7 +253,8 @@ class WorkingSet:
             self.unproved = 0 if gaps[0] < gap / 2 else self.unproved + (1 if complete[0] else 0.1)
             self.best = min(objective, survey.objective[0]), min(gap, gaps[0])
         cut_short = rough or (self.newton.model is not None and self.newton.model.exhausted)
-        if count > 1 and not self.exact and gaps[:count].max() < tol / 8:
+        descends = isinstance(self.newton.model, ColumnModel) and not self.exact
+        if count > 1 and descends and gaps[:count].max() < tol / 8:
             self.accuracy = min(8 * self.accuracy, tol**1.7)  # There is room to spare.
         if count < len(gaps) and complete[count] and not cut_short:
             self.accuracy = max(
