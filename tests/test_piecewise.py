@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from scipy.optimize import linprog
 
 import talweg as tw
+from talweg.solvers import piecewise as engine
 from talweg.solvers.piecewise import screening
 
 ROUTE = "interior-point"
@@ -325,3 +326,44 @@ def test_perfect_fits_are_optimal(loss, count):
     A, _, y, w = sample(13, count, 3)
     for b in A @ [1.0, 2.0, 3.0] + 4, np.zeros(count):
         assert solved(fit(loss, "none", A, b, y, w)[0]).objective < 1e-13 * count
+
+
+SHIFTS = [(0, 0), (1e6, 0), (0, 1e6), (0, 1e7), (0, 1.7e9), (1.7e9, 0), (1e6, 1.7e9)]
+
+
+def tube(shifts, share):
+    """The flattest fit within `share` of the least possible largest residual."""
+    A, b, _, _ = sample(15, 40, 4)
+    x, c = tw.Variable(4), tw.Variable()
+    radius = share * solved(tw.Problem(minimize=tw.norm_inf(A @ x + c - b))).objective
+    r = (A + shifts[0]) @ x + c - (b + shifts[1])
+    return tw.Problem(minimize=x @ x, subject_to=[r <= radius, r >= -radius])
+
+
+@pytest.mark.parametrize("shifts", SHIFTS, ids=str)
+@pytest.mark.parametrize("share", [0.6, 0.99])
+def test_far_means_hide_no_conflict(shifts, share):
+    result = tube(shifts, share).solve()
+    assert (result.status, result.method) == ("infeasible", ROUTE)
+
+
+@pytest.mark.parametrize("shifts", SHIFTS, ids=str)
+def test_far_means_leave_a_gap_that_agrees_with_the_bound(shifts):
+    result = solved(tube(shifts, 1.2))
+    assert result.objective == pytest.approx(solved(tube((0, 0), 1.2)).objective, rel=2e-6)
+    distance = 1 - result.certificate.bound / result.objective
+    assert result.certificate.gap == pytest.approx(distance, abs=1e-14)
+    assert result.certificate.violation < 1e-13
+
+
+def test_huge_duals_and_far_means_excuse_nothing(monkeypatch):
+    x, c = tw.Variable(), tw.Variable()
+    r = np.array([0.0, 0.0, 1.0]) * x + c - (np.array([0.0, 2.5, 1.0]) + 1e7)
+    forms = []
+    monkeypatch.setattr(engine, "obstacle", forms.append)
+    tw.Problem(minimize=x**2, subject_to=[r <= 1, r >= -1]).solve(method=ROUTE)
+    for slope in 0.0, 0.5:
+        with np.errstate(all="ignore"):
+            answer = forms[0].certify(np.array([slope, 1e7 + 1.25]), np.full(6, 1e20))
+        assert answer.gap == pytest.approx(float(slope > 0))
+        assert answer.error > 0.5

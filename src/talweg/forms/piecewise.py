@@ -21,6 +21,8 @@ from talweg.linear.tiles import Tiled
 from talweg.results.certificate import MOST_CANCELLATION, ROUNDING, relative_gap
 
 AS_GIVEN = Strength(1.0, 1.0)
+#: A constraint is met if it misses by no more than this share of its terms.
+MET = 1e-13
 
 
 class Peak(NamedTuple):
@@ -43,10 +45,14 @@ class Answer(NamedTuple):
     bound: float
     gap: float
     violation: float
+    #: The violation beyond rounding, against a size that no shift of the data can inflate.
+    breach: float
+    #: How much of the gap rounding in the constraints could explain. It excuses nothing.
+    blur: float
 
     @property
     def error(self) -> float:
-        return max(self.gap, self.violation)
+        return max(self.gap, self.violation, self.breach)
 
 
 @dataclass(frozen=True)
@@ -118,25 +124,34 @@ class Piecewise:
         rounding = ROUNDING + EPSILON * len(u) ** 0.5
         gradient = self._forgiven(x, gradient, rounding * (forces + abs(penalty.linear)))
 
-        shortfall = difference = np.inf
+        difference = np.inf
         scales = (penalty.dual_scale(x, gradient, AS_GIVEN, to_kinks=k)[0] for k in (False, True))
         for scale in np.unique([*scales, 0.0]):
             by_row = costs - scale * duals * u
             by_coordinate = max(penalty.fenchel_gap(x, gradient, AS_GIVEN, scale), 0.0)
             # Only a violated constraint has a negative term, and it is charged, not credited.
-            if (charged := abs(by_row).sum() + by_coordinate) < difference:
-                shortfall, difference = by_row.sum() + by_coordinate, charged
+            difference = min(difference, abs(by_row).sum() + by_coordinate)
 
         visible = abs(self.offset) + abs(u)
         sizes = np.minimum(terms, MOST_CANCELLATION * visible.max()) + abs(self.offset)
-        steepest = np.where(abs(u) <= ROUNDING * sizes, self.weights, abs(slopes))
-        noise = ROUNDING / 4 * (np.maximum(steepest, abs(duals)) @ sizes)
+        noise = ROUNDING / 4 * self._objective_terms(u, slopes, sizes)
         noise += ROUNDING * (abs(objective) + abs(x) @ abs(penalty.linear) + abs(self.constant))
         gap = float(relative_gap(difference, objective, noise))
-        violation = self._violation(u, terms + abs(self.offset))
+        violation, breach = self._violations(u, terms + abs(self.offset))
+        priced = ROUNDING / 4 * (abs(duals) * self.stated) @ sizes
+        blur = float(relative_gap(priced, objective, noise))
         if not np.isfinite(objective + gap):
             gap = np.inf
-        return Answer(x, duals, prices, objective, float(objective - shortfall), gap, violation)
+        bound = float(objective - difference)
+        return Answer(x, duals, prices, objective, bound, gap, violation, breach, blur)
+
+    def _objective_terms(self, u: Array, slopes: Array, sizes: Array) -> float:
+        """The size of what the losses add up. Duals have no say, because they can diverge."""
+        at_kink = abs(u) <= ROUNDING * sizes
+        total = np.where(at_kink & ~self.hard, self.weights, abs(slopes)) @ sizes
+        for level, rows, _ in self.peaks:
+            total += self.penalty.linear[level] * sizes[rows][at_kink[rows]].max(initial=0.0)
+        return float(total)
 
     @cached_property
     def _floored_penalty(self) -> Penalty:
@@ -155,7 +170,20 @@ class Piecewise:
         balanced = np.where(penalty.unpenalised, -penalty.linear, gradient - imbalance)
         return np.where((abs(imbalance) <= slack) & (imbalance != 0), balanced, gradient)
 
-    def _violation(self, u: Array, sizes: Array) -> float:
-        rows = np.flatnonzero(self.stated)
-        excess = np.where(self.low[rows] < 0, abs(u[rows]), u[rows])
-        return float((excess / np.maximum(sizes[rows], 5e-324)).max(initial=0.0))
+    def _violations(self, u: Array, sizes: Array) -> tuple[float, float]:
+        """An answer's `violation` and `breach`.
+
+        A far-off mean swells a row's terms and not its value. So beyond rounding, a miss is judged
+        against the slack of the rows beside it, if any is clearly slack.
+        """
+        violation = breach = 0.0
+        for span in self.rows.spans:
+            if not self.stated[span].any():
+                continue
+            excess = np.where(self.low[span] < 0, abs(u[span]), u[span])
+            shares = excess / np.maximum(sizes[span], 5e-324)
+            violation = np.maximum(violation, worst := shares.max())
+            if worst > MET:
+                slack = -shares[shares < -100 * worst]
+                breach = max(breach, (worst - MET) / (np.median(slack) if len(slack) else worst))
+        return float(violation), float(breach)

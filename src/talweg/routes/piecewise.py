@@ -51,7 +51,8 @@ class InteriorPoint(Plan):
         model, lowered, size = self.model, self.lowered, self.model.layout.size
         answer = engine.solve(self.form, driver)
         certified = answer.error <= driver.tol
-        stuck = not driver.limit_reached() and (answer.violation > driver.tol or answer.gap > 1e-2)
+        infeasible = max(answer.violation, answer.breach) > driver.tol
+        stuck = not driver.limit_reached() and (infeasible or answer.gap > 1e-2)
         if not certified and (stuck or not np.isfinite(answer.objective)):
             return self._without_solution()
         multipliers = lowered.multipliers(answer.duals, model.layout.row_count)

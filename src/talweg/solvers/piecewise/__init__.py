@@ -38,7 +38,7 @@ def solve(form: Piecewise, driver: Driver) -> Answer:
         answer = form.certify(proposal.x, proposal.duals)
         if proposal.converged and answer.gap > _UNBALANCED:
             answer = form.certify(proposal.x, balanced(form, proposal.duals))
-        if answer.error <= (min(_EXACT, driver.tol) if proposal.exact else driver.tol):
+        if answer.error <= (min(_EXACT + answer.blur, driver.tol) if proposal.exact else driver.tol):
             return answer
         answers.append(answer)
     return min(answers, key=lambda answer: (answer.error > driver.tol) * answer.error)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.arrays import EPSILON, Array
-from talweg.forms.piecewise import Piecewise
+from talweg.forms.piecewise import MET, Piecewise
+from talweg.solvers.piecewise.decoupling import Decoupling
 
 #: The search cannot be interrupted, so it is not begun if it may take more multiplications.
 _MOST_WORK = 5e9
@@ -24,8 +25,6 @@ class Contradiction(NamedTuple):
 
 
 def contradiction(form: Piecewise) -> Contradiction | None:
-    from scipy.optimize import nnls
-
     stated, limits = np.flatnonzero(form.stated), form.penalty.terms[2:4]
     sides, places = np.isfinite(limits).nonzero()
     count, width = len(stated) + len(places), form.rows.shape[1]
@@ -39,7 +38,40 @@ def contradiction(form: Piecewise) -> Contradiction | None:
     bounds[np.arange(len(places)), places], bounds[:, -1] = 1.0, -limits[sides, places]
     rows = np.vstack((rows, -rows[reversible], bounds * (2 * sides[:, None] - 1)))
 
-    units = _equilibrate(rows)
+    weights = _farkas_weights(rows.copy())
+    if weights is None and form.free.any():
+        weights = _centred_weights(rows, form.free, len(stated))
+    if weights is None:
+        return None
+    forward, backward, bounding = np.split(weights, np.cumsum([len(stated), len(reversible)]))
+    duals, at_bounds = np.zeros(len(form.offset)), np.zeros(limits.shape)
+    duals[stated], at_bounds[sides, places] = forward, bounding
+    duals[stated[reversible]] -= backward
+    return Contradiction(duals, at_bounds)
+
+
+def _centred_weights(rows: Array, free: Array, leading: int) -> Array | None:
+    """Far-off means hide a conflict. A change of coordinates removes them and keeps the weights."""
+    matrix, offset = np.array(rows[:, :-1], order="F"), rows[:, -1].copy()
+    lengths = np.linalg.norm(matrix[:leading], axis=0)
+    if not np.isfinite(lengths).all():
+        return None
+    change = Decoupling(matrix, offset, np.zeros(len(free)), free, leading, lengths)
+    weights = _farkas_weights(np.column_stack((change.matrix, offset)))
+    return weights if weights is not None and _proves(weights, rows, MET) else None
+
+
+def _proves(weights: Array, rows: Array, margin: float) -> bool:
+    total, sizes = weights @ rows, weights @ abs(rows)
+    balanced = (abs(total[:-1]) <= _ROUNDING * sizes[:-1]).all()
+    return bool(balanced and total[-1] > margin * sizes[-1])
+
+
+def _farkas_weights(rows: Array) -> Array | None:
+    """For rows that end with their offsets. It overwrites them."""
+    from scipy.optimize import nnls
+
+    units, width = _equilibrate(rows), rows.shape[1] - 1
     wanted = np.eye(1, width + 1, width)[0]
     try:
         weights = nnls(rows.T, wanted)[0]
@@ -48,19 +80,12 @@ def contradiction(form: Piecewise) -> Contradiction | None:
     members = np.flatnonzero(weights > 1e-11 * weights.max())
     rows, found = rows[members], weights[members]
     found += np.linalg.lstsq(rows.T, wanted - found @ rows)[0]
-    total, sizes = found @ rows, found @ abs(rows)
-    balanced = (abs(total[:-1]) <= _ROUNDING * sizes[:-1]).all()
-    if not (balanced and (found > 0).all() and total[-1] > 1e-9 * sizes[-1]):
+    if not ((found > 0).all() and _proves(found, rows, 1e-9)):
         return None
 
     weights[:] = 0.0
     weights[members] = found * units[members]
-    weights /= weights.max()
-    forward, backward, bounding = np.split(weights, np.cumsum([len(stated), len(reversible)]))
-    duals, at_bounds = np.zeros(len(form.offset)), np.zeros(limits.shape)
-    duals[stated], at_bounds[sides, places] = forward, bounding
-    duals[stated[reversible]] -= backward
-    return Contradiction(duals, at_bounds)
+    return weights / weights.max()
 
 
 def _equilibrate(rows: Array) -> Array:
