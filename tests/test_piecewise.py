@@ -367,3 +367,18 @@ def test_huge_duals_and_far_means_excuse_nothing(monkeypatch):
             answer = forms[0].certify(np.array([slope, 1e7 + 1.25]), np.full(6, 1e20))
         assert answer.gap == pytest.approx(float(slope > 0))
         assert answer.error > 0.5
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-12, 1e12, 1e-6, 1e6])
+def test_an_equality_does_not_drown_a_nearly_flat_edge(unit):
+    rng = np.random.default_rng(1364)
+    rng.integers(4)
+    A = rng.normal(size=(30, 5))
+    rng.integers(6)
+    A = 0.03 * A + rng.normal(size=(30, 1))
+    b = A[:, 0] - A[:, 3] + rng.normal(size=30)
+    x, c = tw.Variable(5), tw.Variable()
+    r = (unit * A) @ x + c - b
+    loss = np.ones(30) @ tw.maximum(0.2 * r, -0.8 * r)
+    result = solved(tw.Problem(minimize=loss, subject_to=[tw.sum(x) == 0]))
+    assert result.objective == pytest.approx(6.19232527199013, rel=1e-11)

@@ -8,6 +8,9 @@ from talweg.solvers.piecewise.standard import Standard
 
 #: An equality resists as a row would at its kink, with this many times a usual dual as room.
 _EQUALITY_ROOM = 1e3
+#: It has less room, down to a usual dual's, rather than yield by less than this share of a row's
+#: size: a stiffer one would round the other rows out of Newton's equations.
+_LEAST_YIELD = 1e-8
 #: The share of the way to the boundary that a step goes: less, when the iterate is off centre.
 _LEAST_REACH, _MOST_REACH = 0.9, 0.9995
 
@@ -48,7 +51,8 @@ class InteriorPoint:
         mean = self.complementarity / self.pairs
         if len(self.equalities):
             largest = np.clip(abs(self.y).max(), _EQUALITY_ROOM**-2, 1.0)
-            self.resistance[self.equalities] = mean / (_EQUALITY_ROOM * largest) ** 2
+            resistance = np.clip(_LEAST_YIELD * problem.size, mean / _EQUALITY_ROOM**2, mean)
+            self.resistance[self.equalities] = resistance / largest**2
         self.newton = newton = factorise(problem, self.resistance)
         pull = problem.linear + problem.ridge * self.x
 
