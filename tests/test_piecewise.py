@@ -7,7 +7,7 @@ from scipy.optimize import linprog
 
 import talweg as tw
 from talweg.solvers import piecewise as engine
-from talweg.solvers.piecewise import screening
+from talweg.solvers.piecewise import columns, screening
 
 ROUTE = "interior-point"
 LOSSES = {
@@ -382,3 +382,42 @@ def test_an_equality_does_not_drown_a_nearly_flat_edge(unit):
     loss = np.ones(30) @ tw.maximum(0.2 * r, -0.8 * r)
     result = solved(tw.Problem(minimize=loss, subject_to=[tw.sum(x) == 0]))
     assert result.objective == pytest.approx(6.19232527199013, rel=1e-11)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("penalty", ["l1", "elastic"])
+@pytest.mark.parametrize("quirk", ["plain", "constant", "ties", "sparse"])
+def test_growing_the_columns_changes_nothing(loss, penalty, quirk, monkeypatch):
+    A, b, y, w = sample(16, 30, 2100, quirk)
+    problem, x = fit(loss, penalty, A, b, y, w, np.arange(2100) != 7)
+    if quirk != "plain":
+        constraints = [tw.sum(x) == 1, x[:1000] >= 0, x[-1] >= 0.5]
+        problem = tw.Problem(minimize=problem.objective, subject_to=constraints)
+    result = solved(problem)
+    monkeypatch.setattr(columns, "applies", lambda _: False)
+    assert result.objective == pytest.approx(solved(problem).objective, rel=1e-10)
+
+
+def test_columns_that_only_a_constraint_wants_are_found():
+    A, b, y, w = sample(17, 20, 2100)
+    A[:, 5] = 0.0
+    problem, x = fit("absolute", "l1", A, b, y, w)
+    result = solved(tw.Problem(minimize=problem.objective, subject_to=[x[5] - x[6] / 1e9 == 2]))
+    assert result.objective == pytest.approx(solved(problem).objective + 0.6, rel=1e-8)
+
+
+def test_l1_machine_on_text_too_large_to_factor():
+    A, _ = text(5200, 5200)
+    x, c = tw.Variable(5200), tw.Variable()
+    kept = np.arange(20)
+    y = np.where(A[:, kept].sum(axis=1) > 0, 1.0, -1.0)
+    loss = tw.sum(tw.pos(1 - y * (A @ x + c)))
+    problem = tw.Problem(minimize=loss + 2 * tw.norm1(x))
+    result = solved(problem)
+    small, _ = fit("hinge", "l1", A[:, kept], y, y, np.ones(5200), 2 / 0.3)
+    assert result.objective == pytest.approx(small.solve(method="conic").objective, rel=1e-8)
+    assert np.array_equal(np.flatnonzero(result[x]), kept)
+    with pytest.warns(tw.ConvergenceWarning):
+        early = problem.solve(max_iter=1)
+    assert early.status == "limit"
+    assert 0 <= early.certificate.bound <= result.objective <= early.objective

@@ -6,7 +6,7 @@ import numpy as np
 
 from talweg.forms.piecewise import Answer, Piecewise
 from talweg.solvers.driver import Driver
-from talweg.solvers.piecewise import coordinate, screening, stages
+from talweg.solvers.piecewise import columns, coordinate, screening, stages
 from talweg.solvers.piecewise.balance import balanced
 from talweg.solvers.piecewise.stages import Proposal
 from talweg.solvers.piecewise.standard import is_dense
@@ -25,7 +25,7 @@ _UNBALANCED = 0.5
 
 def obstacle(form: Piecewise) -> str:
     """Why this engine would be slow, or an empty string."""
-    if _can_factor(form) or _should_sweep(form):
+    if _can_factor(form) or _should_sweep(form) or _should_grow(form):
         return ""
     count, width = form.rows.shape
     return f"the {count:,} x {width:,} matrix of rows is too large or too sparse for a dense factor"
@@ -38,7 +38,9 @@ def solve(form: Piecewise, driver: Driver) -> Answer:
         answer = form.certify(proposal.x, proposal.duals)
         if proposal.converged and answer.gap > _UNBALANCED:
             answer = form.certify(proposal.x, balanced(form, proposal.duals))
-        if answer.error <= (min(_EXACT + answer.blur, driver.tol) if proposal.exact else driver.tol):
+        if answer.error <= (
+            min(_EXACT + answer.blur, driver.tol) if proposal.exact else driver.tol
+        ):
             return answer
         answers.append(answer)
     return min(answers, key=lambda answer: (answer.error > driver.tol) * answer.error)
@@ -49,6 +51,9 @@ def _proposals(form: Piecewise, driver: Driver) -> Iterator[Proposal]:
     if _should_sweep(form):
         passes = _passes_to_factor(form) if can_factor else _MOST_PASSES
         yield from coordinate.Ascent(form).proposals(passes, driver)
+    elif _should_grow(form):
+        most = form.rows.shape[1] // 3 if can_factor else _SPARSE_SIDE
+        yield from columns.proposals(form, most, driver)
     elif screening.pays(form, driver):
         yield from screening.proposals(form, driver)
     if can_factor and not (driver.history and driver.limit_reached()):
@@ -62,8 +67,15 @@ def _can_factor(form: Piecewise) -> bool:
         # Free columns that the losses leave dependent are dropped, unless a constraint has them.
         return max(min(count, width), free if form.stated.any() else 0) <= _DENSE_SIDE
     side = max(min(count, width), free)
-    thin = form.rows.stored_size() < _THIN_ROWS * count
-    return side <= (300 if thin else _SPARSE_SIDE)
+    return side <= (300 if _is_thin(form) else _SPARSE_SIDE)
+
+
+def _is_thin(form: Piecewise) -> bool:
+    return form.rows.stored_size() < _THIN_ROWS * form.rows.shape[0]
+
+
+def _should_grow(form: Piecewise) -> bool:
+    return not _is_thin(form) and columns.applies(form)
 
 
 def _should_sweep(form: Piecewise) -> bool:
