@@ -5,6 +5,7 @@ import threading
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
@@ -137,6 +138,15 @@ def test_tall_logistic_matches_scikit_learn(rare_column):
     assert_allclose(result[x], peer.coef_[0], atol=1e-5)
 
 
+def test_slight_ridge_on_wide_data_interpolates():
+    A, b = lasso_data(40, 3000)
+    x, c = tw.Variable(3000), tw.Variable()
+    residual = 1e4 * A @ x + c - b
+    squares = tw.Problem(tw.sum_squares(residual) / 2 + x @ x).solve()
+    huber = tw.Problem(tw.sum(tw.huber(residual, 0.1)) + x @ x).solve(method="working-set")
+    assert_solves(huber, squares.objective)
+
+
 def test_logistic_loss_with_a_smoothness_penalty():
     A, b = lasso_data(80, 20)
     x = tw.Variable(20)
@@ -195,6 +205,33 @@ class TestSeparation:
     def test_nearly_separable_data_is_not(self):
         a = np.r_[np.linspace(-100, -1, 50), 1e-3, -1e-3, np.linspace(1, 100, 50)]
         assert self.logistic(a[:, None], np.repeat([-1.0, 1.0], 51))[0].status == "optimal"
+
+    def test_a_distant_box_restores_the_minimum(self):
+        result = self.logistic(self.A, np.sign(self.A[:, 0]), lambda x: 0, lower=-1e3, upper=1e3)[0]
+        assert result.status == "optimal"
+
+    @pytest.mark.parametrize("units", [1.0, 1e12])
+    def test_under_constraints(self, units):
+        x, c = tw.Variable(12), tw.Variable()
+        y = np.sign(self.A[:, 0] - self.A[:, 1])
+        loss = units * tw.sum(tw.softplus(-y * (self.A @ x)))
+        for constraint in x[0] >= x[1], tw.sum(x) == 0:
+            assert tw.Problem(loss, subject_to=constraint).solve().status == "unattained"
+        assert tw.Problem(loss, subject_to=x[0] == x[1]).solve().status == "optimal"
+        one_class = units * tw.sum(tw.softplus(-(self.A @ x + c)))
+        in_ball = tw.Problem(one_class, subject_to=tw.norm1(x) <= 1).solve()
+        assert (in_ball.status, in_ball.objective) == ("unattained", 0)
+        on_simplex = [x >= 0, tw.sum(x) == 1]
+        result = tw.Problem(one_class + units * tw.norm1(x), subject_to=on_simplex).solve()
+        assert (result.status, result.objective) == ("unattained", pytest.approx(units))
+
+    @needs_data
+    def test_among_many_dependent_indicators(self):
+        table = pd.read_csv(DATA / "tables" / "ames.csv")
+        price = table.pop("Sale_Price")
+        y = np.where(price > price.median(), 1.0, -1.0)
+        result = self.logistic(pd.get_dummies(table).to_numpy(float), y)[0]
+        assert (result.status, result.objective) == ("unattained", pytest.approx(256.103, abs=1e-3))
 
     def test_poisson_group_without_counts(self):
         x, c = tw.Variable(), tw.Variable()

@@ -47,6 +47,15 @@ def test_rank_deficient_gives_the_shortest_solution(shape, storage):
     assert_allclose(result[x], np.linalg.pinv(A, 1e-12) @ b, atol=1e-11)
 
 
+def test_indicators_beside_an_intercept_on_many_rows():
+    n = 100_000
+    A = np.c_[np.eye(5)[rng.integers(0, 5, n)], np.eye(7)[rng.integers(0, 7, n)]]
+    b, x, c = rng.standard_normal(n) + A[:, 0] + 3, tw.Variable(12), tw.Variable()
+    result = solved(tw.sum_squares(A @ x + c - b))
+    shortest = np.linalg.lstsq(np.c_[A, np.ones(n)], b, rcond=1e-9)[0]
+    assert_allclose(np.r_[result[x], result[c]], shortest, rtol=1e-8)
+
+
 def test_columns_in_wildly_different_units_are_all_kept():
     A, b, units = (
         rng.standard_normal((30, 6)),

@@ -103,6 +103,12 @@ def test_no_default_grid_for_other_parameters():
         tw.Problem(tw.sum_squares(A @ x - mu * b) + tw.norm1(x)).path(mu)
 
 
+def test_objectives_are_nan_where_the_problem_is_infeasible():
+    z = tw.Variable(upper=1)
+    objectives = tw.Problem(z**2, subject_to=z >= mu).path(mu, [0.5, 2.0]).objectives
+    assert_allclose(objectives, [0.25, np.nan])
+
+
 def test_time_limit_leaves_true_bounds():
     problem = tw.Problem(squares + mu * tw.norm1(x))
     values = np.geomspace(10, 0.1, 70)

@@ -153,6 +153,21 @@ def test_spellings_give_the_block_soft_threshold(penalty):
     assert_allclose(result[x], expected.ravel(), rtol=1e-9, atol=0)
 
 
+@pytest.mark.parametrize("l1", [0.0, 2.0])
+@pytest.mark.parametrize("seed", range(4))
+def test_nonnegative_groups(seed, l1):
+    fit = random_fit(seed, "squares", (30, 12))
+    positive, v = x >= 0, cp.Variable(12, nonneg=True)
+    penalty = 2 * tw.group_norm(x, np.arange(12) // 3, 1.0) + l1 * tw.norm1(x)
+    result = tw.Problem(tw.sum_squares(fit.A @ x - fit.y) + penalty, subject_to=positive).solve()
+    lengths = sum(cp.norm(v[i : i + 3]) for i in range(0, 12, 3))
+    peer = cp.Minimize(cp.sum_squares(fit.A @ v - fit.y) + 2 * lengths + l1 * cp.norm1(v))
+    assert_optimal(result, cp.Problem(peer).solve("CLARABEL"))
+    # The multipliers make the bound needless.
+    priced = tw.sum_squares(fit.A @ x - fit.y) + penalty - result.multiplier(positive) @ x
+    assert tw.Problem(priced).solve().objective == pytest.approx(result.objective, rel=1e-6)
+
+
 def test_a_coefficient_held_by_a_constraint_is_exactly_zero():
     z = tw.Variable(3)
     balanced = z.sum() == 0

@@ -120,8 +120,12 @@ class Problem:
         the largest useful one down to `ratio` times it. `time_limit` is for the whole path and
         `max_iter` for each value; the other options are those of `solve`.
         """
-        if count < 1 or not (ratio is None or 0 < ratio < 1):
-            raise ModelError(f"A grid needs count >= 1 and 0 < ratio < 1, not {count} and {ratio}.")
+        if (
+            not isinstance(count, int | np.integer)
+            or count < 1
+            or not (ratio is None or 0 < ratio < 1)
+        ):
+            raise ModelError(f"A grid needs a whole count and 0 < ratio < 1, not {count}, {ratio}.")
         with _solving(tol, time_limit, max_iter, progress) as driver:
             sweep = Sweep(self._statement, parameter, self._statement.values(parameters), method)
             grid = sweep.grid(count, ratio) if values is None else sweep.checked(values)

@@ -7,10 +7,15 @@ separated rows by about one.
 """
 
 import numpy as np
+import scipy.sparse as sp
 
 from talweg.arrays import Array, spread
+from talweg.forms.composite import Composite, Restriction
 from talweg.forms.duality import Survey
+from talweg.linear.design import Design
+from talweg.linear.matrices import Dense
 from talweg.linear.normal_equations import factorise
+from talweg.linear.outputs import Coupled
 
 _DRIFTING = -0.5
 #: Below this argument a row weighs too little for Newton's method to notice it.
@@ -19,6 +24,8 @@ _SATURATED = -20.0
 _GONE = -1e6
 #: A row moves if its change is this share of the largest, and holds still under the square of it.
 _MOVES = 1e-5
+#: Limits on the linear program that settles doubtful cases.
+_MOST_ENTRIES, _MOST_SECONDS = 5e5, 5.0
 
 
 def _drifting(survey: Survey) -> Array:
@@ -30,34 +37,70 @@ def is_drifting(survey: Survey, receding: Array) -> Array:
     return np.asarray((_drifting(survey) & receding).any(axis=-1))
 
 
+def separated_rows(form: Composite, direction: Array) -> Array:
+    """The rows that recede along a direction from `find_direction`."""
+    change = form.loss.contrast(form.loss.scale * form.design.apply(direction))
+    return change < _MOVES * change.min()
+
+
+def _with_rows(design: Design, weights: Array, rows: Array) -> tuple[Design, Array]:
+    """The design and its weights, with further rows below that are scaled to count as much."""
+    data = design.rows(slice(None))
+    lengths = np.linalg.norm(data, axis=0)
+    shares = np.linalg.norm(rows / np.where(lengths > 0, lengths, np.inf), axis=1)
+    stacked = np.vstack([data, rows / np.where(shares > 0, shares, 1.0)[:, None]])
+    heaviest = np.full(len(rows), weights.max() or 1.0)
+    return Design([Dense(stacked)], intercept=False), np.append(weights, heaviest)
+
+
 def find_direction(survey: Survey, index: int, receding: Array) -> tuple[Array, Array] | None:
     """A direction in which the objective falls for ever, and the rows that it separates."""
-    form, part, x, u = survey.form, survey.part, survey.x[index], survey.u[index]
-    drifting = _drifting(survey)[index]
-    if survey.full_rank and not (drifting & receding).any():
+    form, part, x = survey.form, survey.part, survey.x[index]
+    drifting = _drifting(survey)[index] & receding
+    if survey.full_rank and not drifting.any():
         return None
-    penalty, scale = part.penalty, form.loss.scale
+    penalty = part.penalty
     usable = penalty.unpenalised & penalty.interior(x) & (penalty.linear == 0)
     usable &= np.isinf(penalty.lower) | np.isinf(penalty.upper)
-    if part.equalities is not None:
+    coupled = isinstance(survey.curvatures, Coupled)
+    if part.equalities is not None and coupled:
         usable &= ~part.equalities.matrix.any(axis=0)
-    matters = (spread(form.loss.curvature_weights, len(u)) > 0) & (form.loss.offset > _GONE)
-    falling = receding & (drifting | (form.loss.contrast(u) < _SATURATED))
+    saturated = receding & (form.loss.contrast(survey.u[index]) < _SATURATED)
+    found = _verified(form, part, x, usable, drifting | saturated)
+    if found or coupled or not (saturated.any() and usable.any()):
+        return found
+    # With dependent columns the iterates also wander, which can hide where they are heading.
+    proposal = _by_linear_program(form, part, usable, receding)
+    return proposal and _verified(form, part, proposal[0], usable, proposal[1])
+
+
+def _matters(form: Composite) -> Array:
+    loss = form.loss
+    return (spread(loss.curvature_weights, form.design.count) > 0) & (loss.offset > _GONE)
+
+
+def _verified(
+    form: Composite, part: Restriction, heading: Array, usable: Array, falling: Array
+) -> tuple[Array, Array] | None:
+    """The part of `heading` that only `falling` rows can see, if it lowers them all."""
+    penalty, scale, usable = part.penalty, form.loss.scale, usable.copy()
     while falling.any() and usable.any():
         chosen = np.flatnonzero(usable)
-        design = part.design.select(chosen[chosen < part.design.features])
-        # The part of x that the other rows cannot see is where the iterates have been heading.
-        held = matters & ~falling
-        equations = factorise(design, form.loss.function.like(held * spread(scale, len(u)) ** 2))
+        seen = design = part.design.select(chosen[chosen < part.design.features])
+        held = _matters(form) & ~falling
+        weights = form.loss.function.like(held * spread(scale, len(held)) ** 2)
+        if part.equalities is not None and not isinstance(weights, Coupled):
+            seen, weights = _with_rows(design, weights, part.equalities.matrix[:, chosen])
+        equations = factorise(seen, weights)
         if equations.full_rank and held.any():
             return None
-        direction = x[chosen]
+        direction = heading[chosen]
         for _ in range(3):
-            direction = direction - equations.solve(design.apply(direction), np.zeros(len(chosen)))
+            direction = direction - equations.solve(seen.apply(direction), np.zeros(len(chosen)))
         change = form.loss.contrast(scale * design.apply(direction))
         largest = abs(change[falling]).max()
         limit = np.where(direction > 0, penalty.upper[chosen], penalty.lower[chosen])
-        lengths = design.column_norms(1.0) * abs(direction)
+        lengths = seen.column_norms(1.0) * abs(direction)
         blocked = np.isfinite(limit) & (lengths > _MOVES**2 * lengths.max())
         separated = falling & (change < -_MOVES * largest)
         if blocked.any():
@@ -71,3 +114,41 @@ def find_direction(survey: Survey, index: int, receding: Array) -> tuple[Array, 
             ray[part.coordinates[chosen]] = np.where(np.isfinite(limit), 0.0, direction)
             return ray / abs(ray).max(), falling
     return None
+
+
+def _by_linear_program(
+    form: Composite, part: Restriction, usable: Array, receding: Array
+) -> tuple[Array, Array] | None:
+    """A direction that lowers as many receding rows as any can, and those rows."""
+    from scipy.optimize import linprog
+
+    chosen = np.flatnonzero(usable)
+    design = part.design.select(chosen[chosen < part.design.features])
+    if design.count * design.width > 20 * _MOST_ENTRIES:
+        return None
+    rows = np.sign(spread(form.loss.scale, design.count))[:, None] * design.rows(slice(None))
+    if np.count_nonzero(rows) > _MOST_ENTRIES:
+        return None
+    units = 1 / np.where(rows.any(axis=0), abs(rows).max(axis=0), 1.0)
+    fixed = rows[_matters(form) & ~receding]
+    if part.equalities is not None:
+        fixed = np.vstack([fixed, part.equalities.matrix[:, chosen]])
+    count, penalty = int(receding.sum()), part.penalty
+    ends = np.column_stack([penalty.lower[chosen], penalty.upper[chosen]])
+    solution = linprog(
+        np.append(np.zeros(len(chosen)), -np.ones(count)),
+        sp.hstack([sp.csr_array(rows[receding] * units), sp.eye_array(count)]),
+        np.zeros(count),
+        sp.hstack([sp.csr_array(fixed * units), sp.csr_array((len(fixed), count))]),
+        np.zeros(len(fixed)),
+        np.vstack([np.where(np.isinf(ends), ends, 0.0), np.tile([0.0, 1.0], (count, 1))]),
+        options={"time_limit": _MOST_SECONDS},
+    )
+    if solution.x is None:
+        return None
+    heading, falling = np.zeros(len(usable)), np.zeros(len(receding), bool)
+    heading[chosen], falling[receding] = (
+        solution.x[: len(chosen)] * units,
+        solution.x[len(chosen) :] > 0.5,
+    )
+    return heading, falling

@@ -14,7 +14,8 @@ class GroupPenalty(Penalty):
     """`terms` has two more rows: the weight on each coordinate's group, and that group's label.
 
     A coordinate outside every group has weight zero and a label of its own. Those inside have no
-    bounds and no linear term. Group weights scale with the L1 factor. Selections take whole groups.
+    linear term, and no bound but zero. Group weights scale with the L1 factor. Selections take
+    whole groups.
     """
 
     grouped = True
@@ -82,12 +83,30 @@ class GroupPenalty(Penalty):
         diagonal = bend + strength.l2 * self.l2
         return diagonal, lambda step: diagonal * step - bend * units * self.sums(units * step)
 
+    def hessian_matrix(self, x: Array, strength: Strength, chosen: Array) -> Array:
+        """The whole Hessian, on the `chosen` interior coordinates."""
+        diagonal = self.hessian(x, strength)[0][chosen]
+        units, labels = self.directions(x)[chosen], self.labels[chosen]
+        bent = (diagonal - strength.l2 * self.l2[chosen]) * units
+        return np.diag(diagonal) - np.outer(bent, units) * (labels[:, None] == labels)
+
+    def bound_prices(self, x: Array, gradient: Array, strength: Strength) -> Array:
+        # A group's length has no slope in a coordinate that is zero, unless all of them are.
+        flags = {"ridged": self.ridged, "bounded": self.bounded, "tilted": self.tilted}
+        return Penalty(self.terms[:5], **flags).bound_prices(x, gradient, strength)
+
+    def _pull(self, gradient: Array) -> Array:
+        """The gradient's magnitude, where no sign constraint holds it back."""
+        if not self.bounded:
+            return abs(gradient)
+        return np.maximum(gradient * (self.lower < 0), -gradient * (self.upper > 0))
+
     def value(self, x: Array, strength: Strength) -> Any:
         lengths = strength.l1 * self.weights * self.directions(x) * x
         return super().value(x, strength) + lengths.sum(axis=-1)
 
     def pressure(self, gradient: Array, strength: Strength) -> Array:
-        excess = np.maximum(abs(gradient) / strength.l1 - self.l1, 0.0)
+        excess = np.maximum(self._pull(gradient) / strength.l1 - self.l1, 0.0)
         order, starts, group = self._segments
         squares = np.add.reduceat((excess if order is None else excess[:, order]) ** 2, starts, 1)
         pressure = np.sqrt(squares.max(axis=0))[group] + self.l1
@@ -111,7 +130,7 @@ class GroupPenalty(Penalty):
     def dual_scale(self, x: Array, gradient: Array, strength: Strength, *, to_kinks: bool) -> Array:
         scale = self._ungrouped.dual_scale(x, gradient, strength, to_kinks=to_kinks)
         # A ridge inside a group counts as part of the loss, so its slope is scaled too.
-        pull = abs(gradient + strength.l2 * self.l2 * x) / strength.l1 * (self.weights > 0)
+        pull = self._pull(gradient + strength.l2 * self.l2 * x) / strength.l1 * (self.weights > 0)
         # The excess length is convex in the scale: tangents approach the limit from above, and a
         # chord to the origin lands safely below it.
         scales = np.ones(pull.shape)

@@ -83,7 +83,8 @@ class Softplus(SmoothLoss):
         return probability, probability * complement
 
     def safe_curvature(self, u: Array) -> PerEntry:
-        return 0.5 / np.maximum(abs(u), 2.0)
+        # When every row is far on its right side, the whole loss is that much smaller.
+        return 0.5 * np.exp(np.clip(u.max(), -600.0, 0.0)) / np.maximum(abs(u), 2.0)
 
     def slope_range(self) -> tuple[PerEntry, PerEntry]:
         return 0.0, 1.0

@@ -192,7 +192,9 @@ def sweep_groups(
                     _dot(places, rows, data, weights, j, response) - moments[0, j] * response_sum
                 )
             length += x[j] * x[j]
-            excess += max(abs(pull[a]) - l1_factor * terms[0, j], 0.0) ** 2
+            excess += (
+                _best(0.0, pull[a], 1.0, l1_factor * terms[0, j], terms[2, j], terms[3, j]) ** 2
+            )
         stays_zero = weight > 0.0 and math.sqrt(excess) <= weight * (1 + 1e-12)
         for _ in range(0 if stays_zero else _INNER_SWEEPS if size > 1 else 2):
             # From zero, the first pass only points the ray along the pull.

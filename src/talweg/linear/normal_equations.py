@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -66,9 +67,20 @@ def factorise(design: Design, weights: PerEntry, ridge: Array | None = None) -> 
         return (_RowGram if wide else _ColumnGram)(design, weights, ridge)
     except la.LinAlgError:
         rows = design.count + int(np.count_nonzero(ridge))
-        if min(rows, design.width) * design.width > _DENSE_SIDE**2:
+        side = min(rows, design.width)
+        if side * design.width > _DENSE_SIDE**2 or side > max(design.count, _SPARSE_SIDE):
             return _Iterative(design, weights, ridge)
         return _Orthogonal(design, weights, ridge)
+
+
+def row_inverse(design: Design, weights: PerEntry, ridge: Array) -> Callable[[Array], Array] | None:
+    """For wide data with a ridge: the inverse Hessian of the features, if it is accurate enough."""
+    try:
+        equations = _RowGram(design, weights, np.append(ridge, np.zeros(int(design.intercept))))
+    except la.LinAlgError:
+        return None
+    zeros = np.zeros(int(design.intercept))
+    return lambda residual: equations.solve(None, np.append(residual, zeros))[: design.features]
 
 
 def _coupled(design: Design, weights: Any) -> NormalEquations:
@@ -226,7 +238,8 @@ class _Orthogonal(NormalEquations):
         lengths = np.linalg.norm(factor, axis=0)
         self.lengths = np.where(lengths > 0, lengths, 1.0)
         _, values, basis = la.svd(factor / self.lengths, full_matrices=False, check_finite=False)
-        kept = values > values[0] * EPSILON * (8 + 2 * design.width**0.5)
+        # On data with few distinct values, QR's errors add up over the rows instead of cancelling.
+        kept = values > values[0] * EPSILON * (8 + 2 * design.width**0.5 + design.count / 4)
         self.values, self.basis = values[kept], basis[kept] * (lengths > 0)
         self.full_rank = len(self.values) == design.width
         self.condition = values[0] / self.values[-1] if kept.any() else 1.0

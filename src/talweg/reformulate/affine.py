@@ -209,7 +209,9 @@ def stack(calls: list[Call]) -> Call:
     starts = None
     if first.starts is not None:
         shifts = np.cumsum([0] + [each.args[0].size for each in calls])
-        starts = np.concatenate([c.starts + shift for c, shift in zip(calls, shifts, strict=False)])
+        starts = np.concatenate(
+            [np.asarray(c.starts) + by for c, by in zip(calls, shifts, strict=False)]
+        )
     return Call(first.function, args, first.origin, starts)
 
 

@@ -60,8 +60,9 @@ def check(terms: Terms) -> None:
             raise Declined("with constraints, too many coefficients have no reason to be zero")
     if terms.groups is not None:
         inside = terms.groups[0] > 0
-        if np.isfinite(terms.separable[2:4, inside]).any():
-            raise Declined("a coefficient in a group has bounds")
+        limits = terms.separable[2:4, inside]
+        if limits[np.isfinite(limits)].any():
+            raise Declined("a coefficient in a group has a bound other than zero")
         if (np.bincount(terms.groups[1].astype(int)) ** 2.0).sum() > _MOST_GROUP_ENTRIES:
             raise Declined("a group is too large")
 

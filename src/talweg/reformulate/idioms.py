@@ -190,6 +190,14 @@ def _logarithm(a: Affine, origin: Expression) -> Affine:
         ):
             inner = inner.scaled(-np.sign(scale))
             return call(Softplus(), origin, inner).scaled(-1.0).shifted(_log(np.abs(scale)))
+    if len(a.terms) == 1 and not a.has_offset:
+        ((source, linear),) = a.terms.items()
+        if type(source) is Call and type(source.function) is Times and type(linear) is Selection:
+            # The log of a softmax: with one factor positive, the other has to be too.
+            factors = [arg.take(linear.index) for arg in source.args]
+            if _positive(linear.scale) and any(_gather(factor, Exp) for factor in factors):
+                logs = [(1.0, _logarithm(factor, origin)) for factor in factors]
+                return combine(logs, a.size).shifted(_log(linear.scale))
     if gathered := _gather(a, Exp):
         inner, weights, starts = gathered
         return apply(LogSumExp(), [inner.shifted(compact(np.log(weights)))], starts, origin)

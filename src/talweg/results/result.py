@@ -210,7 +210,8 @@ class Path(Sequence[Result]):
 
     @property
     def objectives(self) -> Array:
-        return np.array([result.objective for result in self._results])
+        """One for each value; NaN where there is none, as for an infeasible problem."""
+        return np.array([result._objective for result in self._results], float)
 
     def __repr__(self) -> str:
         lines = [(self.name, f"{'status':<12}{'objective':<18}{'gap':<10}nonzeros")]

@@ -18,7 +18,7 @@ from talweg.routes.plan import Outcome, Plan, described, unfinished
 from talweg.solvers import compression, least_squares, working_set
 from talweg.solvers.driver import Driver
 
-_SEPARABLE = (
+SEPARABLE = (
     "The objective falls for ever along result.direction(variable), so no finite estimate is "
     "valid: the data is separable, at least in part. Add an L1 or L2 penalty, or bounds."
 )
@@ -62,9 +62,9 @@ class _Fit(Plan):
         numbers = point.objective, point.bound, point.gap
         if point.direction is not None and point.gap <= driver.tol:
             direction = self._on_model(lowered.to_model(point.direction))
-            return Outcome(Status.UNATTAINED, *numbers, direction=direction, message=_SEPARABLE)
+            return Outcome(Status.UNATTAINED, *numbers, direction=direction, message=SEPARABLE)
         if point.direction is not None or not np.isfinite(point.objective):
-            cause = _SEPARABLE if point.direction is not None else "The objective overflows."
+            cause = SEPARABLE if point.direction is not None else "The objective overflows."
             return Outcome(Status.FAILED, None, -np.inf, np.inf, message=cause)
         entries, positions = lowered.to_model(point.values), lowered.positions[point.coordinates]
         if self.form.equalities is not None:

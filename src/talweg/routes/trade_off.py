@@ -1,13 +1,19 @@
 """The route for constrained and square-root fits: a penalised fit, at a weight that it finds."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from talweg.arrays import Array
+from talweg.forms import recession
+from talweg.forms.composite import AS_WRITTEN
 from talweg.forms.trade_off.goals import Answer, Budget, Interpolation, Level
 from talweg.reformulate import trade_off
 from talweg.reformulate.model import Model
 from talweg.results.certificate import Status
+from talweg.routes.fitting import SEPARABLE
 from talweg.routes.plan import Outcome, Plan, described, unfinished
+from talweg.solvers import working_set
 from talweg.solvers.driver import Driver
 from talweg.solvers.trade_off import search
 
@@ -50,6 +56,8 @@ class TradeOff(Plan):
         try:
             answer = search.solve(self.goal, start, driver)
         except search.OutOfReach as reason:
+            if isinstance(self.goal, Budget) and (outcome := self._unattained(self.goal, driver)):
+                return outcome
             message = f"The search for a penalty weight failed: {reason}."
             return Outcome(Status.FAILED, None, -np.inf, np.inf, message=message)
         if not np.isfinite(answer.objective):
@@ -65,6 +73,24 @@ class TradeOff(Plan):
             violation=answer.violation,
             message="" if optimal else unfinished(driver, answer.gap),
         )
+
+    def _unattained(self, goal: Budget, driver: Driver) -> Outcome | None:
+        """Separation by coefficients outside the budget is the same under any penalty."""
+        form, inner = goal.curve.form, Driver(driver.tol, driver.time_left(), progress=False)
+        ray = next(working_set.solve(form, AS_WRITTEN, None, inner)).direction
+        if ray is None:
+            return None
+        loss = form.loss.without_rows(recession.separated_rows(form, ray))
+        rest = replace(goal, curve=replace(goal.curve, form=replace(form, loss=loss)))
+        try:
+            answer = search.solve(rest, None, driver)
+        except search.OutOfReach:
+            return None
+        if not answer.meets(driver.tol):
+            return None
+        numbers = float(answer.objective), float(answer.bound), answer.gap
+        direction = self._on_model(self.lowered.to_model(ray))
+        return Outcome(Status.UNATTAINED, *numbers, direction=direction, message=SEPARABLE)
 
     def _on_model(self, values: Array) -> Array:
         placed = np.empty(len(values))

@@ -41,7 +41,7 @@ def solve(form: Composite, level: float, driver: Driver) -> Point:
             step = equations.solve(None, pull - _exact_gradient(design, weights, response, x))
         else:
             step = equations.solve(response - design.apply(x), pull)
-        size = abs(step).max()
+        size = float(abs(step).max())
         if not size < previous / 2:
             break
         x, previous = x + step, size

@@ -68,7 +68,10 @@ class WorkingSet:
             self.x = self._cold_start()
         self.has_unpenalised = bool(np.count_nonzero(penalty.unpenalised[: design.features]))
         self.receding = None
-        if np.any(form.loss.function.recedes) and (self.has_unpenalised or design.intercept):
+        if (
+            np.any(form.loss.function.recedes)
+            and (penalty.unpenalised & (np.isinf(penalty.lower) | np.isinf(penalty.upper))).any()
+        ):
             self.receding = form.loss.receding_rows(design.count)
 
         # As many features may join at once as cost about one pass over the data.
@@ -179,6 +182,9 @@ class WorkingSet:
         urgency = pressure[:count] / self.thresholds
         inside = urgency[features]
         urgency[features] = 0.0
+        infeasible = survey.multipliers is not None and survey.violations[index] > 1e-3
+        if infeasible and 0 < urgency.max() <= 1:  # Its multipliers have no size, only a direction.
+            urgency *= 2 / urgency.max()
         violators = int(np.count_nonzero(urgency > 1))
         self.newton.reconsider()
         if not violators and self.newton.model is not None and weakest >= factors[-1]:
@@ -200,9 +206,7 @@ class WorkingSet:
             joining = np.sort(joining[order[len(order) - intake :]])
 
         kept = np.arange(len(features))
-        if not (
-            self.stalls or (survey.multipliers is not None and survey.violations[index] > 1e-3)
-        ):
+        if not (self.stalls or infeasible):
             # Features near the bar stay, so that none leaves and returns for ever.
             stays = (inside > 0.95 * bar) | used | self.permanent[features]
             if form.penalty.grouped:

@@ -8,9 +8,10 @@ from scipy.linalg import lapack
 
 from talweg.arrays import EPSILON, Array, PerEntry, spread
 from talweg.forms.composite import Restriction
-from talweg.functions.penalty import Strength
+from talweg.functions.penalty import Penalty, Strength
 from talweg.linear.conjugate_gradients import centred_product, conjugate_gradient, jacobi_diagonal
 from talweg.linear.matrices import Dense, Matrix
+from talweg.linear.normal_equations import row_inverse
 from talweg.linear.outputs import Coupled, PerOutput
 from talweg.solvers.driver import Driver
 from talweg.solvers.models.base import QuadraticModel
@@ -22,7 +23,7 @@ _ROUNDING = (8 * EPSILON) ** 2
 _State = tuple[Array, Array, float]
 
 
-def _root(gram: Array) -> Array:
+def triangular_root(gram: Array) -> Array:
     """R with R.T @ R = gram, once the diagonal is raised enough to outweigh rounding."""
     diagonal = gram.diagonal().copy()
     for damping in 10.0 ** np.arange(-12, 1, 3):
@@ -53,6 +54,8 @@ class ColumnModel(QuadraticModel):
         self._layout: Layout | None = None
         #: The sweeps that the last model took.
         self.sweeps = 0
+        #: The most products that conjugate gradients have needed, or are expected to.
+        self.products = 4
         #: How many coordinates, or groups of them, a sweep can visit.
         self.units = self.size
 
@@ -82,7 +85,7 @@ class ColumnModel(QuadraticModel):
         gram, slope = self.matrix.gram(self.weights, self.shift), self._current_slope()
         flat = self.moments[1] == 0
         gram[flat] = gram[:, flat] = 0.0
-        self._use(Dense(np.hstack([_root(gram).T, rows.T]).copy().T), 1.0, centred=False)
+        self._use(Dense(np.hstack([triangular_root(gram).T, rows.T]).copy().T), 1.0, centred=False)
         self._anchor(slope)
 
     def _current_slope(self) -> Array:
@@ -212,6 +215,25 @@ class ColumnModel(QuadraticModel):
 
         return (sweep,)
 
+    def _preconditioner(
+        self, penalty: Penalty, x: Array, strength: Strength, moving: Array
+    ) -> Callable[[Array], Array] | None:
+        """One that is worth more than the diagonal, if there is one."""
+        matrix, ridge = self.matrix, strength.l2 * penalty.l2
+        if not self.smooth:
+            return None
+        if isinstance(matrix, PerOutput):
+            self.inverse = self.inverse or matrix.rough_inverse(self.weights, ridge)
+            return self.inverse
+        # The rows' Gram matrix costs about one product for every forty rows.
+        if isinstance(matrix, Dense) and ridge.any() and matrix.shape[0] < 40 * self.products:
+            return (
+                row_inverse(self.part.design, self.weights, ridge)
+                if matrix.shape[0] < self.size
+                else None
+            )
+        return None
+
     def _conjugate_gradients(
         self, x: Array, strength: Strength, threshold: float, reduction: float
     ) -> None:
@@ -223,25 +245,28 @@ class ColumnModel(QuadraticModel):
             else self.moments[1] + diagonal
         )
 
+        calls: list[int] = []
+
         def product(direction: Array) -> Array:
             self.work += 2 * self.matrix.stored_size() / getattr(self.matrix, "outputs", 1)
+            calls.append(1)
             if self.exhausted:
                 return np.zeros(len(direction))
             return centred_product(self.matrix, self.weights, self.shift, direction)
 
         pull = -(slope + strength.l2 * penalty.l2 * x + strength.l1 * penalty.kink_slopes(x))
         scaling = np.where(penalty.interior(x) & (curvature > 0), 1 / curvature, 0.0)
-        if self.smooth and self.inverse is None and isinstance(self.matrix, PerOutput):
-            self.inverse = self.matrix.rough_inverse(self.weights, diagonal)
+        inverse = self._preconditioner(penalty, x, strength, scaling > 0)
         step = conjugate_gradient(
             lambda d: product(d) + bend(d),
             pull,
-            self.inverse or scaling.__mul__,
+            inverse or scaling.__mul__,
             threshold,
             reduction,
             250,
         )
         if self.smooth:
+            self.products = max(self.products, len(calls))
             self._move(x, step)
             return
         # Coordinates stop at the kinks they meet; shorten the step until it still descends.

@@ -38,6 +38,10 @@ class Multipliers:
         sizes = (self.matrix**2).sum(axis=1) + self.target**2
         fallback = (curvatures.max(initial=0.0) or 1.0) / np.where(sizes > 0, sizes, 1.0)
         self.stiffness = np.where(typical > 0, 1 / typical, fallback)
+        # Nor may a row be too soft to lift the cheapest coordinate off its kink.
+        prices = model.part.penalty.kinks[: model.size] / abs(self.matrix)
+        cheapest = np.fmin.reduce(prices, axis=1, initial=np.inf) / abs(self.target)
+        self.stiffness = np.maximum(self.stiffness, np.where(np.isfinite(cheapest), cheapest, 0.0))
         self.growth = 1.0
         self._stiffen(model, self.stiffness)
 

@@ -1,5 +1,6 @@
 """The model for group penalties."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -8,12 +9,13 @@ from scipy.linalg import lapack
 from talweg.arrays import Array, PerEntry
 from talweg.forms.composite import Restriction
 from talweg.functions.groups import GroupPenalty
-from talweg.functions.penalty import Strength
+from talweg.functions.penalty import Penalty, Strength
 from talweg.linear.matrices import Dense
 from talweg.linear.outputs import PerOutput
 from talweg.linear.threads import over_blocks
 from talweg.solvers.driver import Driver
-from talweg.solvers.models.columns import ColumnModel
+from talweg.solvers.models.choice import gram_cost
+from talweg.solvers.models.columns import ColumnModel, triangular_root
 
 #: The most groups whose lengths are solved for at once, and the most times for one model.
 _MOST_RESCALED, _MOST_RESCALINGS = 2000, 6
@@ -22,7 +24,7 @@ _MOST_RESCALED, _MOST_RESCALINGS = 2000, 6
 class GroupModel(ColumnModel):
     """Descends a group at a time; if `compress`, on a square root of the Gram matrix."""
 
-    _SWEEPS_PER_TURN = 30
+    _SWEEPS_PER_TURN = 20
 
     def __init__(self, part: Restriction, driver: Driver, compress: bool) -> None:
         super().__init__(part, driver, budget=np.inf)
@@ -112,6 +114,25 @@ class GroupModel(ColumnModel):
         if centre is not None:
             self.response_sum += self.total_weight * float(step @ centre)
         return bool(lowest > -1)
+
+    def _preconditioner(
+        self, penalty: Penalty, x: Array, strength: Strength, moving: Array
+    ) -> Callable[[Array], Array] | None:
+        """The Hessian's own factor: where sweeps are slow, so are plain conjugate gradients."""
+        assert isinstance(penalty, GroupPenalty)
+        chosen = moving.nonzero()[0]
+        matrix = self.matrix.select(chosen)
+        if not len(chosen) or gram_cost(matrix) > 200 * self.matrix.stored_size() + 1e6:
+            return None
+        gram = matrix.gram(self.weights, None if self.shift is None else self.shift[chosen])
+        root = triangular_root(gram + penalty.hessian_matrix(x, strength, chosen))
+
+        def solve(residual: Array) -> Array:
+            step = np.zeros(len(residual))
+            step[chosen] = lapack.dpotrs(root, residual[chosen])[0]
+            return step
+
+        return solve if root.diagonal().all() else None
 
     def _units_with(self, flags: Array) -> Array:
         return np.logical_or.reduceat(flags, self.groups[0, :-1]).nonzero()[0]
