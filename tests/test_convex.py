@@ -476,3 +476,60 @@ def test_wavelet(name, shape):
     assert_allclose(linear.matrix() @ x.ravel(), expected.ravel(), atol=1e-12)
     assert_allclose(linear.matrix().T @ y, linear.adjoint(y), atol=1e-12)
     assert linear.is_isometry == np.allclose(linear.adjoint(expected.ravel()), x.ravel())
+
+
+def far_fit(columns, response, storage=np.asarray):
+    """Residuals on a grid of 1/1024, so that every shift of the data is exact."""
+    rng = np.random.default_rng(0)
+    data = np.round(1024 * rng.normal(size=(40, 5))) / 1024
+    data[:, 4] = 0.0
+    target = data[:, 0] + np.round(1024 * rng.normal(size=40)) / 1024
+    x, c = tw.Variable(5), tw.Variable()
+    return x, storage(data + columns) @ x + c - (target + response)
+
+
+FAR_MODELS = {
+    "envelope": lambda x, r: (tw.sum_squares(r) + x @ x, r >= 0),
+    "groups": lambda x, r: (tw.norm1(r) + tw.group_norm(x, [0, 0, 1, 1, 1]),),
+    "weighted": lambda x, r: (tw.norm2(np.arange(40) % 4 * r) + tw.norm1(x), tw.sum(x) == 0),
+    "tube": lambda x, r: (x @ x, abs(r) <= 2.5),
+}
+SHIFTS = [(1e6, 0), (1.7e9, 0), (0, 1.7e9), (1e8, 1e8)]
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("shifts", SHIFTS)
+@pytest.mark.parametrize("name", FAR_MODELS)
+def test_an_intercept_absorbs_far_off_means(name, shifts, storage):
+    (x, r), (far_x, far_r) = far_fit(0, 0), far_fit(*shifts, storage)
+    near, far = solved(*FAR_MODELS[name](x, r)), solved(*FAR_MODELS[name](far_x, far_r))
+    assert far.objective == pytest.approx(near.objective, rel=1e-8)
+    assert_allclose(far[far_r], near[r], atol=1e-5)
+
+
+@pytest.mark.parametrize("shifts", SHIFTS)
+def test_far_off_means_do_not_hide_a_conflict(shifts):
+    _, r = far_fit(*shifts)
+    assert tw.Problem(0, subject_to=[r <= 1, r >= -1]).solve(method="conic").status == "infeasible"
+
+
+def test_rounding_in_a_far_off_response_is_not_a_conflict():
+    x, c = tw.Variable(6), tw.Variable()
+    assert_allclose(solved(tw.norm1(x), A @ x + c == A @ q + 1.7e9)[x], q, atol=1e-5)
+
+
+@pytest.mark.parametrize("margin", [1e-7, 1e-8])
+def test_a_violation_within_tol_is_refuted_if_it_can_be(margin):
+    x = tw.Variable(3, lower=0)
+    rows = [x[0] + x[1] >= 1 + margin, x[1] + x[2] <= 0.5, x[0] - x[2] <= 0.5]
+    assert tw.Problem(x @ x, subject_to=rows).solve(method="conic").status == "infeasible"
+
+
+def test_a_large_logistic_fit_on_indicators_is_certified_in_time():
+    rng = np.random.default_rng(0)
+    data = np.hstack([np.eye(6)[rng.integers(6, size=1200)] for _ in range(25)])
+    labels = np.sign(data @ rng.normal(size=150) + rng.logistic(size=1200))
+    x, c = tw.Variable(150), tw.Variable()
+    loss = tw.sum(tw.softplus(-labels * (data @ x + c))) + 0.1 * tw.norm1(x)
+    expected = tw.Problem(loss).solve().objective
+    assert solved(loss, time_limit=20).objective == pytest.approx(expected, rel=1e-6)

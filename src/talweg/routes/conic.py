@@ -5,13 +5,13 @@ from functools import cached_property
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.forms.conic import ConicAnswer
+from talweg.forms.conic import Conic, ConicAnswer
 from talweg.functions.losses import Square
 from talweg.linear.matrices import Dense
 from talweg.reformulate import affine, conic
 from talweg.reformulate.curvature import revised
 from talweg.reformulate.model import Model
-from talweg.results.certificate import Status
+from talweg.results.certificate import ROUNDING, Status
 from talweg.results.conflict import Conflict
 from talweg.routes.conflicts import conflict_of, evident_conflict
 from talweg.routes.plan import Outcome, Plan
@@ -38,11 +38,11 @@ class ConeProgram(Plan):
         model.remember(conic.check)
 
     @cached_property
-    def lowered(self) -> conic.Lowered:
+    def plain(self) -> conic.Lowered:
         return conic.lower(self.model)
 
     def recognised(self) -> str:
-        form = self.lowered.form
+        form = self.plain.form
         cones = form.cones
         kinds = {
             "second-order": cones.second_order,
@@ -58,19 +58,33 @@ class ConeProgram(Plan):
         return f"{name}, on a {rows:,} x {columns:,} matrix with {form.matrix.nnz:,} nonzeros"
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
-        lowered = self.lowered
-        if (conflict := evident_conflict(self.model, lowered.false_rows)) is not None:
+        plain = self.plain
+        if (conflict := evident_conflict(self.model, plain.false_rows)) is not None:
             return _infeasible(conflict, _CONFLICT)
+        lowered = conic.centred(self.model, plain)
+        answer = self._answer(lowered, driver)
+        if lowered.centring is None:
+            return self._outcome(plain, answer)
+        if _may_be_rounding(answer, lowered.form, plain.form):
+            return self._outcome(plain, self._answer(plain, driver))
+        if answer.x is not None:
+            answer = answer._replace(x=lowered.centring.to_user(answer.x))
+        return self._outcome(lowered, answer)
+
+    def _answer(self, lowered: conic.Lowered, driver: Driver) -> ConicAnswer:
+        centring = lowered.centring
         answer = solve(lowered.form, driver)
         # Cones fitted to a point that has run off would only hide that there is no minimiser.
         retry = lowered.guessed and _is_unproved(answer) and not answer.fading
         if retry and not driver.limit_reached():
             near = self._central_point(driver) if answer.x is None else answer.x
+            if answer.x is None and near is not None and centring is not None:
+                near = centring.from_user(near)
             if near is not None:
-                again = solve(conic.lower(self.model, near).form, driver)
+                again = solve(conic.lower(self.model, near, centring).form, driver)
                 if not _is_unproved(again) or again.gap < answer.gap:
                     answer = again
-        return self._outcome(answer)
+        return answer
 
     def _central_point(self, driver: Driver) -> Array | None:
         """The shortest point that satisfies the linear constraints, as a hint of their scale."""
@@ -82,8 +96,8 @@ class ConeProgram(Plan):
         quiet = Driver(driver.tol, driver.time_left(), progress=False)
         return solve(conic.lower(nearest).form, quiet).x
 
-    def _outcome(self, answer: ConicAnswer) -> Outcome:
-        model, lowered = self.model, self.lowered
+    def _outcome(self, lowered: conic.Lowered, answer: ConicAnswer) -> Outcome:
+        model = self.model
         multipliers = np.zeros(model.layout.row_count)
         if answer.duals is not None:
             multipliers[lowered.rows] = answer.duals[lowered.form.stated]
@@ -107,6 +121,18 @@ class ConeProgram(Plan):
 
 def _is_unproved(answer: ConicAnswer) -> bool:
     return answer.status in (Status.LIMIT, Status.FAILED)
+
+
+def _may_be_rounding(answer: ConicAnswer, centred: Conic, plain: Conic) -> bool:
+    """Whether a verdict could rest on the rounding in far-off data, which centring lays bare."""
+    if answer.status != Status.INFEASIBLE or answer.duals is None or answer.prices is None:
+        return answer.status == Status.UNBOUNDED
+    pressed = answer.prices.nonzero()[0]
+    prices = answer.prices[pressed]
+    corner = np.where(prices > 0, centred.lower[pressed], centred.upper[pressed])
+    margin = prices @ corner - centred.offset @ answer.duals
+    weights = abs(answer.duals[centred.stated])
+    return bool(margin <= ROUNDING * (abs(plain.offset[plain.stated]) @ weights))
 
 
 def _infeasible(conflict: Conflict, message: str) -> Outcome:

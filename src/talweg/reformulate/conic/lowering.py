@@ -1,6 +1,7 @@
 """From a model that is shown convex to a `Conic`, and from its rows back to the model's."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -13,6 +14,7 @@ from talweg.expressions.nodes import Combination, Mapped
 from talweg.forms.conic import Conic
 from talweg.linear.maps import ranges
 from talweg.reformulate.affine import Call, weights_of
+from talweg.reformulate.conic.centring import Centring, find_centring
 from talweg.reformulate.conic.flatten import Flattener
 from talweg.reformulate.conic.graphs import GRAPHS, Graph
 from talweg.reformulate.conic.magnitudes import Magnitudes
@@ -35,6 +37,8 @@ class Lowered:
     false_rows: dict[int, float]
     #: Whether some cone holds a constant that was chosen from a guess at the solution's size.
     guessed: bool
+    #: How the form's first coordinates differ from the user's, if they do.
+    centring: Centring | None
     _kinked: list[Graph]
     _parts: list[Rows]
 
@@ -70,8 +74,16 @@ def check(model: Model) -> Convexity:
     return convexity
 
 
-def lower(model: Model, near: Array | None = None) -> Lowered:
-    """`near` is a rough solution, if one is known, from which to take the cones' constants."""
+def centred(model: Model, plain: Lowered) -> Lowered:
+    """`plain`, or the model lowered again about its far-off means if it has any."""
+    layout = model.layout
+    scalars = [layout.span(each).start for each in layout.variables if each.size == 1]
+    centring = find_centring(plain.form, scalars)
+    return plain if centring is None else lower(model, centring=centring)
+
+
+def lower(model: Model, near: Array | None = None, centring: Centring | None = None) -> Lowered:
+    """`near` is a rough solution of the form, from which to take the cones' constants."""
     convexity = model.remember(check)
     model, flattener = convexity.model, Flattener(convexity)
     false_rows: dict[int, float] = {}
@@ -83,14 +95,22 @@ def lower(model: Model, near: Array | None = None) -> Lowered:
         objective = objective.without(objective.columns == flattener.starts[each])
     flattener.use(objective)
     arguments = [flattener.use(flattener.rows(each.args)) for each in forms]
-    batches = flattener.batches()
+    batches, stages = flattener.batches(), flattener.stages
+    if centring is not None:
+        moved = partial(centring.applied, width=flattener.width)
+        equal, below, objective, *arguments = map(moved, (equal, below, objective, *arguments))
+        batches = [each._replace(args=tuple(map(moved, each.args))) for each in batches]
+        stages = [
+            each._replace(equation=moved(each.equation), argument=moved(each.argument))
+            for each in stages
+        ]
 
     unknowns = model.layout.size
     limits = (
         np.repeat([[-np.inf], [np.inf]], unknowns, 1) if model.box is None else model.box.limits
     )
     program = Program(unknowns, flattener.width)
-    for stage in flattener.stages:
+    for stage in stages:
         program.define(stage.columns, stage.value)
         program.zero.append(stage.equation)
     constraints = [equal, below, *program.zero]
@@ -113,7 +133,7 @@ def lower(model: Model, near: Array | None = None) -> Lowered:
     program.nonnegative.insert(0, -below)
     form = _finish(program, objective, squares.hessian, limits, (equal.size, below.size))
     rows, kinked = np.append(equal_rows, below_rows), [graph for graph in graphs if graph.uses]
-    return Lowered(form, rows, false_rows, magnitudes.consulted, kinked, program.parts())
+    return Lowered(form, rows, false_rows, magnitudes.consulted, centring, kinked, program.parts())
 
 
 def _is_semidefinite_form(each: Call) -> bool:

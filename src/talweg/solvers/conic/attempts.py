@@ -96,8 +96,8 @@ class Attempt:
         return self.presolved.duals(duals * rows / objective, prices / (columns * objective))
 
 
-def _libraries(program: Program, driver: Driver, own: bool) -> list[Backend]:
-    """In the order in which they are likely to finish. Rays and conflicts want a vertex."""
+def _libraries(program: Program, driver: Driver, own: bool, ray: bool) -> list[Backend]:
+    """In the order in which they are likely to finish. Rays and conflicts prefer a vertex."""
     if program.curved.size:
         return [clarabel]
     brief = program.nonzeros <= (_UNINTERRUPTED if driver.time_limit is None else BRIEF)
@@ -105,6 +105,8 @@ def _libraries(program: Program, driver: Driver, own: bool) -> list[Backend]:
         if brief and program.nonzeros > BRIEF and program.width > _NARROW and not is_dense(program):
             brief = not fills_in(program)  # PIQP's sparse factors are then several times slower.
         return [piqp, clarabel] if brief else [clarabel, piqp]
+    if ray and program.nonzeros > 10 * BRIEF:
+        return [clarabel, highs]  # Usually there is none, which simplex is slow to find out.
     if own and program.nonzeros > 10 * BRIEF:
         # A few full columns make every simplex pivot dear, and an interior-point step cheap.
         counts = np.bincount(program.entries.columns)
@@ -129,9 +131,11 @@ def _versions(program: Program, points: list[Array]) -> Iterator[tuple[Program, 
         yield program, given_units(program), strict
 
 
-def attempts(presolved: Presolved, budget: Budget, *, own: bool = False) -> Iterator[Attempt]:
+def attempts(
+    presolved: Presolved, budget: Budget, *, own: bool = False, ray: bool = False
+) -> Iterator[Attempt]:
     """Proposals, for as long as the caller is not satisfied. `own` marks the user's objective."""
-    libraries = _libraries(presolved.program, budget.driver, own)
+    libraries = _libraries(presolved.program, budget.driver, own, ray)
     points: list[Array] = []
     for program, units, strict in _versions(presolved.program, points):
         scaled = units.apply(program)

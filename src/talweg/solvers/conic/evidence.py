@@ -1,6 +1,7 @@
 """Refine proposals, and keep the best point and the best bound that survive the certificate."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,14 +16,18 @@ from talweg.solvers.conic.restoration import restore
 
 #: After a polish, what is this small beside the largest entry is a zero with rounding error.
 _DUST = 1e-14
+#: Beyond this many nonzeros, a polish on curved cones can cost more than the solve.
+_LARGE = 50_000
 
 
 class Evidence:
     """The point and the bound may come from different attempts."""
 
-    def __init__(self, judge: Judge, budget: Budget) -> None:
+    def __init__(self, judge: Judge, budget: Budget, leeway: float = math.inf) -> None:
         self.judge, self.budget = judge, budget
         self.tol, self.stop = budget.driver.tol, budget.driver.out_of_time
+        #: The largest violation of a feasible point.
+        self.leeway = min(leeway, self.tol)
         self.primal: Primal | None = None
         self.dual: Dual | None = None
         self.gap, self.backend = math.inf, ""
@@ -33,7 +38,7 @@ class Evidence:
 
     @property
     def feasible(self) -> bool:
-        return self.primal is not None and self.primal.violation <= self.tol
+        return self.primal is not None and self.primal.violation <= self.leeway
 
     @property
     def proved(self) -> bool:
@@ -47,11 +52,29 @@ class Evidence:
             return
         if proposal.vertex and self._offer_cleaned(attempt, x, duals):
             return
-        solved = proposal.claim is Claim.SOLVED
-        for damping in () if program.curved.matrices else (1e-9, 1e-14):
+        dear = bool(program.curved.size) and program.nonzeros > _LARGE
+        if dear:
+            self._take_unpolished(attempt, x, duals)
+        if not self.proved:
+            self._polish(attempt, x, duals, (1e-9, 1e-14))
+        elif dear:
+            # With a proof in hand, exact zeros are worth only one try.
+            finer = Evidence(self.judge, self.budget, self.leeway)
+            finer._polish(attempt, x, duals, (1e-9,), guesses=2)
+            self.receding |= finer.receding
+            if finer.proved:
+                self.primal, self.dual, self.gap = finer.primal, finer.dual, finer.gap
+        if not (self.proved or dear):
+            self._take_unpolished(attempt, x, duals)
+
+    def _polish(
+        self, attempt: Attempt, x: Array, duals: Array, dampings: Sequence[float], guesses: int = 8
+    ) -> None:
+        program, solved = attempt.program, attempt.proposal.claim is Claim.SOLVED
+        for damping in () if program.curved.matrices else dampings:
             if self.stop() or (not solved and self.budget.exhausted()):
                 break
-            if (polished := polish(program, x, duals, damping, self.stop)) is None:
+            if (polished := polish(program, x, duals, damping, self.stop, guesses)) is None:
                 break
             if polished.drift is not None:
                 self._follow(attempt.point(polished.x), attempt.point(polished.drift))
@@ -61,6 +84,9 @@ class Evidence:
                 self._mend(attempt, flush(polished.x, _DUST, 1.0), flush(polished.duals, _DUST))
             if self.proved:
                 return
+
+    def _take_unpolished(self, attempt: Attempt, x: Array, duals: Array) -> None:
+        solved = attempt.proposal.claim is Claim.SOLVED
         for share in (1e-9, 0.0, 1e-7):
             self._offer_point(attempt, flush(x, share, 1.0))
         self._offer_bound(attempt, x, duals)
@@ -84,7 +110,7 @@ class Evidence:
         """Raise zeros over the rounding in the terms that they bound, as t in norm(r) <= t."""
         primal = self.judge.primal(attempt.point(attempt.program.clip(x)))
         movable = (x == 0) & (np.arange(len(x)) < self.judge.form.unknowns)
-        if self.tol < primal.violation < math.inf and movable.any():
+        if self.leeway < primal.violation < math.inf and movable.any():
             true = primal.x / attempt.units.columns
             self._offer_point(attempt, restore(attempt.program, true, self.budget, movable))
 
@@ -103,7 +129,7 @@ class Evidence:
         new, old = self.judge.primal(attempt.point(attempt.program.clip(x))), self.primal
         if not math.isfinite(new.objective):
             return
-        if new.violation > self.tol and not self.feasible:
+        if new.violation > self.leeway and not self.feasible:
             self._near_misses.append((new, attempt.backend))
         if old is None or self._rank(new) < self._rank(old) or self._proves(new):
             self.primal, self.backend = new, attempt.backend
@@ -121,7 +147,7 @@ class Evidence:
                 return
 
     def _proves(self, primal: Primal) -> bool:
-        if self.dual is None or primal.violation > self.tol:
+        if self.dual is None or primal.violation > self.leeway:
             return False
         return self.judge.gap(primal, self.dual, self.tol) <= self.tol
 
@@ -129,7 +155,7 @@ class Evidence:
         """Feasible points first; and among those, a violation must not buy a lower objective."""
         charge = 0.0 if self.dual is None else 2 * abs(self.dual.duals) @ primal.excess
         margin = primal.violation * abs(primal.objective)
-        return max(primal.violation, self.tol), primal.objective + charge + margin
+        return max(primal.violation, self.leeway), primal.objective + charge + margin
 
     def _offer_bound(self, attempt: Attempt, anchor: Array, duals: Array) -> None:
         if self.proved:

@@ -15,7 +15,6 @@ from talweg.solvers.conic.faces import Faces
 from talweg.solvers.conic.program import Program
 from talweg.solvers.conic.saddle import Combinations, Saddle
 
-_GUESSES = 8
 _STEPS = 10
 #: A violation or a wrong sign below this share of the largest value does not change the guess.
 _NOISE = 1e-14
@@ -35,7 +34,12 @@ def _largest(values: Array) -> float:
 
 
 def polish(
-    program: Program, x: Array, duals: Array, damping: float, stop: Callable[[], bool]
+    program: Program,
+    x: Array,
+    duals: Array,
+    damping: float,
+    stop: Callable[[], bool],
+    guesses: int = 8,
 ) -> Polished | None:
     """A better pair, unless Newton's method breaks down. The certificate still has to judge it."""
     flat, width = program.flat, program.width
@@ -55,7 +59,7 @@ def polish(
     at_high = equal | (pushes > np.maximum(high - values, 0.0))
     at_low = ~equal & (-pushes > np.maximum(values - low, 0.0))
     polished, fewest = None, math.inf
-    for _ in range(_GUESSES):
+    for _ in range(guesses):
         active, targets = at_high | at_low, np.where(at_high, high, low)
         start = np.where(active[:width], targets[:width], x)
         free, tight = (~active[:width]).nonzero()[0], active[width:].nonzero()[0]

@@ -33,16 +33,17 @@ def find_ray(judge: Judge, budget: Budget) -> Array | None:
     return None
 
 
-def can_vanish(judge: Judge, signs: Array, budget: Budget) -> bool:
+def can_vanish(judge: Judge, signs: Array, budget: Budget, pinned: Array | None) -> bool:
     """Whether one of the curved rows, times its sign, can fall for ever at no cost.
 
     That would leave its cone slack at a minimiser, so if the cone has a price there is none.
+    The `pinned` rows are known not to move along such a ray, which makes the search far smaller.
     """
     form = judge.form
     if budget.exhausted():
         return False
     slope = -(judge.transpose @ np.concatenate((np.zeros(judge.flat), signs)))
-    search = _flattened(_recession(form, slope, [sp.csc_array(form.linear[None])]))
+    search = _flattened(_recession(form, slope, [sp.csc_array(form.linear[None])]), pinned=pinned)
     checker = Judge(replace(form, linear=slope))
     return any(
         checker.is_ray(direction)
@@ -71,10 +72,11 @@ def _recession(form: Conic, slope: Array, level: list[Any]) -> Conic:
     )
 
 
-def _flattened(form: Conic, *, symmetric: bool = True) -> Conic:
+def _flattened(form: Conic, *, symmetric: bool = True, pinned: Array | None = None) -> Conic:
     """Put an orthant inside each curved cone in its place: simplex rays are exact.
 
-    Without `symmetric`, the second-order and semidefinite cones stay as they are.
+    Without `symmetric`, the second-order and semidefinite cones stay as they are. `pinned`
+    marks, among the last rows, some that are to be zero.
     """
     cones = form.cones
     # A row is to be zero, or to have a sign, or (2) to stay in its cone.
@@ -85,6 +87,8 @@ def _flattened(form: Conic, *, symmetric: bool = True) -> Conic:
     triples = [np.tile([-1, 0, 1], cones.exponential), np.tile([1, 1, 0], len(cones.power))]
     flat = [np.zeros(cones.zero), np.ones(cones.nonnegative)]
     signs = np.concatenate([*flat, *round_, *triples, *square])
+    if pinned is not None:
+        signs[len(signs) - len(pinned) :][pinned] = 0
     order = abs(signs).argsort(kind="stable")
     matrix = (sp.diags_array(np.where(signs < 0, -1.0, 1.0)) @ form.matrix).tocsc()[order]
     kept = Cones(int((signs == 0).sum()), int((abs(signs) == 1).sum()))
@@ -95,7 +99,9 @@ def _flattened(form: Conic, *, symmetric: bool = True) -> Conic:
 
 def _solutions(form: Conic, budget: Budget) -> Iterator[Array]:
     presolved = Presolved(Judge(form))
-    for attempt in () if len(presolved.crossed) else islice(attempts(presolved, budget), 3):
+    for attempt in (
+        () if len(presolved.crossed) else islice(attempts(presolved, budget, ray=True), 3)
+    ):
         claim, x, duals = attempt.proposal.claim, attempt.proposal.x, attempt.proposal.duals
         if claim is Claim.INFEASIBLE:
             return

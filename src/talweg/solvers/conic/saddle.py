@@ -64,7 +64,7 @@ class Saddle:
         values, i, j = map(np.concatenate, zip(*parts, strict=True))
         sparse = sp.csc_array((values, (i, j)), (len(every), len(every)))
         self._padding = np.zeros(len(every) - size)
-        self._solve = _bordered(sparse) if damping >= _STABLE else _sparse_factors(sparse, True)
+        self._solve = _bordered(sparse, pivoting=damping < _STABLE)
 
     def solve(self, top: Array, bottom: Array) -> tuple[Array, Array]:
         """`bottom` is for the hard rows. Returns the steps of the coordinates and of all rows."""
@@ -91,15 +91,15 @@ def _sparse_factors(matrix: Any, pivoting: bool) -> Solve:
         return lambda right: right * np.nan  # A zero pivot, as the dense factors would show it.
 
 
-def _bordered(matrix: Any) -> Solve:
+def _bordered(matrix: Any, pivoting: bool) -> Solve:
     """Leave the fullest rows to a dense Schur complement: they make SuperLU's ordering crawl."""
     size, counts = matrix.shape[0], np.diff(matrix.indptr)
     order = np.argsort(-counts, kind="stable")
     full = int(np.count_nonzero(counts[order] >= np.maximum(np.arange(size), 50)))
     if not 0 < full < size or full * size > 20 * matrix.nnz:
-        return _sparse_factors(matrix, False)
+        return _sparse_factors(matrix, pivoting)
     border, inner = order[:full], np.sort(order[full:])
-    inside = _sparse_factors(matrix[:, inner][inner], False)
+    inside = _sparse_factors(matrix[:, inner][inner], pivoting)
     edge = matrix[:, border].toarray()
     coupling = edge[inner]
     response = inside(coupling)

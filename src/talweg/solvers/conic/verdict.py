@@ -1,7 +1,9 @@
 """From the libraries' proposals to a status that has been proved."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -17,6 +19,11 @@ from talweg.solvers.conic.program import Claim
 from talweg.solvers.conic.rays import can_vanish, find_ray
 from talweg.solvers.driver import Driver
 
+#: The violation that is left by a polish, and by a library where there can be no polish.
+_TIGHT, _UNPOLISHED = 1e-12, 1e-7
+#: How many more proposals a tighter point is worth.
+_MORE_ATTEMPTS = 3
+
 
 def solve(form: Conic, driver: Driver) -> ConicAnswer:
     """Try libraries, accuracies and units until a certificate holds or nothing is left to try."""
@@ -28,17 +35,22 @@ def solve(form: Conic, driver: Driver) -> ConicAnswer:
 
         evidence = Evidence(judge, budget)
         doubted = fading = False
-        for count, attempt in enumerate(attempts(presolved, budget, own=True)):
+        proposals = attempts(presolved, budget, own=True)
+        for count, attempt in enumerate(proposals):
             if hopeful := attempt.proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
                 evidence.weigh(attempt)
                 if (falling := _fading(attempt, evidence)) is not None:
-                    fading = fading or can_vanish(judge, falling, budget)
+                    fading = fading or can_vanish(
+                        judge, falling, budget, _pinned(attempt, evidence)
+                    )
                     evidence.receding |= fading
             driver.record(evidence.primal.objective if evidence.primal else math.nan, evidence.gap)
+            if evidence.proved and not evidence.receding and _is_loose(evidence):
+                return _tightened(evidence, proposals)._replace(fading=fading)
             if evidence.proved or (evidence.receding and evidence.feasible):
                 break
             # Whatever the library said, a point or bound that stays missing may not exist.
-            complete = evidence.feasible and math.isfinite(evidence.gap)
+            complete = evidence.feasible and math.isfinite(evidence.gap) and not _is_loose(evidence)
             if not (doubted or complete) and (count or not hopeful):
                 doubted = True
                 if answer := _without_optimum(evidence, budget):
@@ -46,6 +58,32 @@ def solve(form: Conic, driver: Driver) -> ConicAnswer:
         if doubted and not (evidence.feasible or budget.exhausted()):
             evidence.excuse_rounding()
         return _best(evidence, budget)._replace(fading=fading)
+
+
+def _is_loose(evidence: Evidence) -> bool:
+    """Whether the point misses a row by more than a finished solve would."""
+    judge, primal = evidence.judge, evidence.primal
+    if primal is None or (judge.curved.matrices and primal.violation <= _UNPOLISHED):
+        return False
+    return primal.violation > _TIGHT
+
+
+def _tightened(loose: Evidence, proposals: Iterator[Attempt]) -> ConicAnswer:
+    """A share `tol` of terms that cancel can be a large miss, so look for a better verdict."""
+    judge, budget = loose.judge, loose.budget
+    if found := refute(judge.form, budget):
+        return _infeasible(judge.form, found, budget)
+    tight = Evidence(judge, budget, leeway=_TIGHT)
+    for attempt in islice(proposals, _MORE_ATTEMPTS):
+        if attempt.proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
+            tight.weigh(attempt)
+        if tight.proved:
+            return _best(tight, budget)
+    if not tight.feasible or tight.primal is None or loose.dual is None:
+        return _best(loose, budget)
+    # If the two disagree, the violation may be what bought the lower objective.
+    agree = judge.gap(tight.primal, loose.dual, loose.tol) <= loose.tol
+    return _best(loose if agree else tight, budget)
 
 
 def _fading(attempt: Attempt, evidence: Evidence) -> Array | None:
@@ -73,10 +111,24 @@ def _fading(attempt: Attempt, evidence: Evidence) -> Array | None:
     return signs if signs.any() else None
 
 
+def _pinned(attempt: Attempt, evidence: Evidence) -> Array | None:
+    """Rows on which balanced duals put a real price: no ray that costs nothing can move them."""
+    if not evidence.proved or evidence.dual is None:
+        return None
+    judge, duals = evidence.judge, abs(evidence.dual.duals)
+    # A price is real if it is a fair share of the terms of some entry of the gradient.
+    rows, columns, values, _ = judge.entries
+    terms = abs(judge.form.linear) + judge.transposed_sizes @ duals
+    loads, costs = duals[rows] * abs(values), terms[columns]
+    largest = (terms * attempt.units.columns).max(initial=0.0)
+    real = (loads > 1e-6 * costs) & (loads * attempt.units.columns[columns] > 1e-9 * largest)
+    return np.bincount(rows[real], minlength=len(duals)) > 0
+
+
 def _without_optimum(evidence: Evidence, budget: Budget) -> ConicAnswer | None:
     """`infeasible` or `unbounded`, if either can be proved."""
     judge, form = evidence.judge, evidence.judge.form
-    if not evidence.feasible and (found := refute(form, budget)):
+    if (not evidence.feasible or _is_loose(evidence)) and (found := refute(form, budget)):
         return _infeasible(form, found, budget)
     if evidence.dual is not None and math.isfinite(evidence.dual.bound):
         return None
