@@ -533,3 +533,11 @@ def test_a_large_logistic_fit_on_indicators_is_certified_in_time():
     loss = tw.sum(tw.softplus(-labels * (data @ x + c))) + 0.1 * tw.norm1(x)
     expected = tw.Problem(loss).solve().objective
     assert solved(loss, time_limit=20).objective == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_ball_of_radius_zero_is_an_equation():
+    x = tw.Variable(9)
+    expected = solved(tw.norm1(x), A.T @ x == q).objective
+    assert solved(tw.norm1(x), tw.norm2(A.T @ x - q) <= 0).objective == pytest.approx(expected)
+    unreachable = tw.Problem(tw.norm1(x[:6]), subject_to=[tw.norm2(A @ x[:6] - b) <= 0])
+    assert unreachable.solve(method="conic").status == "infeasible"

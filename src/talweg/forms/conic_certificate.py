@@ -90,7 +90,8 @@ class Judge:
         met = self.form.stated & (abs(self.matrix @ primal.x - self.form.offset) < tol * terms)
         kept, sizes = met[rows], np.full(width, np.inf)
         np.minimum.at(sizes, columns[kept], terms[rows[kept]] / abs(values[kept]))
-        allowance = self.sizes @ np.where(sizes < np.inf, ROUNDING * sizes, 0.0)
+        errors = np.where(sizes < np.inf, ROUNDING * sizes, 0.0)
+        allowance = self.sizes @ np.maximum(errors, self._responses(primal.x))
         shares = np.maximum(primal.excess - allowance, 0.0) / (terms + 5e-324)
         return primal._replace(violation=float(shares.max(initial=0.0)))
 
@@ -149,17 +150,22 @@ class Judge:
             return float(difference and difference / abs(primal.objective))
         return float(relative_gap(difference, primal.objective, self._rounding(primal.x, dual)))
 
-    def _rounding(self, x: Array, dual: Dual) -> float:
-        """The rounding error in the objective: of its sum, and of each coordinate that enters."""
-        form, (rows, columns, values, (_, width)) = self.form, self.entries
-        errors = ROUNDING * abs(x)
-        if form.unknowns < width:
-            # A term is known no better than it responds to rounding in the user's coordinates.
+    def _responses(self, x: Array) -> Array:
+        """A term is known no better than it responds to rounding in the user's coordinates."""
+        form, responses = self.form, np.zeros(len(x))
+        if form.unknowns < len(x):
             own = x[: form.unknowns]
             nudge = ROUNDING * own * np.sign(np.sin(np.arange(1.0, len(own) + 1) ** 2))
             for moved in (own + nudge, own - nudge):
                 change = abs(form.complete(moved) - x)
-                errors = np.maximum(errors, np.where(np.isfinite(change), change, 0.0))
+                responses = np.maximum(responses, np.where(np.isfinite(change), change, 0.0))
+            responses[: form.unknowns] = 0.0
+        return responses
+
+    def _rounding(self, x: Array, dual: Dual) -> float:
+        """The rounding error in the objective: of its sum, and of each coordinate that enters."""
+        form, (rows, columns, values, (_, width)) = self.form, self.entries
+        errors = np.maximum(ROUNDING * abs(x), self._responses(x))
         # Nor is a coordinate known better than the rows that hold it in place, on average.
         weights, row_errors = (
             abs(dual.duals)[rows],
