@@ -184,12 +184,15 @@ class TestSeparation:
         with pytest.raises(tw.NoValueError, match="separable"):
             result[x]
 
-    def test_by_a_hidden_combination_of_columns(self):
+    @pytest.mark.parametrize("shift", [0.0, 1e6])
+    def test_by_a_hidden_combination_of_columns(self, shift):
         flag = np.zeros(200)
         flag[np.flatnonzero(self.y > 0)[:3]] = 1
-        A = np.column_stack([self.A, self.A[:, 0] + flag])
-        result = self.logistic(A, self.y)[0]
-        rest = self.logistic(self.A[flag == 0], self.y[flag == 0])[0]
+        plain = np.round(64 * self.A) / 64  # So that the shift rounds nothing.
+        A = np.column_stack([plain, plain[:, 0] + flag, plain[:, 1]]) + shift
+        result, x, c = self.logistic(A, self.y)
+        rest = self.logistic(plain[flag == 0], self.y[flag == 0])[0]
+        assert ((A @ result.direction(x) + result.direction(c))[flag == 1] > 0).all()
         assert (result.status, rest.status) == ("unattained", "optimal")
         assert result.objective == pytest.approx(rest.objective, rel=1e-7)
 

@@ -6,6 +6,8 @@ barely moves any row, which proves that no such direction exists; along one, eac
 separated rows by about one.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -26,6 +28,12 @@ _GONE = -1e6
 _MOVES = 1e-5
 #: Limits on the linear program that settles doubtful cases.
 _MOST_ENTRIES, _MOST_SECONDS = 5e5, 5.0
+
+
+class Separation(NamedTuple):
+    #: Along this the objective falls for ever. None if one seems to exist but fails the check.
+    direction: Array | None
+    rows: Array
 
 
 def _drifting(survey: Survey) -> Array:
@@ -53,8 +61,7 @@ def _with_rows(design: Design, weights: Array, rows: Array) -> tuple[Design, Arr
     return Design([Dense(stacked)], intercept=False), np.append(weights, heaviest)
 
 
-def find_direction(survey: Survey, index: int, receding: Array) -> tuple[Array, Array] | None:
-    """A direction in which the objective falls for ever, and the rows that it separates."""
+def find_direction(survey: Survey, index: int, receding: Array) -> Separation | None:
     form, part, x = survey.form, survey.part, survey.x[index]
     drifting = _drifting(survey)[index] & receding
     if survey.full_rank and not drifting.any():
@@ -66,12 +73,33 @@ def find_direction(survey: Survey, index: int, receding: Array) -> tuple[Array, 
     if part.equalities is not None and coupled:
         usable &= ~part.equalities.matrix.any(axis=0)
     saturated = receding & (form.loss.contrast(survey.u[index]) < _SATURATED)
-    found = _verified(form, part, x, usable, drifting | saturated)
-    if found or coupled or not (saturated.any() and usable.any()):
-        return found
-    # With dependent columns the iterates also wander, which can hide where they are heading.
-    proposal = _by_linear_program(form, part, usable, receding)
-    return proposal and _verified(form, part, proposal[0], usable, proposal[1])
+    if not ((drifting | saturated).any() and usable.any()):
+        return None
+    part, centre = _centred(part)
+    heading = np.append(x[:-1], x[-1] + centre @ x[: len(centre)])
+    found = _verified(form, part, heading, usable, drifting | saturated)
+    if found is None and saturated.any() and not coupled:
+        # With dependent columns the iterates also wander, which can hide where they are heading.
+        proposal = _by_linear_program(form, part, usable, receding)
+        if proposal is not None and proposal[1].any():
+            found = _verified(form, part, proposal[0], usable, proposal[1])
+            if found is None:
+                return Separation(None, proposal[1])
+    if found is None:
+        return None
+    direction, rows = found
+    direction[-1] -= centre @ direction[part.features[: len(centre)]]
+    return Separation(direction / abs(direction).max(), rows)
+
+
+def _centred(part: Restriction) -> tuple[Restriction, Array]:
+    """Far from the origin, rounding in the predictions would hide which rows hold still."""
+    design = part.design
+    if not design.intercept or design.stored_size() < design.count * design.features / 2:
+        return part, np.zeros(0)
+    rows = design.matrix().rows(slice(None))
+    centre = np.median(rows[:101], axis=0)  # Unlike a mean, it keeps indicators sparse.
+    return part._replace(design=Design([Dense(rows - centre)], intercept=True)), centre
 
 
 def _matters(form: Composite) -> Array:
@@ -112,7 +140,7 @@ def _verified(
         else:
             ray = np.zeros(form.design.width)
             ray[part.coordinates[chosen]] = np.where(np.isfinite(limit), 0.0, direction)
-            return ray / abs(ray).max(), falling
+            return ray, falling
     return None
 
 

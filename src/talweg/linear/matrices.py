@@ -18,6 +18,8 @@ from talweg.linear.threads import WORTH_SHARING, over_blocks
 
 #: Entries in a block of rows that stays in the processor's cache.
 _BLOCK_ENTRIES = 2**16
+#: Under this many multiplications BLAS does not first repack a matrix, which halves a thin product.
+_THIN_PRODUCT = 900_000
 #: Columns are copied out of a matrix while they take under this share of it, or this many bytes.
 _COPY_SHARE, _COPY_BYTES = 0.25, 2**22
 
@@ -139,14 +141,19 @@ class Dense(Matrix):
         if long_columns or 8 * size > max(_COPY_SHARE * array.nbytes, _COPY_BYTES):
             whole = len(columns) == array.shape[1] and (columns[1:] > columns[:-1]).all()
             return Dense(array, None if whole else columns)
-        if 4 * size < WORTH_SHARING or not array.flags.c_contiguous:
+        if 4 * size < WORTH_SHARING:
             return Dense(np.asarray(_take(array, columns), float))
-        chosen = np.empty((len(array), len(columns)))
+        by_column = array.flags.f_contiguous
+        chosen = np.empty((len(array), len(columns)), order="F" if by_column else "C")
 
         def copy(block: slice) -> None:
-            chosen[block] = _take(array[block], columns)
+            if by_column:
+                chosen[:, block] = array[:, columns[block]]
+            else:
+                chosen[block] = _take(array[block], columns)
 
-        over_blocks(copy, len(array), 4 * size, max(1, _BLOCK_ENTRIES // len(columns)))
+        length = chosen.shape[by_column]
+        over_blocks(copy, length, 4 * size, max(1, _BLOCK_ENTRIES * length // size))
         return Dense(chosen)
 
 
@@ -163,12 +170,16 @@ def _product(left: Array, right: Array) -> Array:
         return np.dot(left, right)
     inner, outer = right.shape
     block = None if in_place else max(16, _BLOCK_ENTRIES // min(inner, outer))
-    if right.flags.c_contiguous if in_place else inner >= outer:
-        return over_blocks(lambda part: np.dot(left[..., part], right[part]), inner, work, block)
+    multiply: Any = np.dot
+    thin = _THIN_PRODUCT // (min(inner, outer) * len(left)) if left.ndim > 1 < len(left) else 0
+    if in_place and thin >= 100:
+        block, multiply = thin, np.matmul  # Unlike `dot`, it reads a strided block in place.
+    if right.flags.c_contiguous if block is None else inner >= outer:
+        return over_blocks(lambda part: multiply(left[..., part], right[part]), inner, work, block)
     product = np.empty((*left.shape[:-1], outer))
 
     def fill(part: slice) -> None:
-        product[..., part] = np.dot(left, right[:, part])
+        product[..., part] = multiply(left, right[:, part])
 
     over_blocks(fill, outer, work, block)
     return product

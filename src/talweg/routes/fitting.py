@@ -60,12 +60,15 @@ class _Fit(Plan):
             width = len(lowered.positions)
             point = point._replace(coordinates=np.arange(width), values=point.dense(width))
         numbers = point.objective, point.bound, point.gap
-        if point.direction is not None and point.gap <= driver.tol:
+        if point.direction is not None:
             direction = self._on_model(lowered.to_model(point.direction))
-            return Outcome(Status.UNATTAINED, *numbers, direction=direction, message=SEPARABLE)
-        if point.direction is not None or not np.isfinite(point.objective):
-            cause = SEPARABLE if point.direction is not None else "The objective overflows."
-            return Outcome(Status.FAILED, None, -np.inf, np.inf, message=cause)
+            outcome = Outcome(Status.UNATTAINED, *numbers, direction=direction, message=SEPARABLE)
+            if point.gap <= driver.tol:
+                return outcome
+            message = f"{SEPARABLE} Its infimum is not certified. {unfinished(driver, point.gap)}"
+            return outcome._replace(status=Status.LIMIT, message=message)
+        if not np.isfinite(point.objective):
+            return Outcome(Status.FAILED, None, -np.inf, np.inf, message="The objective overflows.")
         entries, positions = lowered.to_model(point.values), lowered.positions[point.coordinates]
         if self.form.equalities is not None:
             entries, positions = (

@@ -104,7 +104,9 @@ class WorkingSet:
         while self.done < self.total:
             strengths = self.strengths.part(slice(self.done, self.done + self.lookahead))
             joined = self._revise(survey, index, float(strengths.l1[-1, 0]))
-            rough = rough and joined > int(np.count_nonzero(self.x)) / 8
+            rough = rough and joined > int(np.count_nonzero(self.x)) / (
+                4 if self.form.penalty.grouped else 8
+            )
             rough = rough and not self.newton.is_cheap(self.pass_size)
             size = abs(survey.loss_value[index]) + abs(survey.penalty_value[index])
             known = self._known(survey, index)
@@ -192,9 +194,11 @@ class WorkingSet:
 
         used = survey.x[index, : len(features)] != 0
         support = int(np.count_nonzero(used))
+        # Groups need no Gram matrix, so their set may grow fast while nearly all of it is in use.
+        growth = 1.5 if form.penalty.grouped and support > 0.9 * len(features) else 0.5
         intake = min(
             violators * 3 // 2 + self.spare + support // 10,
-            max(self.intake, support // 2),
+            max(self.intake, int(growth * support)),
         )
         if form.equalities is not None:  # They need a Gram matrix; past its limit, we stall.
             intake = min(intake, max(GRAM_SIZE - len(features), 0))
@@ -237,8 +241,9 @@ class WorkingSet:
         if self.receding is not None:
             finished &= ~recession.is_drifting(survey, self.receding)
             found = recession.find_direction(survey, 0, self.receding)
-            if found is not None:
-                return self._unattained(survey, *found)
+            if found is not None and found.direction is not None:
+                return self._unattained(survey, found.direction, found.rows)
+            finished &= found is None
         count = len(gaps) if finished.all() else int(finished.argmin())
         if count:
             self._forget_stalls()
