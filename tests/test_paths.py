@@ -98,6 +98,13 @@ def test_default_grid_for_a_piecewise_linear_loss(loss):
     assert [row.any() for row in path[x]] == [False, True, True, True]
 
 
+def test_default_grid_for_the_square_root_lasso():
+    path = tw.Problem(tw.norm2(A @ x + c - b) + mu * tw.norm1(x)).path(mu, count=3, ratio=0.9)
+    centred = b - b.mean()
+    assert path.values[0] == pytest.approx(abs(A.T @ centred).max() / np.linalg.norm(centred))
+    assert [row.any() for row in path[x]] == [False, True, True]
+
+
 def test_no_default_grid_for_other_parameters():
     with pytest.raises(tw.ModelError, match="Pass the values"):
         tw.Problem(tw.sum_squares(A @ x - mu * b) + tw.norm1(x)).path(mu)

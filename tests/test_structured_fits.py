@@ -139,6 +139,7 @@ b, x = rng.standard_normal(12) * np.repeat([3, 0.1, 2], 4), tw.Variable(12)
     [
         tw.group_norm(x, np.repeat([0, 1, 2], 4)),
         tw.group_norm(x, list("aaaabbbbcccc"), 2.0),
+        tw.group_norm(x, np.repeat([0, 2, 3], 4), [2, 7, 2, 2]),
         2 * sum(tw.norm2(x[i : i + 4]) for i in (0, 4, 8)),
         sum(np.linalg.norm(2 * part) for part in np.split(x, 3)),
         2 * tw.sum(tw.norm(x.reshape(3, 4), axis=1)),

@@ -208,7 +208,8 @@ def group_norm(x: Any, groups: Any, weights: Any = None) -> Expression:
     """The weighted sum of the Euclidean lengths of groups of entries.
 
     `groups` has one label for each entry of `x`. `weights` has one number for each label, in sorted
-    order, and defaults to the square root of each group's size.
+    order, and defaults to the square root of each group's size. If the labels count from zero and
+    some are unused, `weights` may also be indexed by label.
     """
     x, labels = argument(x, "group_norm"), np.asarray(groups)
     if labels.shape not in (x.shape, (x.size,)):
@@ -220,8 +221,11 @@ def group_norm(x: Any, groups: Any, weights: Any = None) -> Expression:
     missing = np.flatnonzero((listed != listed) | (listed.dtype == object and listed == None))  # noqa: E711
     if len(missing):
         raise ModelError(f"`groups` has no label at index {missing[0]}. Give every entry a group.")
-    _, group, sizes = np.unique(labels.ravel(), return_inverse=True, return_counts=True)
+    names, group, sizes = np.unique(labels.ravel(), return_inverse=True, return_counts=True)
     weights = as_expression(np.sqrt(sizes) if weights is None else weights, "`weights`")
+    numbered = names.dtype.kind in "iu" and 0 <= names[0] and names[-1] < weights.size
+    if numbered and weights.ndim == 1 and weights.size > len(names):
+        weights = weights[names]  # Some numbered groups are empty.
     if weights.shape not in ((), sizes.shape):
         raise ModelError(
             f"`weights` has shape {weights.shape}, but `groups` has {len(sizes)} labels. "

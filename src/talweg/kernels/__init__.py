@@ -18,7 +18,7 @@ _REORDER = {"reassoc", "contract"}
 
 
 def _compile(function: F, **options: Any) -> F:
-    options.update(nogil=True, error_model="numpy")
+    options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Neither the installation nor the user's cache folder is writable.

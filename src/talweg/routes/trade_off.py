@@ -7,7 +7,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms import recession
 from talweg.forms.composite import AS_WRITTEN
-from talweg.forms.trade_off.goals import Answer, Budget, Interpolation, Level
+from talweg.forms.trade_off.goals import Answer, Budget, Interpolation, Level, RootLoss
 from talweg.reformulate import trade_off
 from talweg.reformulate.model import Model
 from talweg.results.certificate import Status
@@ -16,6 +16,7 @@ from talweg.routes.plan import Outcome, Plan, described, unfinished
 from talweg.solvers import working_set
 from talweg.solvers.driver import Driver
 from talweg.solvers.trade_off import search
+from talweg.solvers.trade_off.tracing import Tracer
 
 
 class TradeOff(Plan):
@@ -73,6 +74,12 @@ class TradeOff(Plan):
             violation=answer.violation,
             message="" if optimal else unfinished(driver, answer.gap),
         )
+
+    def largest_useful_l1(self) -> float:
+        found = Tracer(self.goal.curve, Driver(1e-9, progress=False)).smallest()
+        if not isinstance(self.goal, RootLoss) or found is None or not found[0].loss:
+            return super().largest_useful_l1()
+        return (1 + 1e-7) * found[1] / self.goal.ceiling(found[0])
 
     def _unattained(self, goal: Budget, driver: Driver) -> Outcome | None:
         """Separation by coefficients outside the budget is the same under any penalty."""

@@ -196,8 +196,9 @@ class WorkingSet:
         support = int(np.count_nonzero(used))
         # Groups need no Gram matrix, so their set may grow fast while nearly all of it is in use.
         growth = 1.5 if form.penalty.grouped and support > 0.9 * len(features) else 0.5
+        margin = support // 10 if self.total == 1 else 0  # A path has `ahead` to look to.
         intake = min(
-            violators * 3 // 2 + self.spare + support // 10,
+            violators * 3 // 2 + self.spare + margin,
             max(self.intake, int(growth * support)),
         )
         if form.equalities is not None:  # They need a Gram matrix; past its limit, we stall.

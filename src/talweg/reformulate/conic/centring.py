@@ -70,7 +70,7 @@ def find_centring(form: Conic, scalars: list[int]) -> Centring | None:
     taken, moved = np.zeros(len(form.offset), bool), np.zeros(count + 1, bool)
     found: dict[int, Array] = {}
     parallel: list[int] = []
-    for k in far.any(axis=1).nonzero()[0]:
+    for k in np.flatnonzero(far.any(axis=1)):
         j = candidates[k]
         own = slice(*form.matrix.indptr[j : j + 2])
         rows, columns = form.matrix.indices[own], far[k].nonzero()[0]

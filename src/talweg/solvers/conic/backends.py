@@ -50,7 +50,7 @@ def _deferred_interrupt() -> Iterator[list[Any]]:
 
 
 def highs(program: Program, effort: Effort) -> Proposal:
-    """The simplex method, for a linear program."""
+    """A vertex of a linear program, by the simplex method or by interior point and crossover."""
     import highspy
 
     solver: Any = highspy.Highs()  # type: ignore[no-untyped-call]
@@ -63,8 +63,10 @@ def highs(program: Program, effort: Effort) -> Proposal:
     }
     if program.nonzeros < BRIEF:
         options["presolve"] = "off"
+    elif program.nonzeros > 2 * BRIEF and program.linear.any() and effort.accuracy > 1e-11:
+        options["solver"] = "ipm"  # Proofs of infeasibility, and second tries, keep to simplex.
     if effort.iterations is not None:
-        options["simplex_iteration_limit"] = effort.iterations
+        options["simplex_iteration_limit"] = options["ipm_iteration_limit"] = effort.iterations
     for name, value in options.items():
         solver.setOptionValue(name, value)
     rows, _, values, (height, width) = program.entries
@@ -79,10 +81,12 @@ def highs(program: Program, effort: Effort) -> Proposal:
     else:
         with _deferred_interrupt() as pending:
             solver.cbSimplexInterrupt += lambda event: event.interrupt(bool(pending))
+            solver.cbIpmInterrupt += lambda event: event.interrupt(bool(pending))
             solver.run()
 
-    status, iterations = solver.getModelStatus().name, solver.getInfo().simplex_iteration_count
-    outcome, iterations = status[1:], max(iterations, 0)
+    status, info = solver.getModelStatus().name, solver.getInfo()
+    outcome = status[1:]
+    iterations = max(info.simplex_iteration_count, 0) + max(info.ipm_iteration_count, 0)
     if status == "kInfeasible":
         _, found, ray = solver.getDualRay()
         return Proposal(Claim.INFEASIBLE, outcome, None, -ray if found else None, iterations, True)

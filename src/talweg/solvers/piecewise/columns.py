@@ -45,7 +45,7 @@ def proposals(form: Piecewise, most_columns: int, driver: Driver) -> Iterator[Pr
             x[index] = found.x
             driver.record(form.objective(x, form.rows.apply(x) + form.offset))
             pulls = _pulls(form, found.duals, chosen)
-            wanted = np.count_nonzero(pulls > 1)
+            wanted = int(np.count_nonzero(pulls > 1))
             last = bool(driver.limit_reached()) or not found.converged
             last |= bool(wanted) and len(index) + min(wanted, growth) > most_columns
             if last or not (rough or wanted):
