@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.data import GROUP_SIZE
-from benchmarks.peers.fits import AdeliePeer, RowMajorSklearnPeer
+from benchmarks.peers.fits import AdeliePeer, RowMajorSklearnPeer, adelie_path
 from benchmarks.row import UNLIMITED, Peer, ladder
 from benchmarks.task import Fit, Task
 
@@ -20,21 +20,8 @@ def adelie_groups(task: Task, tol: float, threads: int, lead_in: int, alpha: flo
     else:  # Its multinomial loss is a mean over the classes too.
         glm, groups = ad.glm.multinomial(task.response), {"penalty": np.ones(p)}
         mus = mus / task.shape[1]
-    state = ad.grpnet(
-        ad.matrix.dense(task.design, n_threads=threads),
-        glm,
-        **groups,
-        alpha=alpha,
-        lmda_path=np.append(mus[0] * 2.0 ** np.arange(lead_in, 0, -1), mus),
-        intercept=task.intercept,
-        tol=tol,
-        irls_tol=tol,
-        max_iters=100 * UNLIMITED,
-        n_threads=threads,
-        early_exit=False,
-        progress_bar=False,
-    )
-    return Fit(state.betas[lead_in:].toarray().reshape(-1, *task.shape), state.intercepts[lead_in:])
+    betas, intercepts = adelie_path(task, glm, mus, tol, threads, lead_in, alpha=alpha, **groups)
+    return Fit(betas.toarray().reshape(-1, *task.shape), intercepts)
 
 
 def skglm_groups(task: Task, tol: float, strategy: str, l1_share: float = 0.0) -> Fit:

@@ -1,6 +1,7 @@
 """The specialists in the lasso and logistic regression."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,15 +15,17 @@ def centred(task: Task) -> tuple[Array, float]:
     return task.response - mean, mean
 
 
-def adelie(task: Task, tol: float, threads: int, lead_in: int = 0) -> Fit:
+def adelie_path(
+    task: Task, glm: Any, mus: Array, tol: float, threads: int, lead_in: int, **penalty: Any
+) -> tuple[Any, Array]:
+    """adelie's sparse coefficients and its intercepts, a row for each of `mus`."""
     import adelie as ad
 
     matrix = ad.matrix.sparse if task.is_sparse else ad.matrix.dense
-    y, mus = task.response, task.mean_loss_mus
     state = ad.grpnet(
         matrix(task.design, n_threads=threads),
-        ad.glm.gaussian(y) if task.model.name == "lasso" else ad.glm.binomial((y + 1) / 2),
-        alpha=0 if task.model.name == "l2 logistic" else 1,
+        glm,
+        **penalty,
         # Its screening is built for paths, so a short one can beat a cold start.
         lmda_path=np.append(mus[0] * 2.0 ** np.arange(lead_in, 0, -1), mus),
         intercept=task.intercept,
@@ -33,7 +36,16 @@ def adelie(task: Task, tol: float, threads: int, lead_in: int = 0) -> Fit:
         early_exit=False,
         progress_bar=False,
     )
-    return Fit(state.betas[lead_in:], state.intercepts[lead_in:])
+    return state.betas[lead_in:], state.intercepts[lead_in:]
+
+
+def adelie(task: Task, tol: float, threads: int, lead_in: int = 0) -> Fit:
+    import adelie as ad
+
+    y = task.response
+    glm = ad.glm.gaussian(y) if task.model.name == "lasso" else ad.glm.binomial((y + 1) / 2)
+    alpha = 0 if task.model.name == "l2 logistic" else 1
+    return Fit(*adelie_path(task, glm, task.mean_loss_mus, tol, threads, lead_in, alpha=alpha))
 
 
 def adelie_gram(task: Task, tol: float) -> Fit:
