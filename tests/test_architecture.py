@@ -9,8 +9,8 @@ import talweg
 
 ROOT = Path(talweg.__file__).parent
 ROWS = """
-    arrays errors results kernels linear functions forms solvers expressions reformulate routes
-    explanation attempts solving sweeping problem transforms
+    arrays errors results kernels linear functions derivatives forms solvers expressions
+    reformulate routes inference explanation attempts solving sweeping problem transforms
 """
 RANKS = {name: rank for rank, name in enumerate(ROWS.split())}
 MODULES = sorted(path.relative_to(ROOT) for path in ROOT.rglob("*.py"))

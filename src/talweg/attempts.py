@@ -11,8 +11,11 @@ from talweg.arrays import Array
 from talweg.reformulate.model import Model
 from talweg.reformulate.steps.reduction import Reduction
 from talweg.results.certificate import Iterate, Status
+from talweg.routes.local.choice import local_plans
+from talweg.routes.local.plan import LocalPlan
 from talweg.routes.plan import Outcome, Plan
 from talweg.solvers.driver import Driver
+from talweg.solvers.method import Method
 
 UNFINISHED = Status.LIMIT, Status.FAILED
 #: The route for every convex model. It gains nothing from a reduction, and loses sparsity by one.
@@ -33,6 +36,8 @@ class Attempt(NamedTuple):
     @staticmethod
     def of(plan: Plan, reduction: Reduction | None, x: Array | None, driver: Driver) -> "Attempt":
         driver.history = []  # Each route counts its own iterations, also towards `max_iter`.
+        if not isinstance(plan, LocalPlan):
+            x = zero_filled(x)
         if reduction is None:
             outcome = plan.solve(x, driver)
             doubt = _uncertified(outcome)
@@ -42,10 +47,28 @@ class Attempt(NamedTuple):
         return Attempt(plan.name, outcome, driver.history, doubt, ran_out)
 
 
+def zero_filled(start: Array | None) -> Array | None:
+    return None if start is None else np.nan_to_num(start)
+
+
 def candidates(
-    model: Model, method: str | None, declined: dict[str, str], attempts: Sequence[Attempt]
+    model: Model, method: Method | str | None, declined: dict[str, str], attempts: Sequence[Attempt]
 ) -> Iterator[tuple[Plan, Reduction | None]]:
     """Plans in the order to try them, given the `attempts` so far; each with its steps, if any."""
+    routes.check(method)
+    accepted = False
+    if method is None or method in list(routes.ROUTES):
+        for candidate in _global_candidates(model, method, declined, attempts):
+            accepted = True
+            yield candidate
+    if not accepted:
+        for plan in local_plans(model, method, declined, routes.LOCAL):
+            yield plan, None
+
+
+def _global_candidates(
+    model: Model, method: Method | str | None, declined: dict[str, str], attempts: Sequence[Attempt]
+) -> Iterator[tuple[Plan, Reduction | None]]:
     reduction = Reduction(model) if model.conditions else None
     if reduction is None or not reduction.steps:
         for plan in routes.plans(model, method, declined):
@@ -87,8 +110,7 @@ def restored(outcome: Outcome, reduction: Reduction, tol: float) -> tuple[Outcom
     point = reduction.point(x, outcome.multipliers, outcome.slopes or {})
     entries = point.flat(reduction.written)
     if not np.isfinite(entries).all():
-        cause = "An eliminated variable has no finite value at the solution."
-        outcome = Outcome(Status.FAILED, None, -np.inf, np.inf, message=cause)
+        outcome = Outcome.failed("An eliminated variable has no finite value at the solution.")
         return outcome, _uncertified(outcome)
     determined = bool(np.isfinite(point.multipliers).all())
     outcome = outcome._replace(
@@ -129,6 +151,8 @@ def best(attempts: list[Attempt]) -> Attempt:
     return chosen._replace(outcome=chosen.outcome._replace(message=message.strip()))
 
 
-def _shortfall(attempt: Attempt) -> tuple[bool, bool, float]:
+def _shortfall(attempt: Attempt) -> tuple[float, ...]:
     outcome = attempt.outcome
-    return outcome.status in UNFINISHED, outcome.entries is None, outcome.gap
+    unfinished, infeasible = outcome.status in UNFINISHED, outcome.violation > 1e-6
+    objective = np.inf if outcome.objective is None else outcome.objective
+    return unfinished, outcome.entries is None, outcome.gap, infeasible, objective

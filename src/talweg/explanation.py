@@ -4,6 +4,8 @@ from talweg import routes
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.model import Model
 from talweg.results.result import preformatted, table
+from talweg.routes.local.choice import local_plans
+from talweg.solvers.method import Method
 
 
 class Explanation(str):
@@ -29,13 +31,15 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def explain(model: Model, method: str | None) -> Explanation:
+def explain(model: Model, method: Method | str | None) -> Explanation:
     layout, convexity = model.layout, model.remember(Convexity)
     declined: dict[str, str] = {}
     plans = list(routes.plans(model, method, declined))
+    plans = plans or list(local_plans(model, method, declined, routes.LOCAL))
     plan, fallbacks = plans[0] if plans else None, plans[1:]
     if plan is not None:
-        faster = list(routes.ROUTES)[: list(routes.ROUTES).index(plan.name)]
+        order = {**routes.ROUTES, **{route.name: route for route in routes.LOCAL}}
+        faster = list(order)[: list(order.values()).index(type(plan))]
         declined = {name: reason for name, reason in declined.items() if name in faster}
     equalities = sum(c.excess.size for c in model.conditions if c.is_equality)
     inequalities = sum(c.excess.size for c in model.conditions if not c.is_equality)

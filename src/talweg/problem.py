@@ -17,7 +17,9 @@ from talweg.expressions.leaves import Parameter, Variable, as_expression
 from talweg.linear.threads import own_threads
 from talweg.results.certificate import Status
 from talweg.results.result import Path, Result, preformatted, table
+from talweg.results.snapshot import Snapshot
 from talweg.solvers.driver import Driver
+from talweg.solvers.method import Method
 from talweg.solving import Instance, Statement
 from talweg.sweeping import Sweep
 
@@ -76,24 +78,28 @@ class Problem:
         self,
         *,
         tol: float = 1e-6,
-        method: str | None = None,
+        method: Method | str | None = None,
         time_limit: float | None = None,
         max_iter: int | None = None,
         parameters: Mapping[Parameter, Any] | None = None,
         start: Result | Mapping[Variable, Any] | None = None,
         seed: int | None = None,
         progress: bool | None = None,
+        callback: Callable[[Snapshot], Any] | None = None,
     ) -> Result:
         """Solve, and check the answer on the problem as it was written.
 
-        `tol` is the relative gap that earns `optimal`. `method` names a route, and by default is
-        the fastest that applies. `time_limit` is in seconds. `parameters` overrides parameters'
-        values for this solve. `start` is an earlier result or values for some variables. `seed`
-        is for routes that draw random numbers. A `progress` bar shows, by default, on long solves
-        in a terminal or a notebook.
+        `tol` is the relative gap that earns `optimal`. `method` is a name or an object from
+        `tw.methods`, and by default the fastest route that applies. `time_limit` is in seconds.
+        `parameters` overrides parameters' values for this solve. `start` is an earlier result or
+        values for some variables. `seed` is for routes that draw random numbers. A `progress` bar
+        shows, by default, on long solves in a terminal or a notebook. `callback` is given a
+        `Snapshot` after each iteration, and ends the solve by returning True.
         """
-        with _solving(tol, time_limit, max_iter, progress) as driver:
+        with _solving(tol, time_limit, max_iter, progress, seed) as driver:
             instance = Instance(self._statement, self._statement.values(parameters))
+            if callback is not None:
+                driver.callback = instance.reporter(callback)
             result = instance.solve(method, start, driver)
         _warn([result])
         return result
@@ -106,7 +112,7 @@ class Problem:
         count: int = 100,
         ratio: float | None = None,
         tol: float = 1e-6,
-        method: str | None = None,
+        method: Method | str | None = None,
         time_limit: float | None = None,
         max_iter: int | None = None,
         parameters: Mapping[Parameter, Any] | None = None,
@@ -126,7 +132,7 @@ class Problem:
             or not (ratio is None or 0 < ratio < 1)
         ):
             raise ModelError(f"A grid needs a whole count and 0 < ratio < 1, not {count}, {ratio}.")
-        with _solving(tol, time_limit, max_iter, progress) as driver:
+        with _solving(tol, time_limit, max_iter, progress, seed) as driver:
             sweep = Sweep(self._statement, parameter, self._statement.values(parameters), method)
             grid = sweep.grid(count, ratio) if values is None else sweep.checked(values)
             path = Path(parameter.name, grid, sweep.solve(grid, start, driver))
@@ -134,7 +140,10 @@ class Problem:
         return path
 
     def explain(
-        self, *, method: str | None = None, parameters: Mapping[Parameter, Any] | None = None
+        self,
+        *,
+        method: Method | str | None = None,
+        parameters: Mapping[Parameter, Any] | None = None,
     ) -> Explanation:
         """The problem's characteristics, the model recognised, its route and why no faster one."""
         with np.errstate(all="ignore"):
@@ -195,7 +204,11 @@ def _flatten(items: Any) -> Iterator[Constraint]:
 
 @contextmanager
 def _solving(
-    tol: float, time_limit: float | None, max_iter: int | None, progress: bool | None
+    tol: float,
+    time_limit: float | None,
+    max_iter: int | None,
+    progress: bool | None,
+    seed: int | None,
 ) -> Iterator[Driver]:
     if not 0 < tol < math.inf:
         raise ModelError(f"`tol` has to be a positive number, not {tol}.")
@@ -203,7 +216,9 @@ def _solving(
         raise ModelError(f"`time_limit` has to be a number of seconds or None, not {time_limit}.")
     if max_iter is not None and not max_iter >= 1:
         raise ModelError(f"`max_iter` has to be at least 1 or None, not {max_iter}.")
-    driver = Driver(tol, time_limit, max_iter, progress)
+    if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+        raise ModelError(f"`seed` has to be a whole number, at least 0, or None, not {seed!r}.")
+    driver = Driver(tol, time_limit, max_iter, progress, seed=seed)
     # Solvers test for infinities and NaN where those matter; NumPy's warnings would be noise.
     with own_threads, np.errstate(all="ignore"):
         try:

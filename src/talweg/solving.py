@@ -1,6 +1,6 @@
 """From a problem and parameter values, through the routes, to results."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,12 @@ from talweg.expressions.leaves import Parameter, Variable
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.model import Layout, Model
 from talweg.reformulate.normalise import Analysis, Forms
-from talweg.results.certificate import Certificate, Status
+from talweg.results.certificate import Certificate, Iterate, Status
 from talweg.results.result import Result, Values
+from talweg.results.snapshot import Snapshot
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
+from talweg.solvers.method import Method
 
 Start = Result | Mapping[Variable, Any] | None
 
@@ -59,10 +61,11 @@ class Statement:
         if sense < 0:
             history = tuple(line._replace(objective=-line.objective) for line in history)
         entries, multipliers, direction = outcome.entries, outcome.multipliers, outcome.direction
+        numbers = sense * outcome.bound, outcome.gap, outcome.violation, *outcome.residuals
         return Result(
             outcome.status,
             method,
-            Certificate(outcome.kind, sense * outcome.bound, outcome.gap, outcome.violation),
+            Certificate(outcome.kind, *numbers),
             history,
             outcome.message,
             None if outcome.objective is None else sense * outcome.objective,
@@ -90,7 +93,7 @@ class Instance:
             statement.constraints,
         )
 
-    def solve(self, method: str | None, start: Start, driver: Driver) -> Result:
+    def solve(self, method: Method | str | None, start: Start, driver: Driver) -> Result:
         """Try the routes in turn, until one's answer stands or a limit is reached."""
         analysis = self.statement.analysis
         declined: dict[str, str] = {}
@@ -102,7 +105,7 @@ class Instance:
             attempts.append(attempt := Attempt.of(plan, reduction, x, driver))
             if plan.fails_on_nan and attempt.outcome.status == Status.FAILED:
                 analysis.check_designs()
-            if not attempt.doubt or driver.out_of_time() or attempt.ran_out:
+            if not attempt.doubt or driver.out_of_time() or driver.stopped or attempt.ran_out:
                 break
         if not attempts:
             analysis.check_designs()
@@ -114,7 +117,21 @@ class Instance:
         driver.history = chosen.history
         return self.statement.result(chosen.outcome, chosen.route, self.values, driver)
 
-    def explain(self, method: str | None) -> Explanation:
+    def reporter(self, callback: Callable[[Snapshot], Any]) -> Callable[[Iterate, Any], Any]:
+        """The user's callback, as a driver calls it."""
+        if not callable(callback):
+            raise ModelError(f"`callback` has to be a function of one argument, not {callback!r}.")
+        layout, sense = self.statement.layout, self.statement.sense
+
+        def report(line: Iterate, x: Array | None) -> Any:
+            point = None if x is None else Values(layout.slots, x[: layout.size].copy())
+            return callback(
+                Snapshot(*line[:2], sense * line.objective, line.gap, point, self.values)
+            )
+
+        return report
+
+    def explain(self, method: Method | str | None) -> Explanation:
         """The route that `solve` would try first, and the steps that lead to it."""
         _, reduction = next(candidates(self.model, method, {}, []), (None, None))
         if reduction is None:
@@ -127,6 +144,7 @@ class Instance:
 
 
 def starting_point(layout: Layout, start: Start) -> Array | None:
+    """The flat point, which is NaN for variables that have no start; None if none has."""
     given = {v.key: v.start for v in layout.variables if v.start is not None}
     if isinstance(start, Result):
         given |= {key: value for key, value in (start._values or {}).items() if key in layout.slots}
@@ -141,4 +159,5 @@ def starting_point(layout: Layout, start: Start) -> Array | None:
         raise ModelError("`start` is an earlier Result, or a dictionary such as {x: values}.")
     if not given:
         return None
-    return np.concatenate([given.get(v.key, np.zeros(v.shape)).ravel() for v in layout.variables])
+    parts = [given[v.key] if v.key in given else np.full(v.size, np.nan) for v in layout.variables]
+    return np.concatenate(parts, axis=None)

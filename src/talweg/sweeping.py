@@ -9,7 +9,7 @@ import numpy as np
 
 from talweg import routes
 from talweg.arrays import Array
-from talweg.attempts import UNFINISHED, restored
+from talweg.attempts import UNFINISHED, restored, zero_filled
 from talweg.errors import ModelError
 from talweg.expressions import data
 from talweg.expressions.constraints import Constraint
@@ -27,6 +27,7 @@ from talweg.results.result import Result
 from talweg.routes.fitting import PenaltyPath, WorkingSet
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
+from talweg.solvers.method import Method
 from talweg.solving import Instance, Start, Statement, starting_point
 
 _NOT_A_FACTOR = "the parameter is not simply a factor on a penalty"
@@ -40,9 +41,10 @@ class Sweep:
         statement: Statement,
         parameter: Parameter,
         values: dict[int, Array],
-        method: str | None,
+        method: Method | str | None,
     ) -> None:
         statement.check(parameter)
+        routes.check(method)
         self.statement, self.parameter, self.values, self.method = (
             statement,
             parameter,
@@ -159,7 +161,7 @@ class Sweep:
         self, path: PenaltyPath, values: Array, start: Start, driver: Driver
     ) -> Iterator[tuple[Outcome, bool]]:
         """The outcome at each value for the model as written, and whether it is in doubt."""
-        x = starting_point(self.statement.layout, start)
+        x = zero_filled(starting_point(self.statement.layout, start))
         if self.reduction is None:
             for outcome in path.solve(values, x, driver):
                 yield outcome, outcome.status in UNFINISHED
@@ -172,7 +174,7 @@ class Sweep:
                 outcome, doubt = restored(outcome._replace(slopes=None), reduction, driver.tol)
                 yield outcome, bool(doubt)
             else:
-                yield Outcome(Status.FAILED, None, -np.inf, np.inf, message=_NOT_A_FACTOR), True
+                yield Outcome.failed(_NOT_A_FACTOR), True
 
 
 def _joins_objective(constraint: Constraint, one: Reduction, zero: Reduction) -> bool:

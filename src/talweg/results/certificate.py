@@ -42,8 +42,16 @@ class Certificate:
     gap: float
     #: The worst constraint row's violation, relative to the size of its terms.
     violation: float = 0.0
+    #: From a local route, which has no bound: the other KKT residuals, relative to their terms.
+    stationarity: float | None = None
+    complementarity: float | None = None
 
     def __str__(self) -> str:
+        if self.stationarity is not None:
+            return (
+                f"{self.kind}: stationarity {self.stationarity:.1e}, "
+                f"violation {self.violation:.1e}, complementarity {self.complementarity:.1e}"
+            )
         return (
             f"{self.kind}: bound {self.bound:.10g}, relative gap {self.gap:.1e}, "
             f"violation {self.violation:.1e}"

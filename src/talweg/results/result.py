@@ -60,6 +60,18 @@ class _Lookup(dict[int, Array]):
         return self.variables[key]
 
 
+def value_of(expression: Any, values: Values, parameters: Mapping[int, Array]) -> Any:
+    if getattr(expression, "key", None) in values.slots:
+        return values[expression.key][()]
+    if not hasattr(expression, "evaluate"):
+        raise TypeError(
+            f"A result is indexed by a variable or an expression, not {expression!r}. "
+            "For a constraint, use result.multiplier(constraint)."
+        )
+    value = expression.evaluate(_Lookup(parameters, values))
+    return np.array(value, float)[()] if isinstance(value, np.ndarray) else value
+
+
 def preformatted(text: str) -> str:
     """Text for a notebook. Names are the user's, so they are escaped."""
     return f"<pre>{html.escape(text)}</pre>"
@@ -107,18 +119,7 @@ class Result:
     def __getitem__(self, expression: Any) -> Any:
         if self._values is None:
             raise self._missing("solution")
-        return self._evaluate(expression, self._values)
-
-    def _evaluate(self, expression: Any, values: Values) -> Any:
-        if getattr(expression, "key", None) in values.slots:
-            return values[expression.key][()]
-        if not hasattr(expression, "evaluate"):
-            raise TypeError(
-                f"A result is indexed by a variable or an expression, not {expression!r}. "
-                "For a constraint, use result.multiplier(constraint)."
-            )
-        value = expression.evaluate(_Lookup(self._parameters, values))
-        return np.array(value, float)[()] if isinstance(value, np.ndarray) else value
+        return value_of(expression, self._values, self._parameters)
 
     def multiplier(self, constraint: Any) -> Any:
         """The Lagrange multiplier nu of `constraint`, in f + nu * h, with -f when maximising.

@@ -1,13 +1,16 @@
-"""The ordered list of ways to solve a model. Each route gives a plan, or its reason to decline."""
+"""The ordered lists of ways to solve a model. Each route gives a plan, or its reason to decline."""
 
 from collections.abc import Callable, Iterator
 
 from talweg.errors import ModelError
 from talweg.reformulate.model import Declined, Model
 from talweg.routes import conic, fitting, piecewise, trade_off
+from talweg.routes.local import annealing, multistart
+from talweg.routes.local.choice import DESCENDING, Routes
 from talweg.routes.plan import Plan
+from talweg.solvers.method import Method
 
-#: Fastest first.
+#: The routes that prove a global optimum, fastest first.
 ROUTES: dict[str, Callable[[Model], Plan]] = {
     "least-squares": fitting.LeastSquares,
     "working-set": fitting.WorkingSet,
@@ -15,18 +18,29 @@ ROUTES: dict[str, Callable[[Model], Plan]] = {
     "interior-point": piecewise.InteriorPoint,
     "conic": conic.ConeProgram,
 }
+#: The routes for a model that none of those takes.
+LOCAL: Routes = (*DESCENDING, annealing.AnnealingRoute, multistart.MultistartRoute)
 
 
-def plans(model: Model, method: str | None, declined: dict[str, str]) -> Iterator[Plan]:
-    """The plans of the routes that accept `model`. The others' reasons go into `declined`."""
-    if method is not None and method not in ROUTES:
+def check(method: Method | str | None) -> None:
+    if method is None or isinstance(method, Method):
+        return
+    local = [name for route in LOCAL for name in (route.name, *route.methods)]
+    names = list(dict.fromkeys([*ROUTES, *local]))
+    if not isinstance(method, str) or method not in names:
         raise ModelError(
-            f"There is no method {method!r}. Choose from {', '.join(map(repr, ROUTES))}."
+            f"There is no method {method!r}. Choose from {', '.join(map(repr, names))}, "
+            "or pass an object such as tw.methods.GradientDescent()."
         )
-    for name in ROUTES if method is None else [method]:
-        try:
-            plan = ROUTES[name](model)
-        except Declined as reason:
-            declined[name] = str(reason)
-        else:
-            yield plan
+
+
+def plans(model: Model, method: Method | str | None, declined: dict[str, str]) -> Iterator[Plan]:
+    """The plans of those `ROUTES` that accept `model`. The others' reasons go into `declined`."""
+    for name, route in ROUTES.items():
+        if method in (None, name):
+            try:
+                plan = route(model)
+            except Declined as reason:
+                declined[name] = str(reason)
+            else:
+                yield plan

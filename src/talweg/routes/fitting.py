@@ -68,7 +68,7 @@ class _Fit(Plan):
             message = f"{SEPARABLE} Its infimum is not certified. {unfinished(driver, point.gap)}"
             return outcome._replace(status=Status.LIMIT, message=message)
         if not np.isfinite(point.objective):
-            return Outcome(Status.FAILED, None, -np.inf, np.inf, message="The objective overflows.")
+            return Outcome.failed("The objective overflows.")
         entries, positions = lowered.to_model(point.values), lowered.positions[point.coordinates]
         if self.form.equalities is not None:
             entries, positions = (

@@ -1,5 +1,6 @@
 """What a route offers, and what it hands back."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -30,13 +31,19 @@ class Outcome(NamedTuple):
     conflict: Conflict | None = None
     #: For calls with kinks: the Lagrangian's derivative with respect to each one's argument.
     slopes: Mapping[Call, Array] | None = None
+    #: From a local route: the stationarity and complementarity residuals.
+    residuals: tuple[float, float] | tuple[()] = ()
+
+    @staticmethod
+    def failed(cause: str) -> "Outcome":
+        return Outcome(Status.FAILED, None, -math.inf, math.inf, message=cause)
 
 
 class Plan(ABC):
     """Made from a model; making it raises `Declined` if the route does not apply."""
 
-    name: ClassVar[str]
-    algorithm: ClassVar[str]
+    name: str
+    algorithm: str
     #: Whether a NaN or an infinity in a design matrix is sure to make it end as `failed`.
     fails_on_nan: ClassVar[bool] = False
 

@@ -62,7 +62,7 @@ class TradeOff(Plan):
             message = f"The search for a penalty weight failed: {reason}."
             return Outcome(Status.FAILED, None, -np.inf, np.inf, message=message)
         if not np.isfinite(answer.objective):
-            return Outcome(Status.FAILED, None, -np.inf, np.inf, message="The objective overflows.")
+            return Outcome.failed("The objective overflows.")
         optimal = answer.meets(driver.tol)
         return Outcome(
             Status.OPTIMAL if optimal else Status.LIMIT,

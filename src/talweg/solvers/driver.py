@@ -2,8 +2,13 @@
 
 import math
 import time
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from talweg.arrays import Array
 from talweg.results.certificate import Iterate
 
 #: Unless asked for, a bar appears only after this many seconds, and only where someone can see it.
@@ -23,13 +28,23 @@ class Driver:
         max_iter: int | None = None,
         progress: bool | None = None,
         problems: int = 1,
+        *,
+        seed: int | None = None,
+        callback: Callable[[Iterate, Array | None], Any] | None = None,
     ) -> None:
         self.tol, self.time_limit, self.max_iter = tol, time_limit, max_iter
         self.progress, self.problems = progress, problems
         self.started = time.perf_counter()
         self.history: list[Iterate] = []
         self.finished = 0
+        #: The callback sees each iteration, and ends the solve by returning True.
+        self.seed, self.callback, self.stopped = seed, callback, False
         self._bar: Any = None
+
+    @cached_property
+    def random(self) -> np.random.Generator:
+        """Without a seed the draws are still the same on every run."""
+        return np.random.default_rng(self.seed or 0)
 
     def elapsed(self) -> float:
         return time.perf_counter() - self.started
@@ -42,16 +57,24 @@ class Driver:
 
     def limit_reached(self) -> str:
         """The limit that the current problem has run into, or an empty string."""
+        if self.stopped:
+            return "the callback's request"
         if self.out_of_time():
             return f"time_limit={self.time_limit:g}"
         if self.max_iter is not None and len(self.history) >= self.max_iter:
             return f"max_iter={self.max_iter}"
         return ""
 
-    def record(self, objective: float, gap: float = math.nan) -> None:
-        """Count an iteration on the current problem."""
+    def record(self, objective: float, gap: float = math.nan, x: Array | None = None) -> None:
+        """Count an iteration on the current problem. `x` is on the model's coordinates."""
         seconds = self.elapsed()
         self.history.append(Iterate(len(self.history) + 1, seconds, objective, gap))
+        if self.callback is not None:
+            try:
+                answer = self.callback(self.history[-1], x)
+            except StopIteration:
+                answer = True
+            self.stopped |= answer is True or answer is np.True_
         if self.progress or (self.progress is None and seconds > _QUIET_SECONDS):
             self._show(objective, gap)
 

@@ -1,0 +1,1 @@
+"""Exact derivatives of vector functions, vectorised, with the sparsity worked out once."""

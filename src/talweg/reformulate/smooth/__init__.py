@@ -1,0 +1,1 @@
+"""Lower normal forms to functions that can be differentiated."""

@@ -1,0 +1,1 @@
+"""The routes for models that are not shown convex."""
