@@ -17,11 +17,12 @@ def library(entry: Entry) -> str:
 
 
 def describe(entry: Entry) -> str:
+    note = entry.score.note if entry.score else ""
     if entry.peer is None:
         measured = [duration(entry.seconds), entry.status] if entry.version else []
-        return ", ".join(filter(None, [*measured, entry.fault]))
+        return ", ".join(filter(None, [*measured, note, entry.fault]))
     setting = entry.peer.setting + f", tol {entry.tol:g}" * (entry.tol > 0)
-    return entry.fault or f"{duration(entry.seconds)} ({setting})"
+    return entry.fault or ", ".join(filter(None, [f"{duration(entry.seconds)} ({setting})", note]))
 
 
 def fastest(entries: list[Entry]) -> Entry:
@@ -29,9 +30,8 @@ def fastest(entries: list[Entry]) -> Entry:
 
 
 def log(entry: Entry) -> None:
-    note = f" ({entry.peer.setting})" if entry.peer else ""
-    note = note if entry.fault else f", {entry.support} nonzeros"
-    print(f"  {library(entry)}: {describe(entry)}{note}", file=sys.stderr)
+    setting = f" ({entry.peer.setting})" if entry.peer and entry.fault else ""
+    print(f"  {library(entry)}: {describe(entry)}{setting}", file=sys.stderr)
 
 
 def summary(outcomes: Outcomes) -> str:
@@ -72,7 +72,13 @@ def main() -> None:
                     entries.append(entry)
                     log(entry)
             if outcomes:
-                print(f"### {group.capitalize()}", summary(outcomes), "", sep="\n\n", flush=True)
+                print(
+                    f"### {group.replace('_', ' ').capitalize()}",
+                    summary(outcomes),
+                    "",
+                    sep="\n\n",
+                    flush=True,
+                )
     if not entries:
         names = [f"{group}: {name}" for group, rows in GROUPS.items() for name in rows]
         parser.error("no row to run; the rows are:\n  " + "\n  ".join(names))

@@ -53,7 +53,7 @@ def main() -> None:
         [name, layout, f"{design_bytes(variant) / 1e6:.0f} MB", *measure(variant)]
         for group in GROUPS
         for name, task in select(parser.parse_args().substring, group)
-        if design_bytes(task) >= LARGE_BYTES
+        if isinstance(task, Task) and design_bytes(task) >= LARGE_BYTES
         for layout, variant in variants(task).items()
     ]
     header = ["Work", "Layout", "Design", "Peak extra (tracemalloc)", "Of it, the answer", "Status"]

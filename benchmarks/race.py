@@ -4,28 +4,24 @@ import json
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
-from benchmarks import numeric
 from benchmarks.data import ROOT
-from benchmarks.row import Peer
+from benchmarks.row import Peer, Score
 from benchmarks.rows import ROWS
-from benchmarks.task import Array, Task
 from benchmarks.worker import SLOW_SECONDS
 
-ACCURACY = 1e-6  # Relative to the best objective that any side found, at every `mu`.
 ALLOWED_VIOLATION = 1e-6
 #: Only a point this feasible sets the best objective: a violation buys one too low to match.
 REFERENCE_VIOLATION = 1e-8
 PAUSE_SECONDS = 0.25  # Lets the last side's spinning BLAS threads go to sleep.
 TALWEG_CAP = 30.0
 LONGEST_CAP = 120.0
-SHORTEST_CAP = 1.0
 HOPELESS_RATIO = 2.5  # A fit that takes this many times the fastest peer's is stopped.
 
 
@@ -65,18 +61,19 @@ class Entry:
     peer: Peer | None  # None is talweg.
     tol: float = 0.0
     seconds: float = np.inf
-    objectives: Array | None = None  # Empty where the work is not to solve.
-    violation: float = 0.0
-    support: int = 0  # At the last `mu`.
+    score: Score | None = None
     status: str = ""
     version: str = ""
     fault: str = ""  # Why the time does not count.
+    is_at_its_best: bool = False  # No tolerance gives it as many successes as another side.
 
 
 class Race:
-    def __init__(self, row: str, task: Task, folder: Path, workers: Workers) -> None:
-        self.row, self.task, self.folder, self.workers = row, task, folder, workers
-        self.best = np.full(len(task.mus), np.inf)
+    def __init__(self, name: str, task: Any, folder: Path, workers: Workers) -> None:
+        self.name, self.row, self.task = name, ROWS[name], task
+        self.folder, self.workers = folder, workers
+        self.best: Any = np.inf  # For each objective.
+        self.most_successes = 0
 
     def run(self, entry: Entry, cap: float = LONGEST_CAP, repeat: bool = False) -> None:
         peer = entry.peer
@@ -87,8 +84,8 @@ class Race:
         reply = self.workers.ask(
             str(ROOT / environment / "bin" / "python") if environment else sys.executable,
             folder=str(self.folder),
-            row=self.row,
-            peer=ROWS[self.row].peers.index(peer) if peer else None,
+            row=self.name,
+            peer=self.row.peers.index(peer) if peer else None,
             tol=entry.tol,
             cap=cap,
             repeat=repeat,
@@ -101,34 +98,42 @@ class Race:
             entry.seconds, entry.status = reply["seconds"], reply["status"]
             entry.version = reply["version"]
             with np.load(self.folder / "fit.npz") as fit:
-                self.score(entry, **fit)
+                self.score(entry, dict(fit))
 
-    def score(self, entry: Entry, coefficients: Array | None = None, intercepts: Any = 0.0) -> None:
-        task = self.task
-        if coefficients is None:
-            entry.objectives = np.empty(0)
-        elif coefficients.shape != (len(task.mus), *task.shape):
-            entry.fault = f"failed: coefficients of shape {coefficients.shape}"
-        else:
-            points = task.points(coefficients, intercepts)
-            entry.objectives = np.array([task.model.objective(numeric, at) for at in points])
-            violations = np.array([task.model.violation(at) for at in points])
-            entry.violation, entry.support = violations.max(), np.count_nonzero(coefficients[-1])
-            sound = np.where(violations <= REFERENCE_VIOLATION, entry.objectives, np.inf)
-            self.best = np.fmin(self.best, sound)
+    def score(self, entry: Entry, answer: dict[str, Any]) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                score = entry.score = self.row.score(self.task, answer)
+        except (KeyError, ValueError) as error:  # An array is missing, or of the wrong shape.
+            entry.fault = f"failed: {error}"
+            return
+        is_sound = np.asarray(score.violation) <= REFERENCE_VIOLATION
+        self.best = np.fmin(self.best, np.where(is_sound, score.objectives, np.inf))
+        self.most_successes = max(self.most_successes, score.successes)
 
-    def excess(self, entry: Entry) -> float:
-        if entry.objectives is None or not len(entry.objectives):
-            return np.inf if entry.objectives is None else 0.0
+    def excess(self, score: Score) -> float:
         if np.isinf(self.best).any():
             return np.inf
-        return float(np.max((entry.objectives - self.best) / abs(self.best)))
+        gaps = np.asarray(score.objectives) - self.best
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = np.where(gaps == 0, 0.0, gaps / np.maximum(abs(self.best), score.unit))
+        return float(np.max(np.append(shares, score.error)))
+
+    def inaccuracy(self, entry: Entry) -> str:
+        """Why the entry's answer is not good enough; empty if it is."""
+        if entry.score is None:
+            return "off by inf"
+        if not (violation := np.max(entry.score.violation)) <= ALLOWED_VIOLATION:
+            return f"infeasible by {violation:.0e}"
+        excess = self.excess(entry.score)
+        return "" if excess <= self.row.accuracy else f"off by {excess:.0e}"
 
     def shortfall(self, entry: Entry) -> str:
-        """Why the entry's answer is not good enough; empty if it is."""
-        if not entry.violation <= ALLOWED_VIOLATION:
-            return f"infeasible by {entry.violation:.0e}"
-        return "" if self.excess(entry) <= ACCURACY else f"off by {self.excess(entry):.0e}"
+        """The same, or that another side had more successes."""
+        if entry.score and not entry.is_at_its_best:
+            behind = self.most_successes - entry.score.successes
+            return self.inaccuracy(entry) or f"{behind} fewer successes" * (behind > 0)
+        return self.inaccuracy(entry)
 
     def is_settled(self, entry: Entry) -> bool:
         return bool(entry.fault) or not self.shortfall(entry)
@@ -136,32 +141,43 @@ class Race:
     def tighten(self, entry: Entry, cap: float) -> None:
         """Walk on down the peer's ladder, and time it at the first tolerance that suffices."""
         assert entry.peer
+        accurate = [] if self.inaccuracy(entry) else [replace(entry)]
         for tol in [tol for tol in entry.peer.tolerances if tol < entry.tol]:
             entry.tol = tol
             self.run(entry, cap)
             if not entry.fault and self.is_settled(entry) and entry.seconds < SLOW_SECONDS:
                 self.run(entry, repeat=True)
+            if entry.fault:
+                break
             if self.is_settled(entry):
                 return
-        entry.fault = f"{self.shortfall(entry)} after {entry.seconds:.2g} s"
+            if not self.inaccuracy(entry):
+                accurate.append(replace(entry))
+        if accurate:  # It lacks only successes, which the table shows beside its time.
+            best = max(accurate, key=lambda rung: rung.score.successes)
+            vars(entry).update(vars(best), is_at_its_best=True)
+            if entry.seconds < SLOW_SECONDS:
+                self.run(entry, repeat=True)
+        elif not entry.fault:
+            entry.fault = f"{self.shortfall(entry)} after {entry.seconds:.2g} s"
 
 
-def race(row: str, task: Task, workers: Workers, alone: bool = False) -> tuple[Entry, list[Entry]]:
+def race(name: str, task: Any, workers: Workers, alone: bool = False) -> tuple[Entry, list[Entry]]:
     """Time talweg and, unless `alone`, those of the row's peers that can express the task."""
-    ours = Entry(None)
-    peers = [] if alone else ROWS[row].peers
+    row, ours = ROWS[name], Entry(None)
+    peers = [] if alone else row.peers
     theirs = [Entry(peer, tol=np.inf) for peer in peers if peer.applies(task)]
     with TemporaryDirectory() as scratch:
-        task.save(Path(scratch))
-        contest = Race(row, task, Path(scratch), workers)
-        contest.run(ours, TALWEG_CAP, repeat=True)
+        row.save(task, Path(scratch))
+        contest = Race(name, task, Path(scratch), workers)
+        contest.run(ours, max(TALWEG_CAP, row.patience), repeat=True)
         if theirs and (first := theirs[0].peer) and len(first.tolerances) > 1:
             # One tight fit, so that the best objective never rests on talweg's word alone.
             contest.run(Entry(first, first.tolerances[-1]))
         # A later side may lower the best objective, which sends earlier ones down their ladders.
         while pending := [entry for entry in theirs if not contest.is_settled(entry)]:
             times = [entry.seconds for entry in theirs if not entry.fault and entry not in pending]
-            cap = HOPELESS_RATIO * min(times, default=np.inf)
-            contest.tighten(pending[0], float(np.clip(cap, SHORTEST_CAP, LONGEST_CAP)))
+            cap = min(HOPELESS_RATIO * min(times, default=np.inf), LONGEST_CAP)
+            contest.tighten(pending[0], max(cap, row.patience))
     ours.fault = ours.fault or contest.shortfall(ours)
     return ours, theirs

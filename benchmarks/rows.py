@@ -2,15 +2,21 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from importlib import import_module
+from typing import Any
 
-from benchmarks.groups import convex, family, fits
-from benchmarks.task import Task
-
-GROUPS = {"fits": fits.ROWS, "convex": convex.ROWS, "family": family.ROWS}
+#: The files of `groups/`, in the order of their tables. Each has a dictionary `ROWS`.
+NAMES = [
+    "fits",
+    "convex",
+    "family",
+]
+GROUPS = {name: import_module(f"benchmarks.groups.{name}").ROWS for name in NAMES}
 ROWS = {name: row for rows in GROUPS.values() for name, row in rows.items()}
+assert len(ROWS) == sum(map(len, GROUPS.values())), "two rows have the same name"
 
 
-def select(substrings: Sequence[str], group: str) -> Iterator[tuple[str, Task]]:
+def select(substrings: Sequence[str], group: str) -> Iterator[tuple[str, Any]]:
     """The group's rows whose "group: name" contains any of the substrings; all if none is given."""
     for name, build in GROUPS[group].items():
         if substrings and not any(s.lower() in f"{group}: {name}".lower() for s in substrings):

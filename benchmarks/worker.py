@@ -15,30 +15,29 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from benchmarks.row import Peer
 from benchmarks.rows import ROWS
-from benchmarks.task import Fit, Task
 
 LEAST_REPEATS = 3
 LEAST_SECONDS = 0.5  # Tiny rows are repeated until this much time has passed.
 SLOW_SECONDS = 5.0  # A fit that takes longer is timed once.
 GRACE_SECONDS = 15  # Compiled code may ignore the alarm; this long after it, the worker exits.
+WARM_UP_SECONDS = 120.0
 NOWHERE = os.open(os.devnull, os.O_WRONLY)
 
 
 @lru_cache(maxsize=1)
-def prepare(folder: str, row: str, peer: Peer) -> Task:
-    """The task in the peer's own layout, after a miniature fit that imports and compiles it."""
-    task = Task.load(Path(folder), ROWS[row].model)
-    layout = peer.sparse_layout if task.is_sparse else peer.dense_layout
-    with suppress(Exception):  # Not every corner makes a problem, and any real fault will recur.
-        peer.fit(task.miniature().in_layout(layout), 1e-3)
-    return task.in_layout(layout)
+def prepare(folder: str, name: str, peer: Peer) -> Any:
+    """The task as the peer likes it, after a fit that imports and compiles the library."""
+    row = ROWS[name]
+    task = row.load(Path(folder))
+    with suppress(Exception):  # Not every miniature makes a problem, and any real fault will recur.
+        timed(partial(row.warm_up, task, peer), WARM_UP_SECONDS)
+    return row.arrange(task, peer)
 
 
-def timed(run: Callable[[], Fit], cap: float) -> tuple[float, Fit]:
+def timed(run: Callable[[], Any], cap: float) -> tuple[float, Any]:
     signal.setitimer(signal.ITIMER_REAL, cap)
     faulthandler.dump_traceback_later(cap + GRACE_SECONDS, exit=True, file=NOWHERE)
     try:
@@ -56,9 +55,9 @@ def timed(run: Callable[[], Fit], cap: float) -> tuple[float, Fit]:
 def answer(
     folder: str, row: str, peer: int | None, tol: float, cap: float, repeat: bool
 ) -> dict[str, Any]:
-    """Fit with the row's peer at that index, or with talweg, and save the coefficients."""
+    """Fit with the row's peer at that index, or with talweg, and save the answer."""
     if peer is None:
-        task = Task.load(Path(folder), ROWS[row].model)
+        task = ROWS[row].load(Path(folder))
         library, run = "talweg", partial(ROWS[row].talweg, task)
         timed(run, cap)  # Warms the kernels.
     else:
@@ -68,10 +67,10 @@ def answer(
     times, repeat = [seconds], repeat and seconds < SLOW_SECONDS
     while repeat and (len(times) < LEAST_REPEATS or sum(times) < LEAST_SECONDS):
         times.append(timed(run, cap)[0])
-    rows = fit.coefficients.toarray() if sparse.issparse(fit.coefficients) else fit.coefficients
-    arrays = {} if rows is None else {"coefficients": rows, "intercepts": fit.intercepts}
+    arrays = dict(ROWS[row].named(fit))
+    status = str(arrays.pop("status", ""))
     np.savez(Path(folder) / "fit.npz", **arrays)
-    return {"seconds": min(times), "status": fit.status, "version": version(library)}
+    return {"seconds": min(times), "status": status, "version": version(library)}
 
 
 def main() -> None:

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from benchmarks import data, numeric
+from benchmarks.design_row import DesignRow
 from benchmarks.groups.fits import LASSO
 from benchmarks.models import lower, solve_through_bridge
 from benchmarks.peers.modelling import CVXPY_LOWERING, cvxpy
-from benchmarks.row import Row
 from benchmarks.task import Model, Point
 
 
@@ -54,7 +54,7 @@ MEAN_VARIANCE = Model(
 )
 
 small, mid_sized = partial(data.packing, 20, 10), partial(data.packing, 2_000, 1_000, 5)
-Lowering = partial(Row, peers=CVXPY_LOWERING, talweg=lower)
+Lowering = partial(DesignRow, peers=CVXPY_LOWERING, talweg=lower)
 LP_PEERS, QP_PEERS = cvxpy("HiGHS", "Clarabel"), cvxpy("Clarabel", "PIQP")
 EVERY_QP_SOLVER = cvxpy("HiGHS", "SCS", "OSQP", "Clarabel", "PIQP")
 # Over this range the objective stays clear of zero, where a relative error would mean nothing.
@@ -67,16 +67,16 @@ ROWS = {
     "build and lower, 10,000 constraints in a loop": Lowering(
         LOOPED_LP, partial(data.packing, 10_000, 20)
     ),
-    "small LP 20 x 10": Row(LP, small, LP_PEERS),
-    "small QP 20 x 10": Row(QP, small, QP_PEERS),
-    "small second-order 20 x 10": Row(SECOND_ORDER, small, cvxpy("Clarabel")),
-    "LP 2,000 x 1,000": Row(LP, mid_sized, LP_PEERS),
-    "QP 2,000 x 1,000": Row(QP, mid_sized, QP_PEERS),
-    "second-order 2,000 x 1,000": Row(SECOND_ORDER, mid_sized, cvxpy("Clarabel")),
-    "frontier, 500 assets, 50 points": Row(
+    "small LP 20 x 10": DesignRow(LP, small, LP_PEERS),
+    "small QP 20 x 10": DesignRow(QP, small, QP_PEERS),
+    "small second-order 20 x 10": DesignRow(SECOND_ORDER, small, cvxpy("Clarabel")),
+    "LP 2,000 x 1,000": DesignRow(LP, mid_sized, LP_PEERS),
+    "QP 2,000 x 1,000": DesignRow(QP, mid_sized, QP_PEERS),
+    "second-order 2,000 x 1,000": DesignRow(SECOND_ORDER, mid_sized, cvxpy("Clarabel")),
+    "frontier, 500 assets, 50 points": DesignRow(
         MEAN_VARIANCE, partial(data.assets, 500), EVERY_QP_SOLVER, AVERSIONS
     ),
-    "lasso through the bridge 500 x 2,000": Row(
+    "lasso through the bridge 500 x 2,000": DesignRow(
         LASSO,
         partial(data.dense, 500, 2_000, 50),
         cvxpy("OSQP", "Clarabel"),

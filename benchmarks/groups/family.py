@@ -8,10 +8,10 @@ import numpy as np
 
 from benchmarks import data, numeric
 from benchmarks.data import GROUP_SIZE
+from benchmarks.design_row import DesignRow
 from benchmarks.groups.fits import LASSO, PATH, gradient_at_zero
 from benchmarks.peers.family import HINGE, SKLEARN_MULTINOMIAL, SPGL1, adelie, skglm, statsmodels
 from benchmarks.peers.modelling import cvxpy
-from benchmarks.row import Row
 from benchmarks.task import Model, Point, Task
 
 L1_SHARE = 0.5  # Of the sparse-group penalty.
@@ -81,36 +81,40 @@ wide = partial(data.dense, 500, 2_000, 50)
 GROUP_PEERS = adelie(alpha=1) + skglm("subdiff")
 
 ROWS = {
-    "group lasso 1,000 x 10,000": Row(GROUP_LASSO, grouped, GROUP_PEERS, [1 / 20]),
-    "group lasso path 1,000 x 10,000": Row(GROUP_LASSO, grouped, GROUP_PEERS, PATH),
-    "sparse-group lasso 1,000 x 10,000": Row(
+    "group lasso 1,000 x 10,000": DesignRow(GROUP_LASSO, grouped, GROUP_PEERS, [1 / 20]),
+    "group lasso path 1,000 x 10,000": DesignRow(GROUP_LASSO, grouped, GROUP_PEERS, PATH),
+    "sparse-group lasso 1,000 x 10,000": DesignRow(
         SPARSE_GROUP, grouped, skglm("fixpoint", L1_SHARE), [1 / 20]
     ),
-    "L2 multinomial 20,000 x 100 x 5": Row(
+    "L2 multinomial 20,000 x 100 x 5": DesignRow(
         L2_MULTINOMIAL,
         partial(data.many_classes, 20_000, 100, 20, 5),
         SKLEARN_MULTINOMIAL + adelie(alpha=0),
         intercept=True,
     ),
-    "grouped multinomial 1,000 x 5,000 x 5": Row(
+    "grouped multinomial 1,000 x 5,000 x 5": DesignRow(
         GROUPED_MULTINOMIAL,
         partial(data.many_classes, 1_000, 5_000, 20, 5),
         adelie(alpha=1),
         [1 / 5],
         intercept=True,
     ),
-    "LAD 20,000 x 50": Row(LAD, tall, statsmodels(0.5), intercept=True),
-    "quantile 20,000 x 50": Row(UPPER_QUANTILE, tall, statsmodels(QUANTILE), intercept=True),
-    "LAD, diamonds": Row(LAD, data.diamonds, statsmodels(0.5), intercept=True),
-    "quantile, diamonds": Row(UPPER_QUANTILE, data.diamonds, statsmodels(QUANTILE), intercept=True),
-    "minimax 20,000 x 50": Row(
+    "LAD 20,000 x 50": DesignRow(LAD, tall, statsmodels(0.5), intercept=True),
+    "quantile 20,000 x 50": DesignRow(UPPER_QUANTILE, tall, statsmodels(QUANTILE), intercept=True),
+    "LAD, diamonds": DesignRow(LAD, data.diamonds, statsmodels(0.5), intercept=True),
+    "quantile, diamonds": DesignRow(
+        UPPER_QUANTILE, data.diamonds, statsmodels(QUANTILE), intercept=True
+    ),
+    "minimax 20,000 x 50": DesignRow(
         MINIMAX, partial(data.dense, 20_000, 50, 50), cvxpy("HiGHS", "Clarabel"), intercept=True
     ),
-    "hinge SVM 20,000 x 50": Row(SVM, partial(data.two_classes, 20_000, 50, 20), HINGE),
-    "hinge SVM, 20 Newsgroups": Row(SVM, data.newsgroups, HINGE),
-    "sum-to-zero lasso 500 x 2,000": Row(SUM_TO_ZERO, wide, cvxpy("OSQP", "Clarabel"), [1 / 20]),
+    "hinge SVM 20,000 x 50": DesignRow(SVM, partial(data.two_classes, 20_000, 50, 20), HINGE),
+    "hinge SVM, 20 Newsgroups": DesignRow(SVM, data.newsgroups, HINGE),
+    "sum-to-zero lasso 500 x 2,000": DesignRow(
+        SUM_TO_ZERO, wide, cvxpy("OSQP", "Clarabel"), [1 / 20]
+    ),
     # CVXPY goes first so that SPGL1's time does not cap it: both are of interest.
-    "residual-constrained L1 500 x 2,000": Row(
+    "residual-constrained L1 500 x 2,000": DesignRow(
         BOUNDED_RESIDUAL, wide, cvxpy("Clarabel") + SPGL1, [0.3]
     ),
 }

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from benchmarks import data
+from benchmarks.design_row import DesignRow
 from benchmarks.peers.fits import PEERS
-from benchmarks.row import Row
 from benchmarks.task import Array, Model, Task
 
 PATH = tuple(np.geomspace(1, 1 / 100, 100))
@@ -39,20 +39,20 @@ small = partial(data.dense, 100, 500, 10)
 golub, alon = partial(data.genes, "golub_leukemia"), partial(data.genes, "alon_colon")
 
 ROWS = {
-    "wide lasso 1,000 x 20,000": Row(LASSO, wide, PEERS, [1 / 50]),
-    "wide lasso path 1,000 x 20,000": Row(LASSO, wide, PEERS, PATH),
-    "tall lasso 200,000 x 200": Row(LASSO, tall, PEERS, [1 / 20]),
-    "tall lasso path 200,000 x 200": Row(LASSO, tall, PEERS, PATH),
-    "sparse lasso 20,000 x 50,000": Row(LASSO, scattered, PEERS, [1 / 20]),
-    "sparse lasso path 20,000 x 50,000": Row(LASSO, scattered, PEERS, PATH),
-    "L1 logistic, 20 Newsgroups": Row(L1_LOGISTIC, data.newsgroups, PEERS, [1 / 100]),
-    "L2 logistic 100,000 x 100": Row(
+    "wide lasso 1,000 x 20,000": DesignRow(LASSO, wide, PEERS, [1 / 50]),
+    "wide lasso path 1,000 x 20,000": DesignRow(LASSO, wide, PEERS, PATH),
+    "tall lasso 200,000 x 200": DesignRow(LASSO, tall, PEERS, [1 / 20]),
+    "tall lasso path 200,000 x 200": DesignRow(LASSO, tall, PEERS, PATH),
+    "sparse lasso 20,000 x 50,000": DesignRow(LASSO, scattered, PEERS, [1 / 20]),
+    "sparse lasso path 20,000 x 50,000": DesignRow(LASSO, scattered, PEERS, PATH),
+    "L1 logistic, 20 Newsgroups": DesignRow(L1_LOGISTIC, data.newsgroups, PEERS, [1 / 100]),
+    "L2 logistic 100,000 x 100": DesignRow(
         L2_LOGISTIC, partial(data.two_classes, 100_000, 100, 20), PEERS, intercept=True
     ),
-    "small lasso 100 x 500": Row(LASSO, small, PEERS, [1 / 20]),
-    "small lasso path 100 x 500": Row(LASSO, small, PEERS, PATH),
-    "lasso path, Golub genes": Row(LASSO, golub, PEERS, PATH, intercept=True),
-    "logistic path, Golub genes": Row(L1_LOGISTIC, golub, PEERS, PATH, intercept=True),
-    "lasso path, Alon genes": Row(LASSO, alon, PEERS, PATH, intercept=True),
-    "logistic path, Alon genes": Row(L1_LOGISTIC, alon, PEERS, PATH, intercept=True),
+    "small lasso 100 x 500": DesignRow(LASSO, small, PEERS, [1 / 20]),
+    "small lasso path 100 x 500": DesignRow(LASSO, small, PEERS, PATH),
+    "lasso path, Golub genes": DesignRow(LASSO, golub, PEERS, PATH, intercept=True),
+    "logistic path, Golub genes": DesignRow(L1_LOGISTIC, golub, PEERS, PATH, intercept=True),
+    "lasso path, Alon genes": DesignRow(LASSO, alon, PEERS, PATH, intercept=True),
+    "logistic path, Alon genes": DesignRow(L1_LOGISTIC, alon, PEERS, PATH, intercept=True),
 }
