@@ -1,6 +1,6 @@
 """Write an optimisation model in NumPy syntax; get a certified answer, fast."""
 
-from talweg import transforms
+from talweg import methods, transforms
 from talweg.bridges.cvxpy import from_cvxpy
 from talweg.errors import ConvergenceWarning, ModelError, NoValueError, UnsupportedModelError
 from talweg.explanation import Explanation
@@ -108,6 +108,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "methods",
     "min",
     "minimum",
     "norm",
