@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.arrays import Array
+from talweg.arrays import EPSILON, Array
 
 
 class Evaluation(ABC):
@@ -52,6 +52,8 @@ class Differentiable(ABC):
     """A function from `shape[1]` numbers to `shape[0]` rows. It is safe to share among threads."""
 
     shape: tuple[int, int]
+    #: The relative error of first derivatives: larger if they come from finite differences.
+    precision: float = EPSILON
 
     @abstractmethod
     def at(self, x: Array) -> Evaluation:
@@ -60,6 +62,10 @@ class Differentiable(ABC):
     def values(self, points: Array) -> Array:
         """The value at each row of `points`, one row each."""
         return np.array([self.at(x).value for x in points])
+
+    def feels(self, x: Array, coordinates: Array, rows: Array) -> bool | None:
+        """Whether the chosen rows are computed from the chosen coordinates; None if unknown."""
+        return bool(np.isnan(self.at(np.where(coordinates, np.nan, x)).value[rows]).any())
 
     def hessian_cost(self) -> float:
         """About how many gradients' work one written-out Hessian takes; inf if it cannot fit."""

@@ -1,0 +1,200 @@
+"""The one test that awards `local` and `stationary`."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.derivatives.base import Evaluation
+from talweg.forms.optimality.curvature import Curvature, curvature_on
+from talweg.forms.optimality.face import Face
+from talweg.forms.optimality.probes import Search
+from talweg.forms.optimality.terrain import ExpiredError, Terrain
+from talweg.forms.smooth import LocalAnswer, Smooth
+from talweg.results.certificate import Status
+
+_MOST_MOVES = 40
+#: Above this many variables, a step whose gain is lost in rounding is not worth taking.
+_LARGE = 1000
+
+PLATEAU = (
+    "The objective levels off along some direction instead of turning upward, so this is a "
+    "plateau or an asymptote and no minimum has been shown. Start elsewhere, or add bounds."
+)
+
+
+class Verdict(NamedTuple):
+    """`local`; `stationary` if curvature could not be checked; else `limit`, with the reason."""
+
+    status: Status
+    multipliers: Array
+    prices: Array
+    stationarity: float
+    violation: float
+    complementarity: float
+    #: A step from the given point to a feasible one that is lower. Take it whole and go on.
+    escape: Array | None
+    message: str
+    #: What the verdict is about: the given point, or one that last short steps led to.
+    point: Evaluation
+
+    def answer(self, point: Evaluation | None = None) -> LocalAnswer:
+        """Always at the verdict's own point."""
+        return LocalAnswer(
+            self.status,
+            self.point.x,
+            float(self.point.value[0]),
+            self.multipliers,
+            self.prices,
+            self.stationarity,
+            self.violation,
+            self.complementarity,
+            self.message,
+        )
+
+
+class _Finding(NamedTuple):
+    status: Status
+    message: str = ""
+    better: Evaluation | None = None
+    #: Whether `better` is a Newton step away, under a quadratic model that was seen to hold.
+    regular: bool = False
+
+
+def judge(
+    form: Smooth,
+    point: Evaluation,
+    multipliers: Array | None,
+    tol: float,
+    hessian: Any = None,
+    *,
+    expired: Callable[[], bool] = lambda: False,
+) -> Verdict:
+    """What can be shown about `point`, which is within the bounds.
+
+    `multipliers` are a guess to refine, and `hessian` is the Lagrangian's exact one for them.
+    No scale-free test accepts a point near a minimum at zero, or a singular one, so short
+    finishing steps are taken here. A longer one is handed back as `escape`.
+    """
+    with np.errstate(all="ignore"):
+        first = face = Face(form, point, multipliers, tol, hessian)
+        polished = form.size > _LARGE
+        for _ in range(_MOST_MOVES):
+            try:
+                finding = _examine(face, polished, expired)
+            except ExpiredError:
+                finding = _Finding(Status.LIMIT, "Time ran out while the point was being checked.")
+            if finding.better is None:
+                return _verdict(face, finding, None)
+            if not _is_short(face, finding.better.x):
+                break
+            polished |= finding.regular
+            face = Face(form, finding.better, face.weights[1:], tol, None)
+        assert finding.better is not None
+        lowers = first.violation <= tol
+        return _verdict(first, finding, finding.better.x - point.x if lowers else None)
+
+
+def _verdict(face: Face, finding: _Finding, escape: Array | None) -> Verdict:
+    prices = np.where(face.walls, face.slope, face.prices) if face.form.bounded else face.prices
+    return Verdict(
+        finding.status,
+        face.weights[1:],
+        prices,
+        face.stationarity() if face.defined else np.inf,
+        face.violation,
+        face.complementarity,
+        escape,
+        finding.message,
+        face.point,
+    )
+
+
+def _is_short(face: Face, target: Array) -> bool:
+    """Coordinates change by a small share of the point's size, or arrive at zero."""
+    change = abs(target - face.x) / face.lengths
+    size = max(abs(face.x / face.lengths).max(), (face.noise / face.unit) ** 0.5 * 1e3)
+    return bool(((change <= 0.02 * size) | (abs(target) <= 1e-3 * abs(face.x))).all())
+
+
+def _examine(face: Face, polished: bool, expired: Callable[[], bool]) -> _Finding:
+    if not face.defined:
+        return _Finding(Status.LIMIT, "A value or a derivative is not finite at this point.")
+    terrain = Terrain(face, expired)
+    if face.violation > face.tol:
+        return _regained(terrain)
+    curvature = curvature_on(face, face.tangent, face.held, expired)
+    newton = curvature.newton(face.residual)
+    gain = -0.5 * float(face.residual @ newton)
+    if face.tangent is not None:
+        values = face.point.value[1:][face.held_rows]
+        newton = newton + face.tangent.restoring(values)
+        gain += float(abs(values) @ abs(face.weights[1:][face.held_rows]))
+    kink = face.point.kink()
+
+    # Curvature proves a minimum only if it stays the same well beyond the Newton step. The
+    # second radius keeps the comparison clear of the gradient's rounding error.
+    radius = max(8 * abs(2 * gain) ** 0.5, 1e4 * face.precision * face.energy**0.5)
+    steady = not radius or _is_steady(terrain, curvature, radius)
+    if steady and curvature.complete and not (curvature.flat or kink) and face.curved:
+        finding = _regular(terrain, newton, gain, polished)
+        if finding is not None:
+            return finding
+    elif not steady:
+        curvature.demote(lambda way: terrain.model_error(radius * way) / radius, face.residual)
+
+    search = Search(terrain, curvature)
+    found = search.descent(newton)
+    if found is not None:
+        return _Finding(Status.LIMIT, "A lower point lies nearby.", found.point)
+    return _without_descent(search, kink)
+
+
+def _is_steady(terrain: Terrain, curvature: Curvature, radius: float) -> bool:
+    errors = curvature.components(terrain.model_error(radius * curvature.mixture()))
+    return bool(abs(errors).max(initial=0.0) <= 0.1 * radius)
+
+
+def _regular(terrain: Terrain, newton: Array, gain: float, polished: bool) -> _Finding | None:
+    """There is a strict minimum about a Newton step away. Is that near enough?"""
+    face = terrain.face
+    placed = (abs(newton) <= face.tol * abs(face.x)).all()
+    if placed and gain <= face.tol * face.magnitude + face.noise:
+        return _Finding(Status.LOCAL)
+    if polished and gain <= face.noise:
+        return _Finding(Status.LOCAL)
+    probe = terrain.at(newton)
+    if probe is None or probe.height > (0.0 if gain > 30 * face.noise else probe.noise):
+        return None
+    if gain <= face.noise or probe.height < -0.1 * gain or face.count:
+        return _Finding(Status.LIMIT, "The gradient is not yet zero.", probe.point, regular=True)
+    return None
+
+
+def _regained(terrain: Terrain) -> _Finding:
+    """A row whose terms all tend to zero looks violated until they are exactly zero."""
+    face = terrain.face
+    faint = abs(face.x) <= 1e-8 * face.lengths
+    probe = terrain.at(-face.x * faint) or terrain.at(np.zeros(len(faint)))
+    message = f"A constraint is violated by {face.violation:.1e} of its size."
+    return _Finding(Status.LIMIT, message, probe and probe.point)
+
+
+def _without_descent(search: Search, kink: str) -> _Finding:
+    face = search.face
+    balanced = face.stationarity() <= max(face.tol, 30 * (face.noise / face.unit) ** 0.5)
+    if kink:
+        message = f"The point is on a kink of {kink}, where derivatives cannot show a minimum."
+        return _Finding(Status.STATIONARY if balanced else Status.LIMIT, message)
+    if search.plateau:
+        return _Finding(Status.LIMIT, PLATEAU)
+    if not balanced:
+        return _Finding(
+            Status.LIMIT,
+            "The gradient is not zero, yet no step against it lowers the objective: the function "
+            "may be noisy or not smooth here, or the constraints may have no multipliers.",
+        )
+    if not (search.complete and face.curved):
+        return _Finding(Status.STATIONARY, "The curvature could not be checked in every direction.")
+    return _Finding(Status.LOCAL)
