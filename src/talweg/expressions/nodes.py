@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from talweg.arrays import Array, Shape
 from talweg.expressions.data import dense, is_operator
 from talweg.expressions.expression import NEW_AXIS, PARAMETER, VARIABLE, Expression
-from talweg.functions.base import Elementwise, Function, OfArray, Pairwise, Reduction
+from talweg.functions.base import Elementwise, Entrywise, Function, OfArray, Reduction
 from talweg.functions.elementary import Divide, Times
 from talweg.linear.maps import LinearMap
 from talweg.linear.matrices import as_matrix
@@ -125,7 +125,7 @@ class Apply(Expression):
             return function.value(operands[0].ravel(), self.starts).reshape(self.shape)
         if isinstance(function, OfArray):
             return np.float64(function.value(operands[0].ravel()))
-        assert isinstance(function, Elementwise | Pairwise)
+        assert isinstance(function, Elementwise | Entrywise)
         return function.value(*operands)
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, IntEnum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -50,6 +50,11 @@ class Function(ABC):
     name: ClassVar[str]
     facts: ClassVar[Facts] = Facts()
 
+    @property
+    def steep(self) -> bool:
+        """Whether a derivative can be infinite where the value is not, as a root's is at zero."""
+        return False
+
     def facts_given(self, sign: Sign) -> Facts:
         """What holds where the argument has this sign."""
         return self.facts
@@ -57,14 +62,37 @@ class Function(ABC):
 
 @dataclass(frozen=True)
 class Elementwise(Function):
-    """A function of each entry."""
+    """A function of each entry. Its derivatives are also given the `value` at `u`."""
 
     @abstractmethod
     def value(self, u: Array) -> Array: ...
 
+    @abstractmethod
+    def derivative(self, u: Array, value: Array) -> Any:
+        """At a kink, a subgradient. A constant may come as one number."""
+
+    @abstractmethod
+    def second_derivative(self, u: Array, value: Array) -> Any: ...
+
 
 @dataclass(frozen=True)
-class Pairwise(Function):
+class Entrywise(Function):
+    """A function of the corresponding entries of several arrays, which broadcast."""
+
+    @abstractmethod
+    def value(self, *args: Any, **_: Any) -> Array: ...
+
+    @abstractmethod
+    def partials(self, *args: Any, **_: Any) -> tuple[Any, ...]:
+        """The derivative with respect to each argument."""
+
+    @abstractmethod
+    def second_partials(self, *args: Any, **_: Any) -> tuple[Any, ...]:
+        """The lower triangle of the Hessian, by rows."""
+
+
+@dataclass(frozen=True)
+class Pairwise(Entrywise):
     """A function of each pair of entries of two arrays. Its curvature is that in both at once."""
 
     #: How it changes with its second argument, and whether its facts need that to be nonnegative.
@@ -98,5 +126,5 @@ def evaluate(function: Function, args: Sequence[Array], starts: Array | None) ->
         return function.value(args[0], starts)
     if isinstance(function, OfArray):
         return np.array([function.value(args[0]) if np.isfinite(args[0]).all() else np.nan])
-    assert isinstance(function, Elementwise | Pairwise)
+    assert isinstance(function, Elementwise | Entrywise)
     return function.value(*args)

@@ -37,6 +37,12 @@ class SmoothLoss(Elementwise):
     def conjugate(self, v: Array) -> Array:
         """The supremum over u of u * v - value(u), for v in `slope_range`."""
 
+    def derivative(self, u: Array, value: Array) -> Any:
+        return self.derivatives(u)[0]
+
+    def second_derivative(self, u: Array, value: Array) -> Any:
+        return self.derivatives(u)[1]
+
     def like(self, curvatures: Array) -> Any:
         """Curvatures of the kind that `derivatives` gives, with this diagonal."""
         return curvatures
@@ -101,6 +107,12 @@ class Exp(SmoothLoss):
 
     def value(self, u: Array) -> Array:
         return np.exp(u)
+
+    def derivative(self, u: Array, value: Array) -> Any:
+        return value
+
+    def second_derivative(self, u: Array, value: Array) -> Any:
+        return value
 
     def derivatives(self, u: Array) -> tuple[Array, PerEntry]:
         mean = np.exp(u)

@@ -9,9 +9,8 @@ import numpy as np
 
 from talweg.arrays import Array, spread
 from talweg.expressions.leaves import Variable
-from talweg.functions.base import Function
-from talweg.functions.elementary import Identity, Log, Power, XLogX
-from talweg.functions.losses import SmoothLoss, Softplus
+from talweg.functions.base import Elementwise, Function
+from talweg.functions.losses import Softplus
 from talweg.functions.piecewise import Abs, Max, Pinball, Pos
 from talweg.functions.reductions import LogSumExp, Norm, segment_lengths
 from talweg.linear.maps import Selection
@@ -211,14 +210,8 @@ def _penalised(call: Call) -> Variable | None:
 def _derivative(call: Call, u: Array, near: float) -> Array:
     """The derivative of a call at the argument `u`, or NaN within `near` of a kink."""
     function = call.function
-    if isinstance(function, SmoothLoss):
-        return function.derivatives(u)[0]
-    if isinstance(function, Identity):
-        return np.ones(len(u))
-    if isinstance(function, Power):
-        return function.exponent * u ** (function.exponent - 1)
-    if isinstance(function, Log | XLogX):
-        return 1 / u if isinstance(function, Log) else 1 + np.log(u)
+    if isinstance(function, Elementwise) and function.facts.smooth:
+        return spread(function.derivative(u, function.value(u)), len(u))
     if isinstance(function, QuadraticForm):
         return 2 * (function.matrix @ u)
     if isinstance(function, LogSumExp):
