@@ -11,7 +11,8 @@ import talweg as tw
 from talweg.forms.conic import Cones, Conic
 from talweg.forms.conic_certificate import Judge
 from talweg.reformulate.conic import lower
-from talweg.solvers.conic import attempts, backends, conflict, solve
+from talweg.solvers.conic import apart, attempts, backends, conflict, solve
+from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim, Proposal
 from talweg.solvers.conic.saddle import Saddle
 from talweg.solvers.driver import Driver
@@ -137,22 +138,45 @@ def test_feasibility_problem():
     assert (result.status, result.objective) == ("optimal", 0)
 
 
-@pytest.mark.parametrize(
-    "objective",
-    [
-        lambda x: tw.exp(-x),
-        lambda x: tw.exp(-x) + 1,
-        lambda x: x**-1,
-        lambda x: x**-1 + 1,
-        lambda x: -tw.log(x),
-        lambda x: -tw.sqrt(x),
-        lambda x: tw.softplus(-x) + 1,
-    ],
-)
-def test_no_minimiser_is_never_optimal(objective):
-    x = tw.Variable(lower=0)
+#: Of x >= 0, which runs off, and a free y: the objective, the constraints and the infimum.
+NO_MINIMISER = {
+    "exp": lambda x, y: (tw.exp(-x), [], 0),
+    "reciprocal": lambda x, y: (x**-1, [], 0),
+    "beside a square": lambda x, y: (x**-1 + (y - 1) ** 2 + y, [], 0.75),
+    "softplus": lambda x, y: (tw.softplus(-x) + 1, [], 1),
+    "hyperbola": lambda x, y: (tw.norm2(tw.stack([1, x])) - x, [], 0),
+    "quotient": lambda x, y: (y**2 / x + (y - 1) ** 2, [], 0),
+    "in a constraint": lambda x, y: (y, [tw.exp(-x) + 3 <= y], 3),
+    "log": lambda x, y: (-tw.log(x), [], -np.inf),
+    "log of log": lambda x, y: (-tw.log(tw.log(x)), [], -np.inf),
+    "root": lambda x, y: (-tw.sqrt(x), [], -np.inf),
+    "power": lambda x, y: (y**2 - x**0.3, [], -np.inf),
+    "parabola": lambda x, y: (-y, [y**2 <= x], -np.inf),
+}
+
+
+@pytest.mark.parametrize(("unit", "scale"), [(1, 1), (1e-9, 1e6), (1e9, 1e-12)])
+@pytest.mark.parametrize("name", NO_MINIMISER)
+def test_an_infimum_without_a_minimiser(name, unit, scale):
+    x, y = tw.Variable(lower=0), tw.Variable()
+    objective, constraints, infimum = NO_MINIMISER[name](x / unit, y / unit)
+    result = conic(scale * objective, constraints)
+    assert result.status == ("unbounded" if infimum == -np.inf else "unattained")
+    assert result.objective / scale == pytest.approx(infimum, rel=1e-9, abs=0)
+    assert result.direction(x) > 0
+
+
+def test_a_ray_that_gains_nothing_leaves_the_minimum_attained():
+    x, y = tw.Variable(lower=0), tw.Variable()
+    assert conic(y**2 / x + y**2 + 1).status == "optimal"
+    assert conic(tw.pos(x**-1 - 1) + 1).status == "optimal"
+    assert conic(x**-1 + 1e-8 * x).objective == pytest.approx(2e-4)
+
+
+def test_constraints_that_hold_only_in_the_limit_give_no_infimum():
+    x = tw.Variable(3)
     with pytest.warns(tw.ConvergenceWarning):
-        result = conic(objective(x))
+        result = conic(tw.exp(x[0]), [tw.exp(x[1]) + x[2] <= 1, x[2] >= 1])
     assert result.status in ("limit", "failed")
 
 
@@ -161,10 +185,9 @@ def test_no_minimiser_is_never_optimal(objective):
 @pytest.mark.parametrize("term", [lambda x: tw.exp(-x), lambda x: x**-2.5])
 def test_other_terms_do_not_hide_a_missing_minimiser(term, floor, size):
     x, t = tw.Variable(size, lower=0), tw.Variable()
-    with pytest.warns(tw.ConvergenceWarning):
-        assert conic(tw.sum(term(x)) + abs(t - 1) + floor).status == "limit"
-    with pytest.warns(tw.ConvergenceWarning):
-        assert conic(tw.sum(tw.exp(tw.Variable(size))) + abs(t - 1) + floor).status == "limit"
+    for fading in term(x), tw.exp(tw.Variable(size)):
+        result = conic(tw.sum(fading) + abs(t - 1) + floor)
+        assert (result.status, result.objective) == ("unattained", pytest.approx(floor))
     assert conic(tw.sum(term(x)) + abs(t - 1) + 1, [x <= 25]).status == "optimal"
 
 
@@ -320,6 +343,49 @@ def test_limits(quadratic, limit):
     answer = solve(slow_program(quadratic), Driver(1e-6, **limit))
     assert answer.status == "limit"
     assert next(iter(limit)) in answer.message
+
+
+@pytest.mark.parametrize("limit", [None, 1e-3])
+def test_a_library_in_a_process_of_its_own(monkeypatch, limit):
+    monkeypatch.setattr(apart, "GRACE_SECONDS", 0.0)
+    program = Presolved(Judge(form([-1, -1], [1, 1], [1], quadratic=np.eye(2)))).program
+    effort = backends.Effort(1e-9, limit or np.inf, None, lambda *_: False)
+    proposal = apart.run_apart(backends.piqp, program, effort)
+    if limit:
+        assert (proposal.outcome, proposal.x) == (backends.OUT_OF_TIME, None)
+    else:
+        assert proposal.x == pytest.approx([0.5, 0.5])
+
+
+def test_ctrl_c_ends_a_library_in_another_process(monkeypatch):
+    processes, start = [], apart.subprocess.Popen
+
+    def remembered(*arguments, **options):
+        processes.append(start(*arguments, **options))
+        return processes[-1]
+
+    monkeypatch.setattr(apart.subprocess, "Popen", remembered)
+    monkeypatch.setattr(attempts, "_LONG_FACTORISATION", 0)
+    monkeypatch.setattr(apart, "_awaited", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        conic(tw.nuclear_norm(tw.Variable((4, 3)) - A4))
+    assert [process.poll() is None for process in processes] == [False]
+
+
+def test_the_callback_stops_clarabel():
+    x = tw.Variable((4, 3))
+    problem = Instance(tw.Problem(tw.nuclear_norm(x) + tw.norm1(x - A4))._statement, {})
+    driver = Driver(1e-6, callback=lambda *_: True)
+    assert solve(lower(problem.model).form, driver).status == "limit"
+    assert len(driver.history) <= 2
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_a_semidefinite_answer_is_polished(unit):
+    x, (left, values, right) = tw.Variable((4, 3)), np.linalg.svd(A4, full_matrices=False)
+    result = conic(0.5 * tw.sum_squares(x - unit * A4) + 2 * unit * tw.nuclear_norm(x))
+    shrunk = left * np.maximum(values - 2, 0) @ right
+    assert result[x] / unit == pytest.approx(shrunk, abs=1e-12)
 
 
 @pytest.mark.parametrize("quadratic", [False, True])

@@ -525,6 +525,35 @@ def test_a_violation_within_tol_is_refuted_if_it_can_be(margin):
     assert tw.Problem(x @ x, subject_to=rows).solve(method="conic").status == "infeasible"
 
 
+#: Constraints that cannot hold once `one` exceeds 1.
+NARROW = {
+    "opposite": lambda x, one: [x[0] + x[1] >= one, x[0] + x[1] <= 1],
+    "scaled": lambda x, one: [3 * A[0] @ x >= 3 * one, A[0] @ x <= 1],
+    "bounds": lambda x, one: [tw.sum(x) == 6 * one, x <= 1],
+    "three": lambda x, one: [x[0] + 2 * x[1] >= one, x[0] >= x[1], 2 * x[0] + x[1] <= 1],
+    "ball": lambda x, one: [tw.norm2(x) <= 1, x[0] >= one],
+    "diamond": lambda x, one: [tw.norm1(x) <= 1, x[0] + x[1] >= one],
+}
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
+@pytest.mark.parametrize("loss", [tw.sum_squares, tw.norm1, tw.norm2, tw.sum])
+@pytest.mark.parametrize("name", NARROW)
+def test_a_narrow_conflict_is_found_on_every_route(name, loss, unit):
+    x = tw.Variable(6) / unit
+    rows = NARROW[name](x, 1 + 1e-10)
+    result = tw.Problem(loss(A @ x - 1), subject_to=rows).solve()
+    assert result.status == "infeasible"
+    assert all(row in result.conflict for row in rows)
+
+
+def test_a_narrow_conflict_is_found_along_a_path():
+    x, mu = tw.Variable(6), tw.Parameter(1.0)
+    fit = tw.sum_squares(A @ x - 1) + mu * tw.norm1(x)
+    path = tw.Problem(fit, subject_to=NARROW["opposite"](x, 1 + 1e-10)).path(mu, [1.0, 0.1])
+    assert [result.status for result in path] == ["infeasible"] * 2
+
+
 def test_a_large_logistic_fit_on_indicators_is_certified_in_time():
     rng = np.random.default_rng(0)
     data = np.hstack([np.eye(6)[rng.integers(6, size=1200)] for _ in range(25)])

@@ -350,3 +350,15 @@ def test_missing_cvxpy_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cvxpy", None)
     with pytest.raises(ImportError, match=r"talweg\[cvxpy\]"):
         talweg.cvxpy.from_cvxpy(None)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+@pytest.mark.parametrize("kind", ["symmetric", "PSD"])
+@pytest.mark.parametrize("shape", [(3, 1), (5, 3), (10, 1)])
+def test_matrix_frac_whose_best_matrix_is_singular(shape, kind, unit):
+    data = unit * np.random.default_rng(0).standard_normal(shape)
+    matrix = cp.Variable((shape[0], shape[0]), **{kind: True})
+    problem = cp.Problem(cp.Minimize(cp.matrix_frac(data, matrix) + cp.trace(matrix)))
+    problem.solve(method="talweg")
+    assert problem.status == "optimal"
+    assert problem.value == pytest.approx(2 * np.linalg.norm(data, "nuc"), rel=1e-6, abs=0)

@@ -11,6 +11,7 @@ from talweg.arrays import Array
 from talweg.reformulate.model import Model
 from talweg.reformulate.steps.reduction import Reduction
 from talweg.results.certificate import Iterate, Status
+from talweg.routes.conic import unless_conflicting
 from talweg.routes.local.choice import local_plans
 from talweg.routes.local.plan import LocalPlan
 from talweg.routes.plan import Outcome, Plan
@@ -39,10 +40,11 @@ class Attempt(NamedTuple):
         if not isinstance(plan, LocalPlan):
             x = zero_filled(x)
         if reduction is None:
-            outcome = plan.solve(x, driver)
+            outcome = unless_conflicting(plan.solve(x, driver), plan, driver)
             doubt = _uncertified(outcome)
         else:
-            outcome, doubt = restored(plan.solve(reduction.start(x), driver), reduction, driver.tol)
+            outcome = unless_conflicting(plan.solve(reduction.start(x), driver), plan, driver)
+            outcome, doubt = restored(outcome, reduction, driver.tol)
         ran_out = outcome.status in UNFINISHED and bool(driver.limit_reached())
         return Attempt(plan.name, outcome, driver.history, doubt, ran_out)
 

@@ -29,7 +29,13 @@ def pack(matrix: Array) -> Array:
     return matrix[rows, columns] * factors
 
 
-def _is_semidefinite(matrix: Array) -> bool:
+def congruence(left: Array, right: Array) -> Array:
+    """Row k takes a packed matrix S to left[:, k] @ S @ right[:, k]."""
+    rows, columns, factors = triangle(len(left))
+    return ((left[rows] * right[columns] + left[columns] * right[rows]) * (factors / 2)[:, None]).T
+
+
+def is_semidefinite(matrix: Array) -> bool:
     """To rounding error, after scaling to a unit diagonal so that units do not matter."""
     lengths = np.sqrt(abs(matrix.diagonal())) + 1e-150
     unit = matrix / lengths / lengths[:, None]
@@ -98,7 +104,7 @@ class Curved:
             reach = self.power_reach(u, v)
             z[first], z[first + 1], z[first + 2] = u, v, np.clip(w, -reach, reach)
         for rows, side in self.matrices:
-            if not _is_semidefinite(matrix := unpack(z[rows], side)):
+            if not is_semidefinite(matrix := unpack(z[rows], side)):
                 values, vectors = np.linalg.eigh(matrix)
                 z[rows] = pack((vectors * np.maximum(values, 0.0)) @ vectors.T)
         return z
@@ -120,12 +126,13 @@ class Curved:
         s = np.where(abs(slacks) <= errors, 0.0, slacks)
         high, least = np.where(s == 0, 0.0, s + errors), np.maximum(abs(s) - errors, 0.0)
         inside = [high[self.heads] >= self.radii(least)]
-        x, y, z = self.triples(s, self.exponential)
+        x, y, _ = self.triples(s, self.exponential)
+        z = high[self.exponential + 2]
         below = x - errors[self.exponential] <= np.where(y > 0, y * np.log(z / y), 0.0)
         inside += [y >= 0, z >= 0, below]
         x, y, _ = self.triples(high, self.power)
         mean = x**self.exponents * y ** (1 - self.exponents)
         inside += [mean >= least[self.power + 2]]
         return all(part.all() for part in inside) and all(
-            _is_semidefinite(unpack(s[rows], side)) for rows, side in self.matrices
+            is_semidefinite(unpack(s[rows], side)) for rows, side in self.matrices
         )

@@ -61,7 +61,7 @@ class ConicAnswer(NamedTuple):
     duals: Array | None = None
     #: For the user's coordinates: positive at a lower bound, negative at an upper one.
     prices: Array | None = None
-    #: For `unbounded`, on the user's coordinates.
+    #: For `unbounded` and `unattained`, on the user's coordinates.
     direction: Array | None = None
     #: The library that found it.
     backend: str = ""

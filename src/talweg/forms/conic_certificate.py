@@ -19,6 +19,8 @@ from talweg.results.certificate import ROUNDING, relative_gap
 
 #: An entry of a gradient, or of a ray's image, is zero if it is this small a share of its terms.
 BALANCED = 256 * EPSILON
+#: A point with a larger violation is not accepted before a conflict has been looked for.
+SUSPECT = 64 * EPSILON
 #: Rounding in the objective is excused up to this share of the bound's terms.
 _MOST_EXCUSED = 1e-10
 
@@ -77,7 +79,7 @@ class Judge:
         if not math.isfinite(objective):  # Any term that is not finite spreads, as 0 * inf does.
             return Primal(x, math.inf, math.inf, np.zeros(len(form.offset)))
         excess = self._excess(self.matrix @ x - form.offset) * form.stated
-        shares = excess / (self._terms(x) + 5e-324)
+        shares = excess / (self.terms(x) + 5e-324)
         return Primal(x, objective, float(np.maximum.reduce(shares, initial=0.0)), excess)
 
     def excused(self, primal: Primal, tol: float) -> Primal:
@@ -86,7 +88,7 @@ class Judge:
         A coordinate is known as well as the sharpest of the rows that it meets with equality
         resolves it, and exactly if there is none. The excess is still priced in the gap.
         """
-        (rows, columns, values, (_, width)), terms = self.entries, self._terms(primal.x)
+        (rows, columns, values, (_, width)), terms = self.entries, self.terms(primal.x)
         met = self.form.stated & (abs(self.matrix @ primal.x - self.form.offset) < tol * terms)
         kept, sizes = met[rows], np.full(width, np.inf)
         np.minimum.at(sizes, columns[kept], terms[rows[kept]] / abs(values[kept]))
@@ -101,7 +103,8 @@ class Judge:
         excess[:zero] = abs(residual[:zero])
         return excess
 
-    def _terms(self, x: Array) -> Array:
+    def terms(self, x: Array) -> Array:
+        """For each row, the sum of the magnitudes of its terms."""
         return self.sizes @ abs(x) + abs(self.form.offset)
 
     def _into_dual_cone(self, duals: Array) -> tuple[Array, Array]:

@@ -11,6 +11,14 @@ from talweg.arrays import Array
 _SMALL = 20_000
 
 
+def canonical(matrix: Any) -> Any:
+    """A compressed array with sorted indices and no repeats. The given one is never changed."""
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()  # It may share the user's arrays.
+        matrix.sum_duplicates()
+    return matrix
+
+
 class Entries(NamedTuple):
     """No position appears twice."""
 
@@ -22,9 +30,7 @@ class Entries(NamedTuple):
     @classmethod
     def of(cls, matrix: Any) -> "Entries":
         """The nonzeros of a CSC array, column by column."""
-        if not matrix.has_canonical_format:
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
+        matrix = canonical(matrix)
         starts = matrix.indptr
         columns = np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
         entries = cls(matrix.indices.astype(np.intp), columns, matrix.data, matrix.shape)

@@ -6,26 +6,23 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.conic import Conic, ConicAnswer
+from talweg.forms.conic_certificate import SUSPECT
 from talweg.functions.losses import Square
 from talweg.linear.matrices import Dense
 from talweg.reformulate import affine, conic
 from talweg.reformulate.curvature import revised
-from talweg.reformulate.model import Model
+from talweg.reformulate.model import Declined, Model
 from talweg.results.certificate import ROUNDING, Status
 from talweg.results.conflict import Conflict
 from talweg.routes.conflicts import conflict_of, evident_conflict
 from talweg.routes.plan import Outcome, Plan
-from talweg.solvers.conic import solve
+from talweg.solvers.conic import conflict_near, solve
 from talweg.solvers.driver import Driver
 
 _CONFLICT = "No point satisfies the constraints in `result.conflict`."
 _DOMAIN = (
     "No point lies in the domain of every function: the argument of a logarithm, a root or a "
     "fractional power cannot be made positive, or a matrix symmetric."
-)
-_UNBOUNDED = (
-    "The objective improves without limit along result.direction(variable). "
-    "A constraint or a bound is probably missing, or a sign is wrong."
 )
 
 
@@ -88,13 +85,7 @@ class ConeProgram(Plan):
 
     def _central_point(self, driver: Driver) -> Array | None:
         """The shortest point that satisfies the linear constraints, as a hint of their scale."""
-        model = self.model
-        everything = affine.concatenate([affine.Affine.of(v) for v in model.layout.variables])
-        squares = affine.call(Square(), model.layout.variables[0], everything)
-        linear = [condition for condition in model.conditions if not condition.excess.calls]
-        nearest = revised(model, squares.mapped(Dense(np.ones((1, squares.size)))), linear)
-        quiet = Driver(driver.tol, driver.time_left(), progress=False)
-        return solve(conic.lower(nearest).form, quiet).x
+        return solve(conic.lower(_shortest_point(self.model)).form, _quiet(driver)).x
 
     def _outcome(self, lowered: conic.Lowered, answer: ConicAnswer) -> Outcome:
         model = self.model
@@ -107,16 +98,51 @@ class ConeProgram(Plan):
             return _infeasible(conflict, answer.message if conflict else _DOMAIN)
         if answer.status == Status.UNBOUNDED:
             outcome = Outcome(Status.UNBOUNDED, -np.inf, -np.inf, 0.0, kind="improving ray")
-            return outcome._replace(direction=answer.direction, message=_UNBOUNDED)
+            return outcome._replace(direction=answer.direction, message=answer.message)
         numbers = answer.objective, answer.bound, answer.gap, answer.x
         outcome = Outcome(
-            answer.status, *numbers, violation=answer.violation, message=answer.message
+            answer.status,
+            *numbers,
+            direction=answer.direction,
+            violation=answer.violation,
+            message=answer.message,
         )
         if answer.duals is None or answer.x is None:
             return outcome
         if model.box is not None:
             model.box.add_multipliers(multipliers, prices)
         return outcome._replace(multipliers=multipliers, slopes=lowered.slopes(answer.duals))
+
+
+def unless_conflicting(outcome: Outcome, route: Plan, driver: Driver) -> Outcome:
+    """A faster route's outcome, unless its small violation hides a conflict of linear rows."""
+    if outcome.status != Status.OPTIMAL or outcome.violation <= SUSPECT or outcome.entries is None:
+        return outcome
+    model = route.model
+    if isinstance(route, ConeProgram) or all(
+        condition.excess.calls for condition in model.conditions
+    ):
+        return outcome
+    x = np.zeros(model.layout.size)
+    x[slice(None) if outcome.positions is None else outcome.positions] = outcome.entries
+    try:
+        plan = ConeProgram(_shortest_point(model))
+    except Declined:
+        return outcome
+    answer = conflict_near(plan.plain.form, x, _quiet(driver))
+    return outcome if answer is None else plan._outcome(plan.plain, answer)
+
+
+def _shortest_point(model: Model) -> Model:
+    """The least sum of squares under the model's linear constraints."""
+    everything = affine.concatenate([affine.Affine.of(v) for v in model.layout.variables])
+    squares = affine.call(Square(), model.layout.variables[0], everything)
+    linear = [condition for condition in model.conditions if not condition.excess.calls]
+    return revised(model, squares.mapped(Dense(np.ones((1, squares.size)))), linear)
+
+
+def _quiet(driver: Driver) -> Driver:
+    return Driver(driver.tol, driver.time_left(), progress=False)
 
 
 def _is_unproved(answer: ConicAnswer) -> bool:
@@ -126,7 +152,7 @@ def _is_unproved(answer: ConicAnswer) -> bool:
 def _may_be_rounding(answer: ConicAnswer, centred: Conic, plain: Conic) -> bool:
     """Whether a verdict could rest on the rounding in far-off data, which centring lays bare."""
     if answer.status != Status.INFEASIBLE or answer.duals is None or answer.prices is None:
-        return answer.status == Status.UNBOUNDED
+        return answer.direction is not None
     pressed = answer.prices.nonzero()[0]
     prices = answer.prices[pressed]
     corner = np.where(prices > 0, centred.lower[pressed], centred.upper[pressed])

@@ -14,6 +14,7 @@ from talweg.reformulate import composite
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.terms import Terms
 from talweg.results.certificate import Status
+from talweg.routes.conic import unless_conflicting
 from talweg.routes.plan import Outcome, Plan, described, unfinished
 from talweg.solvers import compression, least_squares, working_set
 from talweg.solvers.driver import Driver
@@ -173,4 +174,4 @@ class PenaltyPath:
         start = None if start is None else plan.lowered.from_model(start)
         solve = compression.solve if compression.pays(plan.form, len(values)) else working_set.solve
         for point in solve(plan.form, self._strengths(values), start, driver):
-            yield plan.outcome(point, driver)
+            yield unless_conflicting(plan.outcome(point, driver), plan, driver)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from talweg.arrays import Array
 from talweg.reformulate.affine import Call
-from talweg.reformulate.model import Declined
+from talweg.reformulate.model import Declined, Model
 from talweg.results.certificate import Status
 from talweg.results.conflict import Conflict
 from talweg.solvers.driver import Driver
@@ -44,6 +44,7 @@ class Plan(ABC):
 
     name: str
     algorithm: str
+    model: Model
     #: Whether a NaN or an infinity in a design matrix is sure to make it end as `failed`.
     fails_on_nan: ClassVar[bool] = False
 

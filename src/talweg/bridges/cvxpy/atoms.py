@@ -27,6 +27,8 @@ class Constrained(NamedTuple):
     constraints: list[Constraint]
     #: Whether it equals the atom only once optimised over new variables, in a convex problem.
     is_epigraph: bool = True
+    #: A matrix that CVXPY inverts to evaluate the atom.
+    inverted: Any = None
 
 
 Rule = Callable[..., Expression | Constrained]
@@ -127,7 +129,8 @@ def _matrix_frac(node: Any, x: Any, matrix: Any) -> Constrained:
     x = as_expression(x, "The argument of matrix_frac").reshape(matrix.shape[0], -1)
     bound = Variable((x.shape[1], x.shape[1]))
     rows = [shaping.concatenate(row, axis=1) for row in ([matrix, x], [x.T, bound])]
-    return Constrained(shaping.trace(bound), [semidefinite(shaping.concatenate(rows))])
+    schur = semidefinite(shaping.concatenate(rows))
+    return Constrained(shaping.trace(bound), [schur], inverted=matrix)
 
 
 def _geo_mean(node: Any, x: Expression) -> Constrained:

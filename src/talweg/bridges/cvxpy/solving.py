@@ -1,6 +1,7 @@
 """Solve a CVXPY problem, and leave the answer where CVXPY's own solvers would."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.reductions import Solution
 
+from talweg.bridges.cvxpy.inverses import invertible_point
 from talweg.bridges.cvxpy.translation import Translation
 from talweg.errors import ModelError, NoValueError
 from talweg.expressions.constraints import Constraint
@@ -62,7 +64,7 @@ def solve(
     )
     if verbose:
         print(result)
-    problem.unpack(_solution(translation, result))
+    problem.unpack(_solution(translation, result, options))
     for dual, constraint in translation.duals:
         dual.save_value(_dual_value(result, constraint, dual.shape))
     return problem.value
@@ -76,20 +78,21 @@ def _current_point(translation: Translation) -> dict[Variable, Any]:
     }
 
 
-def _solution(translation: Translation, result: Result) -> Any:
+def _solution(translation: Translation, result: Result, options: dict[str, Any]) -> Any:
     status, attributes = _STATUSES.get(result.status), {"talweg": result}
     if status in (cp.INFEASIBLE, cp.UNBOUNDED):
         is_high = (status == cp.INFEASIBLE) != translation.problem.maximizes
         return Solution(status, math.inf if is_high else -math.inf, {}, {}, attributes)
     if status is not None:
         with suppress(NoValueError):  # A limit can come before the first point.
-            values = {x.id: _value(result, x, ours) for x, ours in translation.variables}
+            point = invertible_point(translation, result, options)
+            values = {x.id: _value(point, x, ours) for x, ours in translation.variables}
             return Solution(status, result.objective, values, {}, attributes)
     raise cp.SolverError(f"talweg ended with status {result.status!r}. {result.message}".strip())
 
 
-def _value(result: Result, theirs: Any, ours: Any) -> Any:
-    value = np.asarray(result[ours] if isinstance(ours, Expression) else ours)
+def _value(point: Callable[[Expression], Any], theirs: Any, ours: Any) -> Any:
+    value = np.asarray(point(ours) if isinstance(ours, Expression) else ours)
     return sp.diags_array(value.diagonal()) if theirs.attributes["diag"] else value
 
 

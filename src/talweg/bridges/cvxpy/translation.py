@@ -28,6 +28,8 @@ class Translation:
         self.parameters: list[tuple[Any, Parameter]] = []
         #: Each of CVXPY's dual variables, and the constraint whose multiplier is its value.
         self.duals: list[tuple[Any, Constraint]] = []
+        #: The variable matrices that CVXPY inverts to evaluate the problem.
+        self.inverted: list[Expression] = []
         self._known: dict[int, Any] = {}
         self._counterparts: dict[int, Any] = {}
         self._implied: list[Constraint] = []
@@ -44,10 +46,14 @@ class Translation:
         if self._has_empty_part:  # A variable that appears only there still needs a value.
             objective += sum(0 * shaping.sum(x) for _, x in self.variables if varies(x))
         goal = "maximize" if isinstance(original.objective, cp.Maximize) else "minimize"
-        self.problem = TranslatedProblem(
-            self._counterparts, **{goal: objective}, subject_to=stated + self._implied
-        )
+        self._goal, self._constraints = {goal: objective}, stated + self._implied
+        self.problem = self.restricted([])
         self._known.clear()
+
+    def restricted(self, more: list[Constraint]) -> TranslatedProblem:
+        """The problem, with more constraints."""
+        subject_to = self._constraints + more
+        return TranslatedProblem(self._counterparts, **self._goal, subject_to=subject_to)
 
     def _translate(self, root: Any) -> Any:
         """A loop, not recursion: graphs can be very deep."""
@@ -117,6 +123,7 @@ class Translation:
             if not any(map(varies, args)):
                 raise unsupported(f"CVXPY's `{name}` of parameters alone")
             self._implied += result.constraints
+            self.inverted += [result.inverted] if varies(result.inverted) else []
             self._epigraph = name if result.is_epigraph else self._epigraph
             result = result.expression
         return _shaped(result, node.shape)

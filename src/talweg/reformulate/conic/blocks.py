@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from talweg.arrays import Array, PerEntry, pick
+from talweg.forms.entries import canonical
 
 
 class Block(NamedTuple):
@@ -23,10 +24,7 @@ class Block(NamedTuple):
     def of(matrix: Any, scale: PerEntry, first_row: int, start: int) -> "Block":
         height = matrix.shape[0]
         if sp.issparse(matrix):
-            matrix = sp.csc_array(matrix, dtype=float)
-            if not matrix.has_canonical_format:
-                matrix = matrix.copy()  # It may share the user's arrays.
-                matrix.sum_duplicates()
+            matrix = canonical(sp.csc_array(matrix, dtype=float))
             lengths = np.bincount(matrix.indices, minlength=height)
         elif matrix.all():
             lengths = np.full(height, matrix.shape[1])

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from talweg.arrays import EPSILON, Array
+from talweg.forms.cones import is_semidefinite
 from talweg.reformulate.conic.program import Program
 from talweg.reformulate.conic.rows import Rows
 
@@ -36,6 +37,14 @@ def bound_eigenvalues(program: Program, t: Rows, u: Rows, side: int) -> None:
     i, j, upper = _upper_triangle(program, u, side)
     diagonal = t[np.zeros(side, np.intp)].added_into(np.flatnonzero(i == j), len(i))
     program.semidefinite(side, (i, j, diagonal - upper))
+
+    def largest(z: Array) -> Array:
+        """A positive value that is only rounding error would wholly violate `<= 0`."""
+        value, matrix = z[t.columns], np.empty((side, side))
+        matrix[i, j] = matrix[j, i] = upper.at(z)
+        return np.zeros(1) if value[0] > 0 and is_semidefinite(-matrix) else value
+
+    program.define(t.columns, largest)
 
 
 def bound_singular_values(program: Program, t: Rows, u: Rows, shape: tuple[int, int]) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.conic_certificate import BALANCED
+from talweg.solvers.conic.apart import run_apart
 from talweg.solvers.conic.backends import (
     BRIEF,
     NAMES,
+    OUT_OF_TIME,
     Backend,
     Effort,
     clarabel,
@@ -34,6 +36,8 @@ from talweg.solvers.driver import Driver
 _UNINTERRUPTED = 500_000
 #: A dense block with up to this many columns factors quickly.
 _NARROW = 500
+#: The operations in a factorisation that takes most of a second.
+_LONG_FACTORISATION = 4e9
 
 
 @dataclass
@@ -44,12 +48,19 @@ class Budget:
     spent: int = 0
     #: What each call on the problem itself came to, for the message if none is certified.
     log: list[str] = field(default_factory=list)
+    #: Whether a library has found that its next iteration would overrun the time limit.
+    overdue: bool = False
+
+    def out_of_time(self) -> bool:
+        return self.overdue or self.driver.out_of_time()
 
     def exhausted(self) -> str:
         """The limit that has been reached, or an empty string."""
         most = self.driver.max_iter
         if most is not None and self.spent >= most:
             return f"max_iter={most}"
+        if self.overdue:
+            return f"time_limit={self.driver.time_limit:g}"
         return self.driver.limit_reached()
 
     def run(
@@ -59,17 +70,21 @@ class Budget:
         driver = self.driver
         left = None if driver.max_iter is None else min(driver.max_iter - self.spent, 2**31 - 1)
 
-        def report(objective: float, gap: float) -> None:
+        def report(objective: float, gap: float) -> bool:
             if math.isfinite(unit) and len(driver.history) + 1 != driver.max_iter:
                 driver.record(objective / unit, gap)
+            return driver.stopped
 
+        effort = Effort(accuracy, max(driver.time_left(), 0), left, report)
         try:
-            proposal = backend(program, Effort(accuracy, max(driver.time_left(), 0), left, report))
+            apart = _is_deaf(backend, program)
+            proposal = run_apart(backend, program, effort) if apart else backend(program, effort)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A panic in Rust is not an Exception.
             proposal = Proposal(Claim.UNFINISHED, f"{type(error).__name__} ({error})")
         self.spent += proposal.iterations
+        self.overdue |= proposal.outcome == OUT_OF_TIME
         if math.isfinite(unit):
             self.log.append(f"{NAMES[backend]}: {proposal.outcome}")
         return proposal
@@ -96,15 +111,29 @@ class Attempt:
         return self.presolved.duals(duals * rows / objective, prices / (columns * objective))
 
 
+def _is_deaf(backend: Backend, program: Program) -> bool:
+    """Whether the library could go for more than a second without hearing of a limit or Ctrl-C."""
+    if backend is piqp:
+        return not _suits_piqp(program)
+    blocks = [rows.stop - rows.start for rows, _ in program.curved.matrices]
+    return sum(size**3 / 3 for size in blocks) > _LONG_FACTORISATION
+
+
+def _suits_piqp(program: Program) -> bool:
+    """Whether it will be over soon. Its sparse factors are slow once they fill in."""
+    if program.nonzeros <= BRIEF or program.width <= _NARROW or is_dense(program):
+        return program.nonzeros <= _UNINTERRUPTED
+    return program.nonzeros <= _UNINTERRUPTED and not fills_in(program)
+
+
 def _libraries(program: Program, driver: Driver, own: bool, ray: bool) -> list[Backend]:
     """In the order in which they are likely to finish. Rays and conflicts prefer a vertex."""
     if program.curved.size:
         return [clarabel]
+    # PIQP has no point to show if it is stopped.
     brief = program.nonzeros <= (_UNINTERRUPTED if driver.time_limit is None else BRIEF)
     if program.curvature is not None:
-        if brief and program.nonzeros > BRIEF and program.width > _NARROW and not is_dense(program):
-            brief = not fills_in(program)  # PIQP's sparse factors are then several times slower.
-        return [piqp, clarabel] if brief else [clarabel, piqp]
+        return [piqp, clarabel] if brief and _suits_piqp(program) else [clarabel, piqp]
     if ray and program.nonzeros > 10 * BRIEF:
         return [clarabel, highs]  # Usually there is none, which simplex is slow to find out.
     if own and program.nonzeros > 10 * BRIEF:

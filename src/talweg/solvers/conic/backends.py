@@ -17,6 +17,10 @@ from talweg.solvers.conic.program import Claim, Program, Proposal
 
 #: A program with fewer nonzeros is over before anyone could interrupt it.
 BRIEF = 2000
+#: How long after the time limit an iteration may end.
+GRACE_SECONDS = 0.5
+#: The outcome of a run that has no time for another iteration.
+OUT_OF_TIME = "MaxTime"
 
 
 class Effort(NamedTuple):
@@ -25,8 +29,8 @@ class Effort(NamedTuple):
     accuracy: float
     seconds: float
     iterations: int | None
-    #: Told the objective and the gap after each iteration of a long run.
-    report: Callable[[float, float], None]
+    #: Told the objective and the gap after each iteration of a long run. True ends the run.
+    report: Callable[[float, float], bool]
 
 
 @contextmanager
@@ -197,7 +201,7 @@ def _clarabel_solver(program: Program, effort: Effort) -> tuple[Any, Array, Arra
 
 def fills_in(program: Program) -> bool:
     """Whether the factors are so dense that Clarabel would use its supernodal method."""
-    solver, _, _ = _clarabel_solver(program, Effort(1e-8, math.inf, None, lambda *_: None))
+    solver, _, _ = _clarabel_solver(program, Effort(1e-8, math.inf, None, lambda *_: False))
     return bool(solver.get_info().linsolver.name != "qdldl")
 
 
@@ -206,20 +210,24 @@ def clarabel(program: Program, effort: Effort) -> Proposal:
     deadline = time.perf_counter() + effort.seconds  # Its own clock misses the conversions.
     solver, order, signs = _clarabel_solver(program, effort)
     height, width = program.height, program.width
+    last, late = time.perf_counter(), False
     if program.nonzeros < BRIEF and not program.curved.matrices:
         solution = solver.solve()
     else:
         with _deferred_interrupt() as pending:
 
             def should_stop(info: Any) -> bool:
-                if info.iterations:
-                    effort.report(info.cost_primal, math.nan)
-                return bool(pending) or time.perf_counter() >= deadline
+                nonlocal last, late
+                now = time.perf_counter()
+                # The next iteration will take as long as the last.
+                last, late = now, max(now, 2 * now - last - GRACE_SECONDS) >= deadline
+                stopped = info.iterations > 0 and effort.report(info.cost_primal, math.nan)
+                return bool(pending) or late or stopped
 
             solver.set_termination_callback(should_stop)
             solution = solver.solve()
 
-    outcome = str(solution.status)
+    outcome = OUT_OF_TIME if late else str(solution.status)
     claim = {
         "Solved": Claim.SOLVED,
         "PrimalInfeasible": Claim.INFEASIBLE,

@@ -2,14 +2,17 @@
 
 import time
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.conic import Cones, Conic
-from talweg.forms.conic_certificate import Dual, Judge
+from talweg.forms.conic_certificate import SUSPECT, Dual, Judge
 from talweg.solvers.conic.attempts import Attempt, Budget, attempts
+from talweg.solvers.conic.evidence import Evidence
+from talweg.solvers.conic.narrow import elastic, magnified, without_objective
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim, flush
 from talweg.solvers.conic.repair import admissible, repair
@@ -57,27 +60,73 @@ def _refute_part(form: Conic, kept: Array, budget: Budget) -> tuple[Refutation |
     zero, flat = form.cones.zero, form.cones.zero + form.cones.nonnegative
     cones = form.cones if kept[flat:].any() else Cones()
     part = replace(
-        form,
-        quadratic=None,
-        linear=np.zeros(len(form.linear)),
+        without_objective(form),
         matrix=form.matrix[kept.nonzero()[0]],
         offset=form.offset[kept],
         stated=form.stated[kept],
         cones=cones._replace(zero=int(kept[:zero].sum()), nonnegative=int(kept[zero:flat].sum())),
     )
     judge = Judge(part)
-    presolved = Presolved(judge)
-    found = contradiction(judge, presolved)
-    for attempt in () if found else attempts(presolved, budget):
-        if attempt.proposal.claim is Claim.SOLVED:
-            return None, True
-        if found := _checked(judge, attempt, budget):
-            break
+    found, x = _search(judge, budget)
+    if found is None and judge.curved.size:
+        found = _refute_stretched(judge, x, budget)
+    elif found is None and x is not None:
+        found = refute_near(judge, x, budget)
     if found is None:
-        return None, False
+        return None, x is not None
     duals = np.zeros(len(kept))
     duals[kept] = found.proof.duals
     return found._replace(proof=found.proof._replace(duals=duals)), False
+
+
+def _search(judge: Judge, budget: Budget) -> tuple[Refutation | None, Array | None]:
+    """A proof, or else a point that a library takes for feasible, or neither."""
+    presolved = Presolved(judge)
+    if found := contradiction(judge, presolved):
+        return found, None
+    for attempt in attempts(presolved, budget):
+        if attempt.proposal.claim is Claim.SOLVED and attempt.proposal.x is not None:
+            return None, attempt.point(attempt.proposal.x)
+        if found := _checked(judge, attempt, budget):
+            break
+    return found, None
+
+
+def refute_near(judge: Judge, x: Array, budget: Budget) -> Refutation | None:
+    """A conflict among the flat rows that `x` all but satisfies, however narrow it is."""
+    for _ in range(3):
+        if (view := magnified(judge, x)) is None:
+            break
+        near, rows = view
+        found, step = _search(Judge(near), budget)
+        if found:
+            duals = np.zeros(len(judge.form.offset))
+            duals[rows] = found.proof.duals
+            proof = judge.refutation(duals)
+            return found._replace(proof=proof) if proof else None
+        if step is None:
+            break
+        x = np.clip(x, judge.form.lower, judge.form.upper) + step
+    return None
+
+
+def _refute_stretched(judge: Judge, x: Array | None, budget: Budget) -> Refutation | None:
+    """A narrow conflict through curved cones, from the least stretch that makes the rows hold."""
+    form = judge.form
+    if budget.exhausted() or (x is not None and judge.primal(x).violation <= SUSPECT):
+        return None
+    sizes = abs(form.offset) if x is None else judge.terms(x)
+    stretches = np.where(sizes > 0, sizes, sizes.max(initial=0.0)) * form.stated
+    stretches[: form.cones.zero] = 0.0
+    stretched = Judge(elastic(form, stretches))
+    evidence = Evidence(stretched, budget)
+    for attempt in islice(attempts(Presolved(stretched), budget), 2):
+        evidence.weigh(attempt)
+        if evidence.dual is not None and (proof := judge.refutation(evidence.dual.duals)):
+            return Refutation(proof, attempt.backend, False)
+        if evidence.proved:
+            break
+    return None
 
 
 def _checked(judge: Judge, attempt: Attempt, budget: Budget) -> Refutation | None:
@@ -92,7 +141,7 @@ def _checked(judge: Judge, attempt: Attempt, budget: Budget) -> Refutation | Non
             gradient = program.gradient(origin, duals)
             corner = np.where(gradient > 0, program.lower, program.upper)
             corner[np.isinf(corner)] = 0.0
-            duals = repair(program, corner, duals, budget.driver.out_of_time)[1]
+            duals = repair(program, corner, duals, budget.out_of_time)[1]
         if proof := judge.refutation(attempt.duals(origin, duals)):
             # A simplex ray writes one limit in terms of independent others, so it needs them all.
             plain = bool(judge.form.stated[proof.duals != 0].all())

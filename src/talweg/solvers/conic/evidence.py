@@ -10,7 +10,7 @@ from talweg.forms.conic_certificate import Dual, Judge, Primal
 from talweg.results.certificate import ROUNDING
 from talweg.solvers.conic.attempts import Attempt, Budget
 from talweg.solvers.conic.polish import polish
-from talweg.solvers.conic.program import Claim, flush
+from talweg.solvers.conic.program import Claim, Program, flush
 from talweg.solvers.conic.repair import admissible, repair
 from talweg.solvers.conic.restoration import restore
 
@@ -18,6 +18,12 @@ from talweg.solvers.conic.restoration import restore
 _DUST = 1e-14
 #: Beyond this many nonzeros, a polish on curved cones can cost more than the solve.
 _LARGE = 50_000
+#: Semidefinite cones whose dense blocks have more entries than this are not polished.
+_UNPOLISHABLE = 1_000_000
+
+
+def _filled(program: Program) -> int:
+    return sum((rows.stop - rows.start) ** 2 for rows, _ in program.curved.matrices)
 
 
 class Evidence:
@@ -25,7 +31,7 @@ class Evidence:
 
     def __init__(self, judge: Judge, budget: Budget, leeway: float = math.inf) -> None:
         self.judge, self.budget = judge, budget
-        self.tol, self.stop = budget.driver.tol, budget.driver.out_of_time
+        self.tol, self.stop = budget.driver.tol, budget.out_of_time
         #: The largest violation of a feasible point.
         self.leeway = min(leeway, self.tol)
         self.primal: Primal | None = None
@@ -35,6 +41,7 @@ class Evidence:
         self.receding = False
         #: Points that violate a row, for as long as there is none that does not.
         self._near_misses: list[tuple[Primal, str]] = []
+        self._drawn = 0
 
     @property
     def feasible(self) -> bool:
@@ -52,7 +59,7 @@ class Evidence:
             return
         if proposal.vertex and self._offer_cleaned(attempt, x, duals):
             return
-        dear = bool(program.curved.size) and program.nonzeros > _LARGE
+        dear = bool(program.curved.size) and program.nonzeros + _filled(program) > _LARGE
         if dear:
             self._take_unpolished(attempt, x, duals)
         if not self.proved:
@@ -71,7 +78,7 @@ class Evidence:
         self, attempt: Attempt, x: Array, duals: Array, dampings: Sequence[float], guesses: int = 8
     ) -> None:
         program, solved = attempt.program, attempt.proposal.claim is Claim.SOLVED
-        for damping in () if program.curved.matrices else dampings:
+        for damping in () if _filled(program) > _UNPOLISHABLE else dampings:
             if self.stop() or (not solved and self.budget.exhausted()):
                 break
             if (polished := polish(program, x, duals, damping, self.stop, guesses)) is None:
@@ -124,15 +131,30 @@ class Evidence:
         return False
 
     def _offer_point(self, attempt: Attempt, x: Array) -> None:
-        if self.proved:
-            return
-        new, old = self.judge.primal(attempt.point(attempt.program.clip(x))), self.primal
+        if not self.proved:
+            self._consider(
+                self.judge.primal(attempt.point(attempt.program.clip(x))), attempt.backend
+            )
+
+    def draw_towards(self, inside: Array) -> None:
+        """Move the points that just miss a cone towards one that lies well within it."""
+        for primal, backend in self._near_misses[self._drawn :]:
+            for share in 10.0 ** np.arange(-15, -5):
+                moved = self.judge.primal(primal.x + share * (inside - primal.x))
+                if self.proved or moved.violation <= self.leeway:
+                    break
+            if not self.proved and moved.violation <= self.leeway:
+                self._consider(moved, backend)
+        self._drawn = len(self._near_misses)
+
+    def _consider(self, new: Primal, backend: str) -> None:
+        old = self.primal
         if not math.isfinite(new.objective):
             return
         if new.violation > self.leeway and not self.feasible:
-            self._near_misses.append((new, attempt.backend))
+            self._near_misses.append((new, backend))
         if old is None or self._rank(new) < self._rank(old) or self._proves(new):
-            self.primal, self.backend = new, attempt.backend
+            self.primal, self.backend = new, backend
             self._update()
 
     def excuse_rounding(self) -> None:

@@ -3,8 +3,41 @@
 import numpy as np
 
 from talweg.arrays import EPSILON, Array
-from talweg.forms.cones import Curved
+from talweg.forms.cones import Curved, congruence, pack, triangle, unpack
 from talweg.solvers.conic.saddle import Combinations
+
+
+class _Kernel:
+    """A semidefinite matrix S of low rank: N.T @ S @ N = 0, where N spans its least eigenvectors.
+
+    The multiplier is a symmetric matrix W, and the dual is N @ W @ N.T.
+    """
+
+    def __init__(self, rows: slice, side: int, slacks: Array, duals: Array) -> None:
+        self.rows, self.side = rows, side
+        values, vectors = np.linalg.eigh(unpack(slacks[rows], side))
+        prices = (vectors * (unpack(duals[rows], side) @ vectors)).sum(axis=0)
+        self.count = int(np.count_nonzero(prices > values))
+        self.basis, self.size = vectors[:, : self.count], self.count * (self.count + 1) // 2
+
+    def multipliers(self, duals: Array) -> Array:
+        return pack(self.basis.T @ unpack(duals[self.rows], self.side) @ self.basis)
+
+    def linearise(self, slacks: Array, multipliers: Array) -> tuple[Array, Array, Array]:
+        """The equations' values, their rows, and the rows of the curvature's root."""
+        matrix, count = unpack(slacks[self.rows], self.side), self.count
+        values, vectors = np.linalg.eigh(matrix)
+        # Of all bases of the new kernel, the one nearest the old keeps the multiplier's meaning.
+        left, _, right = np.linalg.svd(vectors[:, :count].T @ self.basis)
+        self.basis = basis = vectors[:, :count] @ left @ right
+        i, j, factors = triangle(count)
+        equations = congruence(basis[:, i] * factors, basis[:, j])
+        # Turning the kernel by dS costs 2 * trace(W @ N.T @ dS @ pinv(S) @ dS @ N).
+        weights, axes = np.linalg.eigh(unpack(multipliers, count))
+        priced = basis @ axes * np.sqrt(2 * np.maximum(weights, 0.0))
+        rest = vectors[:, count:] / np.sqrt(np.maximum(values[count:], EPSILON * abs(values[-1])))
+        bend = congruence(priced.repeat(rest.shape[1], axis=1), np.tile(rest, count))
+        return -pack(basis.T @ matrix @ basis), equations, bend
 
 
 class Faces:
@@ -21,7 +54,9 @@ class Faces:
         # On the boundary the two are orthogonal; otherwise the smaller one is on its way to zero.
         cosine = np.bincount(labels, slacks * duals)[labels] / (primal * dual + 1e-300)
         smooth = (cosine < 1e-3) & (np.minimum(primal, dual) > 1e-7 * np.maximum(primal, dual))
-        self.apex = (~smooth & (primal < dual)).nonzero()[0]
+        self.matrices = [_Kernel(rows, side, slacks, duals) for rows, side in curved.matrices]
+        apex = ~smooth & (primal < dual)
+        self.apex = apex[: curved.matrices[0][0].start if self.matrices else None].nonzero()[0]
         self.heads, self.tails = curved.heads[smooth[curved.heads]], curved.tails
         self.tails = self.tails[smooth[self.tails]]
         self.owners = self.heads.searchsorted(self.tails) - 1
@@ -32,7 +67,8 @@ class Faces:
     def multipliers(self, duals: Array) -> Array:
         """Of the apex rows, then of the smooth equations."""
         parts = duals[self.heads], duals[self.exponential + 2], duals[self.power]
-        return np.concatenate((duals[self.apex], *parts))
+        kernels = [kernel.multipliers(duals) for kernel in self.matrices]
+        return np.concatenate((duals[self.apex], *parts, *kernels))
 
     def linearise(self, slacks: Array, multipliers: Array, start: int, rows: Combinations) -> Array:
         """Add a row for each equation, then rows F with F.T @ F the Lagrangian's curvature.
@@ -64,12 +100,21 @@ class Faces:
             weights = weights[count:]
         if len(self.power):
             first, (x, y, z) = start + self.power, curved.triples(s, self.power)
-            p, ratio = self.orders, z / y
+            p, ratio, weights = self.orders, z / y, weights[: len(first)]
             rise, slope = abs(ratio) ** p, p * np.sign(ratio) * abs(ratio) ** (p - 1)
             root = np.sqrt(weights * p * (p - 1) * np.maximum(abs(ratio), EPSILON) ** (p - 2) / y)
             rows.add((first, 1.0), (first + 1, (p - 1) * rise), (first + 2, -slope))
             values.append(y * rise - x)
             bends.append(((first + 2, root), (first + 1, -root * ratio)))
+        end, blocks = sum(map(len, values)), []
+        for kernel in self.matrices:
+            own = multipliers[end : (end := end + kernel.size)]
+            value, equations, bend = kernel.linearise(s, own)
+            rows.add_block(start + kernel.rows.start, equations)
+            values.append(value)
+            blocks.append((start + kernel.rows.start, bend))
         for terms in bends:
             rows.add(*terms)
+        for block in blocks:
+            rows.add_block(*block)
         return np.concatenate(values)

@@ -1,6 +1,6 @@
 """Look for a direction along which the objective falls for ever."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -13,6 +13,7 @@ from talweg.forms.cones import triangle
 from talweg.forms.conic import Cones, Conic
 from talweg.forms.conic_certificate import BALANCED, Judge
 from talweg.solvers.conic.attempts import Budget, attempts
+from talweg.solvers.conic.narrow import without_objective
 from talweg.solvers.conic.polish import polish
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim, flush
@@ -20,14 +21,14 @@ from talweg.solvers.conic.program import Claim, flush
 
 def find_ray(judge: Judge, budget: Budget) -> Array | None:
     """A checked ray, on all coordinates."""
-    recession = _recession(judge.form, judge.form.linear, [])
-    cones, forms = recession.cones, [recession]
+    falling = _falling(judge.form, judge.form.linear, [])
+    cones, forms = falling.cones, [falling]
     if (cones.exponential or cones.power) and (cones.second_order or cones.semidefinite):
-        forms.insert(0, _flattened(recession, symmetric=False))
+        forms.insert(0, _flattened(falling, symmetric=False))
     if judge.curved.size:
-        forms.insert(0, _flattened(recession))
+        forms.insert(0, _flattened(falling))
     for form in forms:
-        for direction in _solutions(form, budget):
+        for direction in candidates(form, budget):
             if judge.is_ray(direction):
                 return direction
     return None
@@ -43,26 +44,29 @@ def can_vanish(judge: Judge, signs: Array, budget: Budget, pinned: Array | None)
     if budget.exhausted():
         return False
     slope = -(judge.transpose @ np.concatenate((np.zeros(judge.flat), signs)))
-    search = _flattened(_recession(form, slope, [sp.csc_array(form.linear[None])]), pinned=pinned)
+    search = _flattened(_falling(form, slope, [sp.csc_array(form.linear[None])]), pinned=pinned)
     checker = Judge(replace(form, linear=slope))
     return any(
         checker.is_ray(direction)
         and form.linear @ direction <= BALANCED * (abs(form.linear) @ abs(direction))
-        for direction in _solutions(search, budget)
+        for direction in candidates(search, budget)
     )
 
 
-def _recession(form: Conic, slope: Array, level: list[Any]) -> Conic:
+def _falling(form: Conic, slope: Array, level: list[Any]) -> Conic:
     """The feasible directions with slope @ d == -1 that the quadratic and `level` do not see."""
-    width = len(form.linear)
-    blocks = [sp.csc_array(slope[None]), *level, form.quadratic, form.matrix]
+    directions = recession(form, [sp.csc_array(slope[None]), *level])
+    directions.offset[0] = -1.0
+    return directions
+
+
+def recession(form: Conic, level: Sequence[Any] = ()) -> Conic:
+    """The feasible directions that `level`, whose rows come first, and the quadratic do not see."""
+    blocks = [*level, form.quadratic, form.matrix]
     matrix = sp.vstack([block for block in blocks if block is not None], format="csc")
     offset = np.zeros(matrix.shape[0])
-    offset[0] = -1.0
     return replace(
-        form,
-        quadratic=None,
-        linear=np.zeros(width),
+        without_objective(form),
         matrix=matrix,
         offset=offset,
         cones=form.cones._replace(zero=form.cones.zero + len(offset) - len(form.offset)),
@@ -97,7 +101,8 @@ def _flattened(form: Conic, *, symmetric: bool = True, pinned: Array | None = No
     return replace(form, matrix=matrix, offset=form.offset[order], cones=kept)
 
 
-def _solutions(form: Conic, budget: Budget) -> Iterator[Array]:
+def candidates(form: Conic, budget: Budget) -> Iterator[Array]:
+    """Solutions of `form`, cleaned in several ways, for the caller to check."""
     presolved = Presolved(Judge(form))
     for attempt in (
         () if len(presolved.crossed) else islice(attempts(presolved, budget, ray=True), 3)
@@ -110,5 +115,5 @@ def _solutions(form: Conic, budget: Budget) -> Iterator[Array]:
         program = attempt.program
         for share in (1e-13, 1e-7):
             yield attempt.point(program.clip(flush(x, share)))
-        if polished := polish(program, x, duals, 1e-9, budget.driver.out_of_time):
+        if polished := polish(program, x, duals, 1e-9, budget.out_of_time):
             yield attempt.point(program.clip(flush(polished.x, 1e-13)))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.forms.cones import triangle, unpack
+from talweg.forms.cones import congruence, triangle, unpack
 from talweg.forms.conic_certificate import BALANCED
 from talweg.solvers.conic.program import Program, flush
 from talweg.solvers.conic.saddle import Combinations, Saddle
@@ -84,11 +84,6 @@ def _moves(program: Program, duals: Array) -> Combinations:
         # In the basis of its eigenvectors, entry (i, j) has the room of the larger eigenvalue.
         values, vectors = np.linalg.eigh(unpack(z[rows], order))
         i, j, factors = triangle(order)
-        left, right = vectors[i].T, vectors[j].T
-        basis = (left[i] * right[j] + left[j] * right[i]) * np.outer(factors, factors / 2)
-        basis *= np.sqrt(np.maximum(values[j], 0.0))[:, None]
-        places = flat + np.arange(rows.start, rows.stop)
-        new = moves.add((places, basis.diagonal()))
-        move, entry = (~np.eye(len(places), dtype=bool)).nonzero()
-        moves.put(new[move], places[entry], basis[move, entry])
+        lengths = factors * np.sqrt(np.maximum(values[j], 0.0))
+        moves.add_block(flat + rows.start, congruence(vectors[:, i] * lengths, vectors[:, j]))
     return moves

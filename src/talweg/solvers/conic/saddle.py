@@ -129,6 +129,13 @@ class Combinations:
             self.put(rows, places, values)
         return rows
 
+    def add_block(self, first: int, block: Array) -> None:
+        """New rows that hold a dense block, from the place `first` on."""
+        height, width = block.shape
+        rows = np.arange(self.height, self.height + height).repeat(width)
+        self.height += height
+        self.put(rows, np.tile(np.arange(first, first + width), height), block.ravel())
+
     def put(self, rows: Array, places: Array, values: Array | float) -> None:
         filled = np.full(len(rows), values) if isinstance(values, float) else values
         self._parts.append((rows, places, filled))

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.conic import Conic, ConicAnswer
-from talweg.forms.conic_certificate import Judge
+from talweg.forms.conic_certificate import SUSPECT, Judge
 from talweg.results.certificate import Status
 from talweg.solvers.conic.attempts import Attempt, Budget, attempts
-from talweg.solvers.conic.conflict import Refutation, contradiction, minimise, refute
+from talweg.solvers.conic.conflict import Refutation, contradiction, minimise, refute, refute_near
 from talweg.solvers.conic.evidence import Evidence
+from talweg.solvers.conic.narrow import without_objective
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim
 from talweg.solvers.conic.rays import can_vanish, find_ray
@@ -23,18 +23,23 @@ from talweg.solvers.driver import Driver
 _TIGHT, _UNPOLISHED = 1e-12, 1e-7
 #: How many more proposals a tighter point is worth.
 _MORE_ATTEMPTS = 3
+_UNBOUNDED = (
+    "The objective improves without limit along result.direction(variable). "
+    "A constraint or a bound is probably missing, or a sign is wrong."
+)
 
 
-def solve(form: Conic, driver: Driver) -> ConicAnswer:
+def verdict(form: Conic, budget: Budget) -> ConicAnswer:
     """Try libraries, accuracies and units until a certificate holds or nothing is left to try."""
     with np.errstate(all="ignore"):  # Infinities and NaNs fail the certificate by themselves.
-        judge, budget = Judge(form), Budget(driver)
+        judge, driver = Judge(form), budget.driver
         presolved = Presolved(judge)
         if len(presolved.crossed) and (found := contradiction(judge, presolved)):
             return _infeasible(form, found, budget)
 
         evidence = Evidence(judge, budget)
         doubted = fading = False
+        inside: Evidence | None = None
         proposals = attempts(presolved, budget, own=True)
         for count, attempt in enumerate(proposals):
             if hopeful := attempt.proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
@@ -45,6 +50,8 @@ def solve(form: Conic, driver: Driver) -> ConicAnswer:
                     )
                     evidence.receding |= fading
             driver.record(evidence.primal.objective if evidence.primal else math.nan, evidence.gap)
+            if evidence.proved and (found := _hidden_conflict(evidence)):
+                return _infeasible(form, found, budget)
             if evidence.proved and not evidence.receding and _is_loose(evidence):
                 return _tightened(evidence, proposals)._replace(fading=fading)
             if evidence.proved or (evidence.receding and evidence.feasible):
@@ -55,9 +62,30 @@ def solve(form: Conic, driver: Driver) -> ConicAnswer:
                 doubted = True
                 if answer := _without_optimum(evidence, budget):
                     return answer
+                if judge.curved.size and math.isfinite(evidence.gap) and not evidence.feasible:
+                    inside = _feasible_point(evidence, budget)
+            if inside is not None and inside.primal is not None and inside.feasible:
+                evidence.draw_towards(inside.primal.x)
+                if evidence.proved and not _is_loose(evidence):
+                    break
         if doubted and not (evidence.feasible or budget.exhausted()):
             evidence.excuse_rounding()
         return _best(evidence, budget)._replace(fading=fading)
+
+
+def conflict_near(form: Conic, x: Array, driver: Driver) -> ConicAnswer | None:
+    """`infeasible`, if the linear rows that the user's point `x` all but satisfies conflict."""
+    with np.errstate(all="ignore"):
+        budget = Budget(driver)
+        found = refute_near(Judge(form), form.complete(x), budget)
+        return _infeasible(form, found, budget) if found else None
+
+
+def _hidden_conflict(evidence: Evidence) -> Refutation | None:
+    primal = evidence.primal
+    if primal is None or primal.violation <= SUSPECT:
+        return None
+    return refute_near(evidence.judge, primal.x, evidence.budget)
 
 
 def _is_loose(evidence: Evidence) -> bool:
@@ -143,13 +171,12 @@ def _without_optimum(evidence: Evidence, budget: Budget) -> ConicAnswer | None:
         x=start.primal.x[: form.unknowns],
         direction=direction / (abs(direction).max(initial=0.0) or 1.0) + 0.0,
         backend=start.backend,
-        message="The objective improves without limit along `result.direction(variable)`.",
+        message=_UNBOUNDED,
     )
 
 
 def _feasible_point(evidence: Evidence, budget: Budget) -> Evidence:
-    form = evidence.judge.form
-    judge = Judge(replace(form, quadratic=None, linear=np.zeros(len(form.linear)), constant=0.0))
+    judge = Judge(without_objective(evidence.judge.form))
     found = Evidence(judge, budget)
     for attempt in attempts(Presolved(judge), budget):
         found.weigh(attempt)

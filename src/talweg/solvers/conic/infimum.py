@@ -1,0 +1,62 @@
+"""Solve a form, and where it has no minimiser, prove what its infimum is."""
+
+import numpy as np
+
+from talweg.forms.conic import Conic, ConicAnswer
+from talweg.results.certificate import Status
+from talweg.solvers.conic.attempts import Budget
+from talweg.solvers.conic.horizon import Horizon, horizon
+from talweg.solvers.conic.verdict import verdict
+from talweg.solvers.driver import Driver
+
+#: The least remainder that counts as positive. Cones are scaled to have values near one.
+_POSITIVE = 1e-7
+#: What is this small a share of its terms is taken for rounding.
+_EXACT = 1e-12
+_UNATTAINED = (
+    "No point attains the objective's value: it is approached along a path that sets out in "
+    "result.direction(variable). Bound that variable, or add a penalty on it."
+)
+_UNBOUNDED = (
+    "The objective improves without limit, though ever more slowly, along a path that sets out in "
+    "result.direction(variable). A constraint or a bound is probably missing."
+)
+
+
+def solve(form: Conic, driver: Driver) -> ConicAnswer:
+    budget = Budget(driver)
+    answer = verdict(form, budget)
+    if answer.status not in (Status.LIMIT, Status.FAILED):
+        return answer
+    with np.errstate(all="ignore"):
+        if (far := horizon(form, budget)) is None:
+            return answer
+        quiet = Budget(Driver(driver.tol, driver.time_left(), driver.max_iter, False), budget.spent)
+        if (found := _at_horizon(far, quiet)) is None:
+            return answer
+    direction = far.direction[: form.unknowns]
+    return found._replace(direction=direction / (abs(direction).max() or 1.0) + 0.0)
+
+
+def _at_horizon(far: Horizon, budget: Budget) -> ConicAnswer | None:
+    """`unbounded` or `unattained`, if the relaxed form proves either."""
+    inside = verdict(far.strict(), budget)
+    if inside.x is None or inside.violation > _EXACT or inside.x[0] < _POSITIVE:
+        return None
+    relaxed = verdict(far.form, budget)
+    if relaxed.status == Status.UNBOUNDED:
+        return relaxed._replace(x=None, message=_UNBOUNDED)
+    if relaxed.status != Status.OPTIMAL or relaxed.duals is None or relaxed.objective is None:
+        return None
+    # A remainder with a price is zero at every minimiser, and its cone then demands more.
+    form, prices = far.form, relaxed.duals[far.rows]
+    rounding = _EXACT * (abs(form.linear) @ abs(inside.x[1:]))
+    vanishing = prices * (form.offset - form.matrix @ inside.x[1:])[far.rows] > rounding
+    if not (vanishing[far.owners].any() and form.linear.any()):
+        return None
+    attained = verdict(far.attaining(vanishing), budget)
+    margin = budget.driver.tol * abs(relaxed.objective)
+    if not attained.bound > relaxed.objective + margin:
+        return None
+    numbers = relaxed.objective, relaxed.bound, relaxed.gap
+    return ConicAnswer(Status.UNATTAINED, *numbers, backend=relaxed.backend, message=_UNATTAINED)

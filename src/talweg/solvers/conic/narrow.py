@@ -1,0 +1,67 @@
+"""Forms that show up a conflict which is narrower than the libraries' tolerances."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from talweg.arrays import EPSILON, Array
+from talweg.forms.conic import Cones, Conic
+from talweg.forms.conic_certificate import Judge
+
+#: Limits this many times further off than the worst violation have no part in it.
+_FAR = 1e5
+
+
+def magnified(judge: Judge, x: Array) -> tuple[Conic, Array] | None:
+    """The flat rows and bounds near `x`, with `x` as their origin; and those rows' numbers.
+
+    The limits that remain are of the size of the violation, so scaling makes it an ordinary one.
+    Moving the origin leaves a Farkas proof as it is. None if every row holds to rounding.
+    """
+    form, zero, flat = judge.form, judge.form.cones.zero, judge.flat
+    x = np.clip(x, form.lower, form.upper)
+    slacks, terms = (form.offset - judge.matrix @ x)[:flat], judge.terms(x)[:flat]
+    slacks[abs(slacks) <= 8 * EPSILON * terms] = 0.0
+    misses = np.append(abs(slacks[:zero]), -slacks[zero:]) / (terms + 5e-324)
+    if not (worst := misses.max(initial=0.0)) > 0:
+        return None
+    # A coordinate near zero may move as far as the rows that it enters would notice.
+    entries, sizes = judge.entries.where(judge.entries.rows < flat), abs(x)
+    np.maximum.at(sizes, entries.columns, terms[entries.rows] / abs(entries.values))
+    reach = _FAR * worst * sizes
+    rows = ((np.arange(flat) < zero) | (slacks <= (judge.sizes @ reach)[:flat])).nonzero()[0]
+    lower, upper = form.lower - x, form.upper - x
+    near = replace(
+        without_objective(form),
+        matrix=form.matrix[rows],
+        offset=slacks[rows],
+        cones=Cones(zero, len(rows) - zero),
+        lower=np.where(-lower <= reach, lower, -np.inf),
+        upper=np.where(upper <= reach, upper, np.inf),
+        stated=form.stated[rows],
+    )
+    return near, rows
+
+
+def elastic(form: Conic, stretches: Array) -> Conic:
+    """Minimise a new first coordinate, at least -1, that loosens each row by its stretch.
+
+    This has an interior even if `form` has none, so Newton's method can finish it. If its optimum
+    is positive, its duals refute `form`.
+    """
+    return replace(
+        form,
+        quadratic=None,
+        linear=np.append(1.0, np.zeros(len(form.linear))),
+        constant=0.0,
+        matrix=sp.hstack([sp.csc_array(-stretches[:, None]), form.matrix], format="csc"),
+        lower=np.append(-1.0, form.lower),
+        upper=np.append(np.inf, form.upper),
+        unknowns=form.unknowns + 1,
+        complete=lambda x: np.append(x[0], form.complete(x[1:])),
+    )
+
+
+def without_objective(form: Conic) -> Conic:
+    return replace(form, quadratic=None, linear=np.zeros(len(form.linear)), constant=0.0)
