@@ -1,0 +1,185 @@
+"""A sum of squares and robust losses of nonlinear residuals, within bounds."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.arrays import Array, PerEntry
+from talweg.derivatives.base import Differentiable, Evaluation
+from talweg.forms.smooth import Smooth
+from talweg.functions.robust import RobustLoss
+from talweg.linear.gram_pattern import GramPattern
+from talweg.linear.matrices import Dense
+
+#: Under this many entries, a Gram matrix is one product; above, blocks are shared among threads.
+_ONE_PRODUCT = 2**16
+
+
+class RobustRows(NamedTuple):
+    """Residuals that cost weights * loss(residual)."""
+
+    rows: slice
+    loss: RobustLoss
+    weights: PerEntry
+
+
+class Residuals(Differentiable):
+    """Minimise the sum of the squares of `rows`, but for the `robust` ones, which come last.
+
+    As a `Differentiable` it is that sum, in one row. `limits` holds the lower and upper bounds.
+    """
+
+    def __init__(
+        self,
+        rows: Differentiable,
+        limits: Array,
+        robust: tuple[RobustRows, ...] = (),
+        report: Callable[[float], float] = float,
+    ) -> None:
+        self.rows, self.limits, self.robust = rows, limits, robust
+        #: The user's objective, which is an increasing function of the sum.
+        self.report = report
+        self.shape = (1, rows.shape[1])
+        self.precision = rows.precision
+        self.bounded = bool(np.isfinite(limits).any())
+        #: Known once there has been a sparse Jacobian.
+        self.pattern: GramPattern | None = None
+
+    def smooth(self) -> Smooth:
+        return Smooth(self, np.zeros(0, bool), *self.limits)
+
+    def at(self, x: Array) -> "Misfit":
+        return Misfit(self, x)
+
+    def feels(self, x: Array, coordinates: Array, rows: Array) -> bool | None:
+        return self.rows.feels(x, coordinates, np.arange(self.rows.shape[0]))
+
+    def hessian_cost(self) -> float:
+        return self.rows.hessian_cost()
+
+    def hessian_entries(self) -> float:
+        full = float(self.shape[1]) ** 2
+        return full if self.pattern is None else min(self.pattern.work, full)
+
+
+class Misfit(Evaluation):
+    """The sum at one point."""
+
+    def __init__(self, form: Residuals, x: Array) -> None:
+        self.form, self.x = form, x
+        self.rows = form.rows.at(x)
+        self.residuals = residuals = self.rows.value
+        squared = residuals[: form.robust[0].rows.start] if form.robust else residuals
+        self.total = float(squared.dot(squared))
+        for rows, loss, weights in form.robust:
+            self.total += float(np.sum(weights * loss.value(residuals[rows])))
+        self.value = np.array([self.total])
+
+    def _by_row(self, read: Callable[[RobustLoss, Array], Array]) -> Array | None:
+        """Something of each row's loss, times its weight; one for a square, or None if all are."""
+        if not self.form.robust:
+            return None
+        numbers = np.ones(len(self.residuals))
+        for rows, loss, weights in self.form.robust:
+            numbers[rows] = weights * read(loss, self.residuals[rows])
+        return numbers
+
+    @cached_property
+    def weights(self) -> Array | None:
+        """Those of the least squares that have this point's gradient; None if all are one."""
+        return self._by_row(lambda loss, residuals: loss.weight(residuals))
+
+    @cached_property
+    def pulls(self) -> Array:
+        """Half the derivative with respect to each residual."""
+        return self.weights * self.residuals if self.form.robust else self.residuals
+
+    @cached_property
+    def linear(self) -> "Linearised":
+        return Linearised(self)
+
+    @cached_property
+    def _bends(self) -> Array | None:
+        return self._by_row(lambda loss, residuals: loss.bend(residuals))
+
+    @cached_property
+    def curvature(self) -> Any:
+        """Half the exact Hessian."""
+        linear = self.linear
+        outer = linear.gram if self._bends is None else linear.weighted_gram(self._bends)
+        return outer + self.rows.hessian(self.pulls)
+
+    @cached_property
+    def terms(self) -> float:
+        """The size of what adds up to the sum, the residuals' own terms included."""
+        return self.total + 2 * float(abs(self.pulls).dot(self.rows.magnitudes()))
+
+    def gradient(self, weights: Array) -> Array:
+        slope = self.linear.slope if "linear" in vars(self) else self.rows.gradient(self.pulls)
+        return 2 * weights[0] * slope
+
+    def tangent(self, direction: Array) -> Array:
+        return self.jacobian() @ direction
+
+    def jacobian(self) -> Array:
+        return self.gradient(np.ones(1))[None]
+
+    def hessian(self, weights: Array) -> Any:
+        return 2 * weights[0] * self.curvature
+
+    def hessian_product(self, weights: Array) -> Callable[[Array], Array]:
+        linear, bends = self.linear, self._bends
+        inner = self.rows.hessian_product(self.pulls)
+
+        def product(direction: Array) -> Array:
+            change = linear.columns @ direction
+            outer = linear.adjoint(change if bends is None else bends * change)
+            return 2 * weights[0] * (outer + inner(direction))
+
+        return product
+
+    def magnitudes(self) -> Array:
+        return np.array([self.terms])
+
+    def kink(self) -> str:
+        return self.rows.kink()
+
+
+class Linearised:
+    """The weighted linear least-squares problem that has a point's gradient."""
+
+    def __init__(self, point: Misfit) -> None:
+        form = point.form
+        self.columns = columns = point.rows.jacobian()
+        if form.pattern is None and not isinstance(columns, np.ndarray):
+            form.pattern = GramPattern(columns)
+        self.pattern = form.pattern
+        self.weights = point.weights if form.robust else None
+        #: Half the gradient.
+        self.slope = self.adjoint(point.pulls if form.robust else point.residuals)
+        #: The diagonal of the Gram matrix.
+        self.squares: Array
+        if self.pattern is None:
+            self.gram = self.weighted_gram(self.weights)
+            self.squares = self.gram.diagonal()
+        else:
+            self.squares = self.pattern.diagonal(columns, self.weights)
+
+    @cached_property
+    def gram(self) -> Any:
+        return self.weighted_gram(self.weights)
+
+    def adjoint(self, vector: Array) -> Array:
+        if self.pattern is None:
+            return vector.dot(self.columns)
+        return self.pattern.adjoint(self.columns, vector)
+
+    def weighted_gram(self, weights: Array | None) -> Any:
+        columns = self.columns
+        if self.pattern is not None:
+            return self.pattern.gram(columns, weights)
+        if columns.size > _ONE_PRODUCT and (weights is None or weights.min() >= 0):
+            return Dense(columns).gram(1.0 if weights is None else weights)
+        return columns.T.dot(columns) if weights is None else (columns.T * weights).dot(columns)

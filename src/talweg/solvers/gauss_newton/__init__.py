@@ -1,0 +1,96 @@
+"""The engine for nonlinear least squares: it proposes points, and the judge gives the status."""
+
+import math
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.forms.optimality import judge
+from talweg.forms.residuals import Misfit, Residuals
+from talweg.forms.smooth import LocalAnswer
+from talweg.results.certificate import Status
+from talweg.solvers.driver import Driver
+from talweg.solvers.gauss_newton.iteration import Iteration
+
+#: The share of the sum that may be left to gain: where steps are cheap, and where they are not.
+_CHEAP_ACCURACY, _COSTLY_ACCURACY = 1e-18, 1e-14
+_CHEAP_ENTRIES = 50_000
+#: Without `max_iter`, a search ends after this many steps, and this many more for each coordinate.
+_MOST_STEPS, _STEPS_EACH = 500, 10
+_MOST_ESCAPES = 20
+_SAMPLE_ACCURACY, _SAMPLE_STEPS = 1e-6, 200
+_DRIFTING = (
+    "The objective kept falling slowly without reaching a minimum. Parameters may be running off "
+    "towards a limit that no values attain: start elsewhere, add bounds, or simplify the model."
+)
+
+
+def solve(
+    form: Residuals, start: Array, driver: Driver, sample: Residuals | None = None
+) -> LocalAnswer:
+    """`sample` is a cheap imitation of `form`, made of some of its rows."""
+    if sample is not None and (point := _from_sample(form, sample, start, driver)):
+        answer = _descend(point, driver, project=False)
+        if answer.status != Status.LIMIT or driver.limit_reached():
+            return answer
+    point = form.at(start)
+    if not _is_defined(point):
+        cause = "The residuals or their derivatives are not finite at the start."
+        return LocalAnswer(Status.FAILED, None, None, message=cause)
+    answer = _descend(point, driver, project=False)
+    if answer.status != Status.LIMIT or driver.limit_reached():
+        return answer
+    # Poor amplitudes often lead the other parameters astray, so begin again with the best ones.
+    other = _descend(point, driver, project=True)
+    assert answer.objective is not None
+    assert other.objective is not None
+    return other if other.status != Status.LIMIT or other.objective < answer.objective else answer
+
+
+def _descend(point: Misfit, driver: Driver, *, project: bool) -> LocalAnswer:
+    form = point.form
+    count, size = form.rows.shape
+    accuracy = _CHEAP_ACCURACY if count * size < _CHEAP_ENTRIES else _COSTLY_ACCURACY
+    accuracy = max(accuracy, form.precision**2)
+    steps = driver.max_iter or _MOST_STEPS + _STEPS_EACH * size
+    for _ in range(_MOST_ESCAPES):
+        iteration = Iteration(point, accuracy, driver.out_of_time, project=project)
+        while steps > 0 and not driver.limit_reached() and iteration.advance():
+            driver.record(form.report(iteration.point.total), x=iteration.point.x)
+            steps -= 1
+        point = iteration.point
+        if limit := driver.limit_reached():
+            return _unfinished(point, f"Stopped at {limit}. Raise the limit to go on.")
+        verdict = judge(form.smooth(), point, None, driver.tol, expired=driver.out_of_time)
+        if verdict.escape is None:
+            answer = verdict.answer()
+            return answer._replace(objective=form.report(float(verdict.point.value[0])))
+        escaped = form.at(np.clip(point.x + verdict.escape, *form.limits))
+        if steps <= 0 or not _is_defined(escaped):
+            break
+        point = escaped
+    return _unfinished(point, _DRIFTING)
+
+
+def _unfinished(point: Misfit, message: str) -> LocalAnswer:
+    return LocalAnswer(Status.LIMIT, point.x, point.form.report(point.total), message=message)
+
+
+def _is_defined(point: Misfit) -> bool:
+    return math.isfinite(point.total) and math.isfinite(point.linear.squares.sum())
+
+
+def _from_sample(form: Residuals, sample: Residuals, start: Array, driver: Driver) -> Misfit | None:
+    """The sample's fit as a point of `form`, unless the other rows contradict it."""
+    point = sample.at(start)
+    if not _is_defined(point):
+        return None
+    iteration = Iteration(point, _SAMPLE_ACCURACY, driver.out_of_time, project=False)
+    if all(iteration.advance() for _ in range(_SAMPLE_STEPS)):
+        return None
+    fitted, whole = iteration.point, form.at(iteration.point.x)
+    if not math.isfinite(whole.total):
+        return None
+    # A feature that few rows show, such as a narrow peak, weighs differently in the two.
+    shares = fitted.linear.squares / whole.linear.squares
+    return whole if ((shares > 0.5) & (shares < 2)).all() else None

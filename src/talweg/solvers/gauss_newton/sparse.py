@@ -1,0 +1,163 @@
+"""Systems of sparse Jacobians: a band with a border where they have that shape, else iterations.
+
+The shape covers chains, grids, and many small fits that share a few parameters.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from talweg.arrays import Array
+from talweg.forms.residuals import Linearised, Misfit
+from talweg.linear.conjugate_gradients import conjugate_gradient
+from talweg.solvers.gauss_newton.systems import DenseSystem, Solve, System, floored
+
+#: A factor may store this many entries, and take this many multiplications.
+_MOST_STORED, _MOST_WORK = 6e7, 4e10
+#: A band this narrow is not worth reordering.
+_NARROW = 8
+#: A coordinate belongs to the border if it has this many times the median's neighbours.
+_CROWDED = 8
+_REDUCTION, _MOST_STEPS = 1e-12, 500
+
+
+class Arrangement:
+    """An order of the coordinates that leaves a band of `width`, and then a border."""
+
+    def __init__(self, structure: Any) -> None:
+        size = structure.shape[0]
+        self.order, self.inner = np.arange(size), size
+        self.width = _width(structure)
+        if self.width > _NARROW:
+            from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+            degrees = np.diff(structure.indptr)
+            crowded = degrees > _CROWDED * max(np.median(degrees), 1)
+            plain = np.flatnonzero(~crowded)
+            plain = plain[reverse_cuthill_mckee(structure[plain][:, plain], symmetric_mode=True)]
+            self.order, self.inner = np.concatenate([plain, np.flatnonzero(crowded)]), len(plain)
+            self.width = _width(structure[plain][:, plain])
+        self.places = np.argsort(self.order)
+        side = self.width + 1 + size - self.inner
+        self.affordable = size * side <= _MOST_STORED and size * side**2 <= _MOST_WORK
+        self._known: tuple[Any, ...] = (None,)
+
+    def storage(self, matrix: Any) -> tuple[Array, Array]:
+        """The band's lower half as LAPACK stores it, and the border's rows."""
+        size, inner, depth = len(self.order), self.inner, self.width + 1
+        if not np.may_share_memory(self._known[0], matrix.indices):
+            rows, columns = self.places.repeat(np.diff(matrix.indptr)), self.places[matrix.indices]
+            kept = np.flatnonzero((rows >= inner) | ((rows >= columns) & (rows - columns < depth)))
+            rows, columns = rows[kept], columns[kept]
+            in_border = inner * depth + (rows - inner) * size + columns
+            slots = np.where(rows < inner, columns * depth + rows - columns, in_border)
+            self._known = matrix.indices, kept, slots
+        _, kept, slots = self._known
+        flat = np.zeros(inner * depth + (size - inner) * size)
+        flat[slots] = matrix.data[kept]
+        return flat[: inner * depth].reshape(inner, depth).T, flat[inner * depth :].reshape(
+            -1, size
+        )
+
+
+def _width(matrix: Any) -> int:
+    rows = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
+    return int(abs(rows - matrix.indices).max(initial=0))
+
+
+class Banded(System):
+    def __init__(self, matrix: Any, arrangement: Arrangement, squares: Array) -> None:
+        self.matrix, self.arrangement, self.squares = matrix, arrangement, squares
+        self.band, self.border = arrangement.storage(matrix)
+
+    def product(self, step: Array) -> Array:
+        return self.matrix @ step
+
+    def solver(self, shift: Array | None, free: Array | None) -> Solve | None:
+        order, places, inner = self.arrangement.order, self.arrangement.places, self.band.shape[1]
+        shift = _held(floored(shift, self.squares), free)[order]
+        band = self.band.copy("F")
+        band[0] += shift[:inner]
+        factor, failed = lapack.dpbtrf(band, lower=1, overwrite_ab=1)
+        if failed:
+            return None
+        if inner == len(order):
+            return _masked(
+                lambda force: lapack.dpbtrs(factor, force[order], lower=1)[0][places], free
+            )
+        coupling = lapack.dtbtrs(factor, self.border[:, :inner].T, uplo="L")[0]
+        corner = self.border[:, inner:] + np.diag(shift[inner:]) - coupling.T @ coupling
+        corner, failed = lapack.dpotrf(corner)
+
+        def solve(force: Array) -> Array:
+            force = force[order]
+            head = lapack.dtbtrs(factor, force[:inner], uplo="L")[0]
+            tail = lapack.dpotrs(corner, force[inner:] - head @ coupling)[0]
+            head = lapack.dtbtrs(factor, head - coupling @ tail, uplo="L", trans="T")[0]
+            return np.concatenate([head, tail])[places]
+
+        return None if failed else _masked(solve, free)
+
+
+class Iterative(System):
+    """J.T @ J, which is never formed."""
+
+    def __init__(self, linear: Linearised, out_of_time: Callable[[], bool]) -> None:
+        self.linear, self.transposed, self.out_of_time = linear, linear.columns.T, out_of_time
+
+    def product(self, step: Array) -> Array:
+        change, weights = self.linear.columns @ step, self.linear.weights
+        return self.transposed @ (change if weights is None else weights * change)
+
+    def solver(self, shift: Array | None, free: Array | None) -> Solve:
+        shift = floored(shift, self.linear.squares)
+        scaling = _masked(lambda force: force / (self.linear.squares + shift), free)
+
+        def shifted(step: Array) -> Array:
+            # No curvature ends the iteration.
+            return 0 * step if self.out_of_time() else self.product(step) + shift * step
+
+        return lambda force: conjugate_gradient(shifted, force, scaling, 0, _REDUCTION, _MOST_STEPS)
+
+
+def _held(shift: Array, free: Array | None) -> Array:
+    """A shift so large on the other coordinates that they do not move."""
+    if free is None:
+        return shift
+    stiff = shift * 1e60
+    stiff[free] = shift[free]
+    return stiff
+
+
+def _masked(solve: Solve, free: Array | None) -> Solve:
+    def masked(force: Array) -> Array:
+        step = np.zeros(len(force))
+        step[free] = solve(force)[free]
+        return step
+
+    return solve if free is None else masked
+
+
+class SparseSystems:
+    """Makes the systems of one form's points."""
+
+    def __init__(self, linear: Linearised, out_of_time: Callable[[], bool]) -> None:
+        assert linear.pattern is not None
+        self.arrangement, self.out_of_time = None, out_of_time
+        if min(linear.pattern.work, linear.pattern.width**2) <= _MOST_STORED / 2:
+            arrangement = Arrangement(linear.pattern.structure(linear.columns))
+            self.arrangement = arrangement if arrangement.affordable else None
+
+    def gram(self, linear: Linearised) -> System:
+        if self.arrangement is None:
+            return Iterative(linear, self.out_of_time)
+        return Banded(linear.gram, self.arrangement, linear.squares)
+
+    def exact(self, point: Misfit) -> System | None:
+        if self.arrangement is None:
+            return None
+        if isinstance(point.curvature, np.ndarray):
+            return DenseSystem(point.curvature)
+        return Banded(point.curvature, self.arrangement, point.linear.squares)
