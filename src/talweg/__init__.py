@@ -2,6 +2,7 @@
 
 from talweg import methods, transforms
 from talweg.bridges.cvxpy import from_cvxpy
+from talweg.differentiation import Derivatives
 from talweg.errors import ConvergenceWarning, ModelError, NoValueError, UnsupportedModelError
 from talweg.explanation import Explanation
 from talweg.expressions.arithmetic import matmul
@@ -73,6 +74,7 @@ __all__ = [
     "Conflict",
     "Constraint",
     "ConvergenceWarning",
+    "Derivatives",
     "Explanation",
     "Expression",
     "ModelError",

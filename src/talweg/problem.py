@@ -97,7 +97,7 @@ class Problem:
         `Snapshot` after each iteration, and ends the solve by returning True.
         """
         with _solving(tol, time_limit, max_iter, progress, seed) as driver:
-            instance = Instance(self._statement, self._statement.values(parameters))
+            instance = Instance(self._statement, self._statement.analysis.values(parameters))
             if callback is not None:
                 driver.callback = instance.reporter(callback)
             result = instance.solve(method, start, driver)
@@ -133,7 +133,9 @@ class Problem:
         ):
             raise ModelError(f"A grid needs a whole count and 0 < ratio < 1, not {count}, {ratio}.")
         with _solving(tol, time_limit, max_iter, progress, seed) as driver:
-            sweep = Sweep(self._statement, parameter, self._statement.values(parameters), method)
+            sweep = Sweep(
+                self._statement, parameter, self._statement.analysis.values(parameters), method
+            )
             grid = sweep.grid(count, ratio) if values is None else sweep.checked(values)
             path = Path(parameter.name, grid, sweep.solve(grid, start, driver))
         _warn(list(path))
@@ -147,7 +149,7 @@ class Problem:
     ) -> Explanation:
         """The problem's characteristics, the model recognised, its route and why no faster one."""
         with np.errstate(all="ignore"):
-            instance = Instance(self._statement, self._statement.values(parameters))
+            instance = Instance(self._statement, self._statement.analysis.values(parameters))
             return instance.explain(method)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from talweg.errors import ModelError, UnsupportedModelError
 from talweg.explanation import Explanation, explain
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import Expression
-from talweg.expressions.leaves import Parameter, Variable
+from talweg.expressions.leaves import Variable
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.model import Layout, Model
 from talweg.reformulate.normalise import Analysis, Forms
@@ -36,23 +36,6 @@ class Statement:
         self.layout = Layout(self.analysis.variables, constraints)
         if not self.layout.size:
             raise ModelError(f"There is nothing to choose: `{objective}` has no tw.Variable in it.")
-
-    def check(self, parameter: Any) -> None:
-        if not isinstance(parameter, Parameter) or parameter.key not in self.analysis.parameters:
-            known = ", ".join(p.name for p in self.analysis.parameters.values()) or "none"
-            raise ModelError(
-                f"`{parameter}` is not a parameter of this problem, whose parameters are: {known}. "
-                "Pass the tw.Parameter object that the model was written with."
-            )
-
-    def values(self, parameters: Mapping[Parameter, Any] | None) -> dict[int, Array]:
-        if not isinstance(parameters, Mapping | None):
-            raise ModelError("`parameters` is a dictionary, such as {mu: 0.3}.")
-        values = {}
-        for parameter, value in (parameters or {}).items():
-            self.check(parameter)
-            values[parameter.key] = parameter.fit(value, f"The value of `{parameter.name}`")
-        return values
 
     def result(
         self, outcome: Outcome, method: str, values: dict[int, Array], driver: Driver

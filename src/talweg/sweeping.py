@@ -43,7 +43,7 @@ class Sweep:
         values: dict[int, Array],
         method: Method | str | None,
     ) -> None:
-        statement.check(parameter)
+        statement.analysis.check(parameter)
         routes.check(method)
         self.statement, self.parameter, self.values, self.method = (
             statement,

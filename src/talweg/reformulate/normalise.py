@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from talweg.arrays import Array, Shape
+from talweg.errors import ModelError
 from talweg.expressions import data
 from talweg.expressions.expression import BORROWED, PARAMETER, VARIABLE, Expression, in_order
 from talweg.expressions.leaves import Constant, Parameter, Symbol, Variable
@@ -55,6 +56,23 @@ class Analysis:
             if type(arg) is Constant and arg.flags & BORROWED and len(set(arg.shape)) == 2
         }
         self._settled: Forms | None = None
+
+    def check(self, parameter: Any) -> None:
+        if not isinstance(parameter, Parameter) or parameter.key not in self.parameters:
+            known = ", ".join(p.name for p in self.parameters.values()) or "none"
+            raise ModelError(
+                f"`{parameter}` is not a parameter of this problem, whose parameters are: {known}. "
+                "Pass the tw.Parameter object that the model was written with."
+            )
+
+    def values(self, parameters: Mapping[Parameter, Any] | None) -> dict[int, Array]:
+        if not isinstance(parameters, Mapping | None):
+            raise ModelError("`parameters` is a dictionary, such as {mu: 0.3}.")
+        values = {}
+        for parameter, value in (parameters or {}).items():
+            self.check(parameter)
+            values[parameter.key] = parameter.fit(value, f"The value of `{parameter.name}`")
+        return values
 
     def check_designs(self) -> None:
         for node in self.designs.values():

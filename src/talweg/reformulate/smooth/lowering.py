@@ -1,19 +1,30 @@
 """A model as a `Smooth`, and any normal forms as a `Differentiable`."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from talweg.arrays import Array
 from talweg.derivatives.base import Differentiable
+from talweg.derivatives.layers import compiled
 from talweg.forms.smooth import Smooth
+from talweg.reformulate import affine
 from talweg.reformulate.affine import Affine
 from talweg.reformulate.model import Layout, Model
+from talweg.reformulate.smooth.translation import Translation
+
+#: More forms than this come from a loop, and are stacked so that they are evaluated together.
+_MANY_FORMS = 12
 
 
 def differentiable(rows: Sequence[Affine], layout: Layout) -> Differentiable:
     """The entries of `rows`, end to end, as a function of the flat coordinates."""
-    raise NotImplementedError
+    if len(rows) > _MANY_FORMS:
+        rows = [rows[0], affine.concatenate(list(rows[1:]))]
+    translation = Translation()
+    parts = [translation.rows(form) for form in rows]
+    starts: dict[Hashable, int] = {v: layout.slots[v.key].start for v in layout.variables}
+    return compiled(parts, translation.intermediates, starts, layout.size)
 
 
 def limits(model: Model) -> Array:

@@ -1,0 +1,95 @@
+"""A linear map made of others, each placed with its first entry at a row and a column."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.linear.maps import Entries, LinearMap, Selection, assemble
+from talweg.linear.matrices import Matrix
+
+Piece = tuple[int, int, LinearMap]
+
+#: Applying a piece with fewer entries takes longer to start than to do, so such pieces are merged.
+_SMALL = 512
+#: A batch is multiplied by a dense copy of a map with no more cells than this.
+_FEW_CELLS = 4096
+
+
+class Blocks(LinearMap):
+    """Pieces that overlap add up. `apply` may return a view of its argument."""
+
+    def __init__(self, pieces: list[Piece], shape: tuple[int, int]) -> None:
+        self.shape = shape
+        small = [piece for piece in pieces if piece[2].stored_size() < _SMALL]
+        if len(small) > 1:
+            large = [piece for piece in pieces if piece[2].stored_size() >= _SMALL]
+            pieces = [(0, 0, assemble(small, shape).simplified()), *large]
+        self.placed = pieces
+        self._spans = [
+            (slice(row, row + linear.shape[0]), slice(column, column + linear.shape[1]), linear)
+            for row, column, linear in pieces
+        ]
+        self._only = pieces[0][2] if len(pieces) == 1 and pieces[0][2].shape == shape else None
+
+    def apply(self, x: Array) -> Array:
+        if self._only is not None:
+            return self._only.apply(x)
+        total = np.zeros(self.shape[0])
+        for rows, columns, linear in self._spans:
+            total[rows] += linear.apply(x[columns])
+        return total
+
+    def adjoint(self, y: Array) -> Array:
+        if self._only is not None:
+            return self._only.adjoint(y)
+        total = np.zeros(self.shape[1])
+        for rows, columns, linear in self._spans:
+            total[columns] += linear.adjoint(y[rows])
+        return total
+
+    def apply_to_rows(self, batch: Array) -> Array:
+        if isinstance(self._only, Selection):
+            index = self._only.index
+            return (batch if index is None else batch[:, index]) * self._only.scale
+        # A dense product would spread an infinity to the rows that do not depend on it.
+        if self.shape[0] * self.shape[1] <= _FEW_CELLS and np.isfinite(batch).all():
+            return batch @ self._dense.T
+        if self.stored_size() > _FEW_CELLS**2:
+            return np.array([self.apply(x) for x in batch])
+        return (self._sparse @ batch.T).T
+
+    def term_sizes(self, sizes: Array) -> Array:
+        total = np.zeros(self.shape[0])
+        for rows, columns, linear in self._spans:
+            total[rows] += term_sizes(linear, sizes[columns])
+        return total
+
+    @cached_property
+    def _entries(self) -> Entries:
+        return assemble(self.placed, self.shape)
+
+    @cached_property
+    def _sparse(self) -> Any:
+        return self._entries.matrix()
+
+    @cached_property
+    def _dense(self) -> Array:
+        return self._sparse.toarray()
+
+    def entries(self) -> Entries:
+        return self._entries
+
+    def matrix(self) -> Any:
+        return self._sparse
+
+    def stored_size(self) -> float:
+        return sum(linear.stored_size() for _, _, linear in self.placed)
+
+
+def term_sizes(linear: LinearMap, sizes: Array) -> Array:
+    """|linear| @ sizes; for a map known only by its action, |linear @ sizes|."""
+    if type(linear) is Entries:
+        return np.bincount(linear.rows, abs(linear.values) * sizes[linear.columns], linear.shape[0])
+    return abs(linear.matrix()) @ sizes if isinstance(linear, Matrix) else abs(linear.apply(sizes))
