@@ -1,4 +1,4 @@
-"""The descent methods that a user can ask for. Each steps to x + rate * d, with d = -D @ gradient."""
+"""The descent methods that a user can ask for. Each steps to x - rate * D @ gradient."""
 
 import math
 from collections.abc import Callable
@@ -27,6 +27,9 @@ def _is_number(value: Any) -> bool:
 @dataclass(frozen=True)
 class DescentMethod(Method):
     route: ClassVar[str] = "descent"
+
+    def description(self) -> str:
+        return "iterative descent with a line search"
 
     def _require(self, setting: str, holds: bool, what: str) -> None:
         if not holds:
@@ -65,6 +68,11 @@ class Rated(DescentMethod):
     @property
     def prescribed(self) -> bool:
         return self.learning_rate is not None or self.schedule is not None
+
+    def description(self) -> str:
+        return (
+            "iterative descent at a prescribed rate" if self.prescribed else super().description()
+        )
 
     def rate(self, iteration: int) -> float:
         """The prescribed length of a step. The first is number 0."""
