@@ -1,9 +1,7 @@
 """From a problem and parameter values, through the routes, to results."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from talweg.arrays import Array
 from talweg.attempts import Attempt, best, candidates
@@ -11,8 +9,8 @@ from talweg.errors import ModelError, UnsupportedModelError
 from talweg.explanation import Explanation, explain
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import Expression
-from talweg.expressions.leaves import Variable
 from talweg.reformulate.curvature import Convexity
+from talweg.reformulate.given_start import Start, starting_point
 from talweg.reformulate.model import Layout, Model
 from talweg.reformulate.normalise import Analysis, Forms
 from talweg.results.certificate import Certificate, Iterate, Status
@@ -21,8 +19,6 @@ from talweg.results.snapshot import Snapshot
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
-
-Start = Result | Mapping[Variable, Any] | None
 
 
 class Statement:
@@ -124,23 +120,3 @@ class Instance:
         text = Explanation("\n".join(["These exact steps", *steps, "leave this model:", "", rest]))
         vars(text).update(vars(rest), constrained=True)
         return text
-
-
-def starting_point(layout: Layout, start: Start) -> Array | None:
-    """The flat point, which is NaN for variables that have no start; None if none has."""
-    given = {v.key: v.start for v in layout.variables if v.start is not None}
-    if isinstance(start, Result):
-        given |= {key: value for key, value in (start._values or {}).items() if key in layout.slots}
-    elif isinstance(start, Mapping):
-        for variable, value in start.items():
-            if not isinstance(variable, Variable) or variable.key not in layout.slots:
-                raise ModelError(
-                    f"`start` names `{variable}`, which is not a variable of this problem."
-                )
-            given[variable.key] = variable.fit(value, f"The start of `{variable.name}`")
-    elif start is not None:
-        raise ModelError("`start` is an earlier Result, or a dictionary such as {x: values}.")
-    if not given:
-        return None
-    parts = [given[v.key] if v.key in given else np.full(v.size, np.nan) for v in layout.variables]
-    return np.concatenate(parts, axis=None)

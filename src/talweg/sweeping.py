@@ -17,6 +17,7 @@ from talweg.expressions.leaves import Parameter
 from talweg.linear import algebra
 from talweg.reformulate import affine
 from talweg.reformulate.affine import Affine
+from talweg.reformulate.given_start import Start, starting_point
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.normalise import Forms
 from talweg.reformulate.steps.reduction import Reduction
@@ -28,7 +29,7 @@ from talweg.routes.fitting import PenaltyPath, WorkingSet
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
-from talweg.solving import Instance, Start, Statement, starting_point
+from talweg.solving import Instance, Statement
 
 _NOT_A_FACTOR = "the parameter is not simply a factor on a penalty"
 
