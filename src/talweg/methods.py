@@ -1,5 +1,6 @@
 """Algorithms with their settings, for `problem.solve(method=...)`."""
 
+from talweg.solvers.annealing import Annealing
 from talweg.solvers.descent.settings import (
     BFGS,
     LBFGS,
@@ -8,12 +9,15 @@ from talweg.solvers.descent.settings import (
     GradientDescent,
     Newton,
 )
+from talweg.solvers.multistart import Multistart
 
 __all__ = [
     "BFGS",
     "LBFGS",
+    "Annealing",
     "ConjugateGradient",
     "Descent",
     "GradientDescent",
+    "Multistart",
     "Newton",
 ]

@@ -1,0 +1,95 @@
+"""The points that a search ends at: finished locally, checked, and compared."""
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.forms.smooth import LocalAnswer, Smooth
+from talweg.results.certificate import Status
+from talweg.solvers.driver import Driver
+from talweg.solvers.exploration import (
+    NOWHERE_DEFINED,
+    VERIFIED,
+    LocalSolver,
+    excesses,
+    inner_driver,
+)
+
+_NOTHING = LocalAnswer(Status.FAILED, None, None, violation=np.inf)
+
+
+def is_lower(value: float, other: float) -> bool:
+    """By more than rounding error."""
+    return value < other - 1e-12 * abs(other)
+
+
+def lowest(one: LocalAnswer, other: LocalAnswer) -> LocalAnswer:
+    """Feasible points come first, and of two equally low ones, one that is verified."""
+    for answer in one, other:
+        if answer.status == Status.UNBOUNDED:
+            return answer
+    if Status.FAILED in (one.status, other.status):
+        return min(one, other, key=lambda each: (each.status == Status.FAILED, each.violation))
+    if other.status in VERIFIED and one.status not in VERIFIED:
+        one, other = other, one
+    assert one.objective is not None
+    assert other.objective is not None
+    # A point that is only nearly feasible can undercut the minimum next to it.
+    margin = 10 * other.violation * abs(other.objective)
+    return other if is_lower(other.objective + margin, one.objective) else one
+
+
+class Findings:
+    """Keeps the best answer. An infeasible one has the status `failed`."""
+
+    def __init__(self, form: Smooth, driver: Driver, finish: LocalSolver | None) -> None:
+        self.form, self.driver, self.finish = form, driver, finish
+        self.best = _NOTHING
+
+    def descend(self, point: Array) -> LocalAnswer:
+        """The better of `point` and of where the finish leads from it."""
+        answer = self._checked(point)
+        if self.finish is not None and answer.x is not None and not self.driver.limit_reached():
+            finished = self.finish(self.form, point, inner_driver(self.driver))
+            if finished.status not in (*VERIFIED, Status.UNBOUNDED):
+                end = finished.x
+                finished = _NOTHING if end is None else self._checked(end[: self.form.size])
+            answer = lowest(answer, finished)
+        self.best = lowest(self.best, answer)
+        return answer
+
+    def is_beaten_by(self, objective: float) -> bool:
+        """Whether a feasible point with this objective would be better than the best."""
+        best = self.best
+        if best.objective is None or best.status == Status.FAILED:
+            return best.status != Status.UNBOUNDED
+        return is_lower(objective, best.objective)
+
+    def _checked(self, point: Array) -> LocalAnswer:
+        evaluation, violation = self.form.rows.at(point), 0.0
+        if not np.isfinite(evaluation.value).all():
+            return _NOTHING
+        if (missed := excesses(self.form, evaluation.value)).any():
+            sizes = np.maximum(evaluation.magnitudes()[1:], missed)
+            violation = float(np.max(missed[missed > 0] / sizes[missed > 0]))
+        status = Status.BEST_FOUND if violation <= self.driver.tol else Status.FAILED
+        return LocalAnswer(status, point, float(evaluation.value[0]), violation=violation)
+
+    def report(self, work: str) -> LocalAnswer:
+        best, limit = self.best, self.driver.limit_reached()
+        if best.status == Status.UNBOUNDED:
+            return best
+        if best.x is None:
+            cause = f"Stopped at {limit}, before any usable point." if limit else NOWHERE_DEFINED
+            return best._replace(message=cause)
+        if limit:
+            message = f"Stopped at {limit}, before the search was over. Raise the limit to go on."
+            return best._replace(status=Status.LIMIT, message=message)
+        if best.status == Status.FAILED:
+            return _NOTHING._replace(
+                violation=best.violation,
+                message=f"No feasible point was found: the least violation is {best.violation:.1e}."
+                " The constraints may contradict each other; if not, give a feasible start.",
+            )
+        shown = "It is a local minimum, but a" if best.status == Status.LOCAL else "A"
+        message = f"{work} {shown} lower point may exist."
+        return best._replace(status=Status.BEST_FOUND, message=message)

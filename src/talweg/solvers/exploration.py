@@ -1,0 +1,160 @@
+"""What the global searches share: where to look, how to sample it, and which answer is better."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.errors import ModelError
+from talweg.forms.smooth import LocalAnswer, Smooth
+from talweg.results.certificate import Status
+from talweg.solvers.driver import Driver
+
+#: Descends from a point of a form.
+LocalSolver = Callable[[Smooth, Array, Driver], LocalAnswer]
+
+VERIFIED = Status.LOCAL, Status.STATIONARY
+NOWHERE_DEFINED = (
+    "The model is NaN or infinite at every point tried. "
+    "Give a start at which it is defined, or bounds around its domain."
+)
+#: Under a time limit, the clock is read after about this many seconds of evaluations.
+_GLANCE_SECONDS = 0.05
+#: Probes of an unbounded coordinate grow by this factor, this many times each way from its size.
+_RUNG, _RUNGS = 4.0, 24
+#: The most numbers in one array of points.
+BLOCK_ENTRIES = 2**20
+
+
+def check_count(value: Any, name: str, other: str = "") -> None:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise ModelError(f"`{name}` has to be a whole number, at least 1{other}, not {value!r}.")
+
+
+class Sampler:
+    """Evaluates many points of a form, counting them and keeping to the time limit."""
+
+    def __init__(self, form: Smooth, driver: Driver) -> None:
+        self.form, self.driver = form, driver
+        self.evaluations = 0
+        self._batch = 1
+
+    def values(self, points: Array) -> Array:
+        """One row for each point. Those that there was no time for are NaN."""
+        rows, driver = self.form.rows, self.driver
+        if driver.time_limit is None:
+            self.evaluations += len(points)
+            return rows.values(points)
+        values, done = np.full((len(points), rows.shape[0]), np.nan), 0
+        while done < len(points) and not (self.evaluations and driver.out_of_time()):
+            batch, began = points[done : done + self._batch], time.perf_counter()
+            values[done : done + len(batch)] = rows.values(batch)
+            done += len(batch)
+            self.evaluations += len(batch)
+            if len(batch) == self._batch and time.perf_counter() - began < _GLANCE_SECONDS:
+                self._batch *= 2
+        return values
+
+
+class Region(NamedTuple):
+    """A finite box to sample: the bounds, or where there are none, the start's surroundings."""
+
+    lower: Array
+    upper: Array
+
+    @staticmethod
+    def around(start: Array, sampler: Sampler) -> "Region":
+        form = sampler.form
+        radius = np.zeros(form.size)
+        (unbounded,) = np.nonzero(np.isinf(form.upper - form.lower))
+        share = max(BLOCK_ENTRIES // (2 * form.size), 1)
+        for first in range(0, len(unbounded), share):
+            some = unbounded[first : first + share]
+            radius[some] = 2 * np.maximum(_reach(start, some, sampler), abs(start[some]))
+        # Where nothing hints at a coordinate's size, it is taken to be like the others.
+        known = radius[radius > 0]
+        radius[radius == 0] = np.median(known) if len(known) else 1.0
+        is_open = np.isinf(form.upper - form.lower)
+        return Region(
+            np.where(is_open, np.maximum(form.lower, start - radius), form.lower),
+            np.where(is_open, np.minimum(form.upper, start + radius), form.upper),
+        )
+
+    @property
+    def width(self) -> Array:
+        return self.upper - self.lower
+
+    def sizes(self, point: Array) -> Array:
+        """What a small change of each coordinate is small against, even in a far too wide box."""
+        return np.clip(abs(point), 1e-4 * self.width, self.width)
+
+    def sample(self, count: int, random: np.random.Generator) -> Array:
+        """A Latin hypercube: each coordinate has one point in each of `count` equal slices."""
+        slices = random.permuted(np.tile(np.arange(count), (len(self.lower), 1)), axis=1).T
+        shares = (slices + random.random(slices.shape)) / count
+        return np.minimum(self.lower + shares * self.width, self.upper, order="C")
+
+
+def _reach(start: Array, coordinates: Array, sampler: Sampler) -> Array:
+    """How far each coordinate has to move to matter, in its own unit; zero if it never does.
+
+    A probe lengthens until every row that it moves has changed by its own size, or levelled off.
+    """
+    form = sampler.form
+    origin = sampler.values(start[None])[0]
+    if not np.isfinite(origin).all():
+        return np.zeros(len(coordinates))
+    moved, signs = np.tile(coordinates, 2), np.repeat([-1.0, 1.0], len(coordinates))
+    lengths = np.where(start[moved] == 0, _RUNG**-_RUNGS, abs(start[moved]))
+    reach, largest = np.zeros(len(moved)), np.zeros((len(moved), len(origin)))
+    stalls, going = np.zeros(len(moved), int), np.arange(len(moved))
+    has_size = origin != 0  # A row that is zero has nothing to measure a change against.
+    for _ in range(2 * _RUNGS if has_size.any() else 0):
+        places = moved[going]
+        targets = start[places] + signs[going] * lengths[going]
+        inside = (form.lower[places] <= targets) & (targets <= form.upper[places])
+        if not len(going := going[inside]):
+            break
+        points = np.tile(start, (len(going), 1))
+        points[np.arange(len(going)), places[inside]] = targets[inside]
+        changes = abs(sampler.values(points) - origin) / np.where(has_size, abs(origin), np.inf)
+        is_open = largest[going] < 1
+        grew = (is_open & (changes > 1.5 * largest[going]) & (changes > 1e-9)).any(axis=1)
+        is_defined = np.isfinite(changes).all(axis=1)
+        reach[going] = np.where(grew & is_defined, lengths[going], reach[going])
+        stalls[going] = np.where(grew | (reach[going] == 0), 0, stalls[going] + 1)
+        largest[going] = np.fmax(largest[going], changes)
+        settled = (largest[going] >= 1) | (largest[going] == 0)
+        finished = (reach[going] > 0) & settled.all(axis=1)
+        going = going[is_defined & ~finished & (stalls[going] < 2)]
+        lengths *= _RUNG
+    return reach.reshape(2, -1).max(axis=0)
+
+
+def inner_driver(driver: Driver, max_iter: int | None = None) -> Driver:
+    """For a local solve within a search: it shares only the clock and the random numbers."""
+    inner = Driver(driver.tol, driver.time_limit, max_iter, progress=False)
+    inner.started, inner.random = driver.started, driver.random
+    return inner
+
+
+def excesses(form: Smooth, values: Array) -> Array:
+    """By how much each constraint is missed, given the rows' values at one or many points."""
+    rows = values[..., 1:]
+    return np.where(form.is_equality, abs(rows), np.maximum(rows, 0))
+
+
+def is_same_minimum(one: LocalAnswer, other: LocalAnswer, region: Region, typical: float) -> bool:
+    """Whether two answers are equally low. `typical` is the objective's size away from minima."""
+    if one.x is None or other.x is None or one.objective is None or other.objective is None:
+        return False
+    if abs(one.objective - other.objective) <= 1e-9 * abs(one.objective) + 1e-15 * typical:
+        return True
+    here, there = (answer.x[: len(region.lower)] for answer in (one, other))
+    return bool((abs(here - there) <= 1e-4 * region.sizes(here)).all())
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

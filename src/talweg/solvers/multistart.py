@@ -1,0 +1,152 @@
+"""Descend from many starts, and keep the lowest verified minimum."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.errors import ModelError
+from talweg.forms.smooth import LocalAnswer, Smooth
+from talweg.results.certificate import Status
+from talweg.solvers.driver import Driver
+from talweg.solvers.exploration import (
+    NOWHERE_DEFINED,
+    VERIFIED,
+    LocalSolver,
+    Region,
+    Sampler,
+    check_count,
+    counted,
+    inner_driver,
+    is_same_minimum,
+)
+from talweg.solvers.method import Method
+
+#: Starts at which the model is undefined are replaced from at most this many samples.
+_SAMPLES = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Multistart(Method):
+    """A local method, run from many starts. The answer is the lowest minimum that it verifies.
+
+    `starts` is their number: the problem's own start, then points spread over the bounds. Or it
+    lists them, each as `solve` takes a `start`, or as the variables' entries end to end. `method`
+    is a local method as `solve` takes one, and `max_iter` limits its iterations from each start.
+    """
+
+    route = name = "multistart"
+
+    starts: Any = 30
+    method: Method | str | None = None
+    max_iter: int | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.starts, str | dict) or not np.iterable(self.starts):
+            check_count(self.starts, "starts", ", or a list of points")
+        else:
+            object.__setattr__(self, "starts", tuple(self.starts))
+            if not self.starts:
+                raise ModelError("`starts` is empty: give at least one point, or their number.")
+        if self.max_iter is not None:
+            check_count(self.max_iter, "max_iter")
+        if not isinstance(self.method, Method | str | None):
+            raise ModelError(f"`method` is a name or an object of tw.methods, not {self.method!r}.")
+
+
+def flat_start(given: Any, size: int) -> Array:
+    point = np.asarray(given)
+    if point.dtype.kind not in "biuf" or point.size != size or not np.isfinite(point).all():
+        raise ModelError(
+            f"Each of `starts` needs {counted(size, 'finite number')}, one for each unknown, "
+            f"but one is {given!r}."
+        )
+    return point.astype(float).ravel()
+
+
+def solve(
+    form: Smooth, start: Array, settings: Multistart, driver: Driver, local: LocalSolver
+) -> LocalAnswer:
+    """One iteration is the whole descent from one start."""
+    with np.errstate(all="ignore"):
+        sampler = Sampler(form, driver)
+        if isinstance(settings.starts, tuple):
+            listed = [flat_start(each, form.size) for each in settings.starts]
+            points = np.clip(listed, form.lower, form.upper)
+            region = Region(points.min(axis=0), points.max(axis=0))
+            points, objectives = _defined(points, sampler)
+            skipped = len(listed) - len(points)
+        else:
+            start = np.clip(start, form.lower, form.upper)
+            region = Region.around(start, sampler)
+            points, objectives = _spread(start, settings.starts, region, sampler)
+            skipped = 0
+        answers: list[LocalAnswer] = []
+        best = LocalAnswer(Status.FAILED, None, None, violation=np.inf, message=NOWHERE_DEFINED)
+        for point in points:
+            answer = local(form, point, inner_driver(driver, settings.max_iter))
+            if answer.status == Status.UNBOUNDED:
+                return answer
+            best = min(best, answer, key=_rank) if answers else answer
+            answers.append(answer)
+            driver.record(np.nan if best.objective is None else best.objective, x=best.x)
+            if driver.limit_reached():
+                break
+        if not answers:
+            return best
+        typical = float(abs(objectives).min())
+        others = [each for each in answers if not is_same_minimum(best, each, region, typical)]
+        notes = _summary(best, len(answers), others, driver.tol)
+        if skipped:
+            notes.append(f"The model is undefined at {counted(skipped, 'more start')}.")
+        if len(answers) < len(points):
+            left = counted(len(points) - len(answers), "start")
+            notes.append(f"Stopped at {driver.limit_reached()}, with {left} left.")
+        return best._replace(message=" ".join(filter(None, notes)))
+
+
+def _defined(points: Array, sampler: Sampler) -> tuple[Array, Array]:
+    """Those points at which the model has a value, and the objective there."""
+    values = sampler.values(points)
+    is_defined = np.isfinite(values).all(axis=1)
+    return points[is_defined], values[is_defined, 0]
+
+
+def _spread(start: Array, count: int, region: Region, sampler: Sampler) -> tuple[Array, Array]:
+    """`count` starts, or as many as can be found within the model's domain."""
+    found, random = [_defined(start[None], sampler)], sampler.driver.random
+    missing = count - len(found[0][0])
+    for _ in range(_SAMPLES):
+        if missing <= 0 or sampler.driver.out_of_time():
+            break
+        # The first sample is used whole, which keeps it evenly spread.
+        drawn = missing if len(found) == 1 else max(count, 30)
+        found.append(_defined(region.sample(drawn, random), sampler))
+        missing -= len(found[-1][0])
+    points, objectives = (np.concatenate(parts)[:count] for parts in zip(*found, strict=True))
+    return points, objectives
+
+
+def _rank(answer: LocalAnswer) -> tuple[float, ...]:
+    """Finished answers come first, then feasible ones, each lowest first."""
+    if answer.x is None or answer.objective is None or np.isnan(answer.objective):
+        return (np.inf,)
+    if answer.status in (*VERIFIED, Status.BEST_FOUND):
+        return 0, answer.objective
+    return (1, answer.objective) if answer.violation <= 1e-6 else (2, answer.violation)
+
+
+def _summary(best: LocalAnswer, tried: int, others: list[LocalAnswer], tol: float) -> list[str]:
+    starts = counted(tried, "start")
+    if _rank(best)[0] > 0:
+        return [f"No minimum was verified from {starts}. From the most promising:", best.message]
+    notes = [f"{tried - len(others)} of {starts} reached this value.", best.message]
+    unfinished = [each for each in others if _rank(each)[0] == 1 and each.violation <= tol]
+    lower = [each for each in unfinished if _rank(each)[1] < _rank(best)[1]]
+    if lower:
+        notes.append(
+            f"From {counted(len(lower), 'start')} the method went lower, but verified no minimum: "
+            + min(lower, key=_rank).message
+        )
+    return notes
