@@ -1,0 +1,256 @@
+"""A function that can only be called, with the user's derivatives or finite differences."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from talweg.arrays import EPSILON, Array
+from talweg.derivatives.base import Differentiable, Evaluation
+from talweg.derivatives.differences import Line, Slope
+
+#: The most calls, of the function or of its Jacobian, to spend on one written-out Hessian.
+_MOST_VALUES, _MOST_JACOBIANS = 15_000, 300
+
+
+class BlackBox(Differentiable):
+    """`function(x)` gives `shape[0]` numbers. It is given copies, and none beyond the bounds.
+
+    Optional: `jacobian(x)`, `hessian(x, weights)` and `product(x, weights, direction)`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Array], Any],
+        shape: tuple[int, int],
+        lower: Array,
+        upper: Array,
+        start: Array,
+        jacobian: Callable[[Array], Any] | None = None,
+        hessian: Callable[[Array, Array], Any] | None = None,
+        product: Callable[[Array, Array, Array], Any] | None = None,
+    ) -> None:
+        self.function, self.shape, self.start = function, shape, start
+        self.lower, self.upper = lower, upper
+        self.jacobian, self.hessian, self.product = jacobian, hessian, product
+        self.precision = 1e-11 if jacobian is None else 16 * EPSILON
+        # Both are hints from the last differences, so threads may overwrite each other's.
+        self.steps, self.terms = np.zeros(shape[1]), np.zeros(shape[0])
+
+    def call(self, x: Array) -> Array:
+        inside = np.minimum(np.maximum(x, self.lower), self.upper)
+        if not np.isfinite(inside).all():
+            return np.full(self.shape[0], np.nan)
+        return np.array(self.function(inside), float).reshape(self.shape[0])
+
+    def at(self, x: Array) -> Evaluation:
+        return _Sample(self, x)
+
+    def values(self, points: Array) -> Array:
+        return np.array([self.call(x) for x in points])
+
+    def feels(self, x: Array, coordinates: Array, rows: Array) -> None:
+        return None
+
+    def hessian_cost(self) -> float:
+        size = self.shape[1]
+        if self.hessian is not None:
+            return 2.0
+        if self.jacobian is not None:
+            return 4.0 * size if size <= _MOST_JACOBIANS else np.inf
+        return size / 4 if size**2 <= _MOST_VALUES else np.inf
+
+    def slopes(
+        self, function: Callable[[Array], Array], x: Array, value: Array
+    ) -> dict[int, Slope]:
+        """Differences of `function` along each coordinate that is free to move."""
+        slopes = {}
+        for i in np.flatnonzero(self.lower < self.upper).tolist():
+
+            def along(offset: float, i: int = i) -> Array:
+                moved = x.copy()
+                moved[i] += offset
+                return function(moved)
+
+            numbers = x[i], self.lower[i], self.upper[i], self.steps[i]
+            slopes[i] = slope = Line(along, value, *map(float, numbers)).slope()
+            if slope.reach >= 4:
+                self.steps[i] = slope.step
+        return slopes
+
+
+class _Sample(Evaluation):
+    def __init__(self, box: BlackBox, x: Array) -> None:
+        self.box, self.x, self.value = box, x, box.call(x)
+
+    @cached_property
+    def _slopes(self) -> dict[int, Slope]:
+        slopes = self.box.slopes(self.box.call, self.x, self.value)
+        terms = np.zeros(len(self.value))
+        for slope in slopes.values():
+            # The value may be a small difference of terms as large as its change over this length.
+            length = slope.step * min(slope.reach, 1e3)
+            terms = np.fmax(terms, abs(slope.first) * length + abs(slope.second) * length * length)
+        self.box.terms = terms
+        return slopes
+
+    def _given_jacobian(self, x: Array) -> Array:
+        box = self.box
+        assert box.jacobian is not None
+        given = box.jacobian(np.minimum(np.maximum(x, box.lower), box.upper))
+        return np.array(given.toarray() if sp.issparse(given) else given, float).reshape(box.shape)
+
+    @cached_property
+    def _jacobian(self) -> Array:
+        if not np.isfinite(self.value).all():
+            return np.full(self.box.shape, np.nan)
+        if self.box.jacobian is not None:
+            return self._given_jacobian(self.x)
+        jacobian = np.zeros(self.box.shape, order="F")
+        for i, slope in self._slopes.items():
+            jacobian[:, i] = slope.first
+        return jacobian
+
+    def gradient(self, weights: Array) -> Array:
+        return weights @ self._jacobian
+
+    def tangent(self, direction: Array) -> Array:
+        return self._jacobian @ direction
+
+    def jacobian(self) -> Array:
+        return self._jacobian.copy("K")
+
+    def hessian(self, weights: Array) -> Array:
+        box, x = self.box, self.x
+        hessian = np.zeros((len(x), len(x)))
+        if not weights.any():
+            return hessian
+        if box.hessian is not None:
+            given = box.hessian(x.copy(), weights.copy())
+            return np.array(
+                given
+                if isinstance(given, np.ndarray | list) or np.isscalar(given)
+                else given @ np.eye(len(x)),
+                float,
+            ).reshape(hessian.shape)
+        if box.product is not None:
+            return np.array([*map(self.hessian_product(weights), np.eye(len(x)))])
+        if box.jacobian is None:
+            return self._second_differences(weights)
+        slopes = box.slopes(lambda y: weights @ self._given_jacobian(y), x, self.gradient(weights))
+        for i, slope in slopes.items():
+            hessian[i] = slope.first
+        return (hessian + hessian.T) / 2
+
+    def _second_differences(self, weights: Array) -> Array:
+        hessian = np.zeros((len(self.x), len(self.x)))
+        slopes = list(self._slopes.items())
+        for done, (i, slope) in enumerate(slopes):
+            hessian[i, i] = weights @ slope.second
+            for j, other in slopes[:done]:
+                estimates = []
+                for side in (0, 1):
+                    corner = self.x.copy()
+                    corner[i] += slope.offsets[side]
+                    corner[j] += other.offsets[side]
+                    change = self.box.call(corner) - self.value
+                    mixed = weights @ (change - slope.changes[side] - other.changes[side])
+                    estimates.append(mixed / slope.offsets[side] / other.offsets[side])
+                finite = [each for each in estimates if np.isfinite(each)] or estimates
+                hessian[i, j] = hessian[j, i] = sum(finite) / len(finite)
+        return hessian
+
+    def hessian_product(self, weights: Array) -> Callable[[Array], Array]:
+        box, x, product = self.box, self.x, self.box.product
+        if product is not None:
+            return lambda way: np.array(product(x.copy(), weights.copy(), way.copy()), float)
+        if box.hessian is not None:
+            given = box.hessian(x.copy(), weights.copy())
+            return lambda way: np.asarray(given @ way, float).ravel()
+        gradient = self.gradient(weights)
+        typical = np.maximum(abs(x), np.minimum(abs(box.start), np.median(abs(x))))
+        reach = box.steps / 30 if box.jacobian is None else 1e-7 * typical
+        reach = np.where(reach > 0, reach, reach.max() or 1e-7)
+        reach = np.minimum(reach, (box.upper - box.lower) / 2)
+
+        def times(way: Array) -> Array:
+            way = way * (reach > 0)
+            if not way.any():
+                return np.zeros(len(x))
+            length = float((reach * abs(way)).sum() / (way @ way))
+            length = min(length, 100 * (reach[way != 0] / abs(way[way != 0])).min())
+            fits = (box.lower <= x + length * way) & (x + length * way <= box.upper)
+            image = np.zeros(len(x))
+            for signed, part in ((length, way * fits), (-length, way * ~fits)):
+                if part.any():
+                    image += (self._gradient_at(x + signed * part, weights) - gradient) / signed
+            return image
+
+        return times
+
+    def _gradient_at(self, x: Array, weights: Array) -> Array:
+        if self.box.jacobian is not None:
+            return weights @ self._given_jacobian(x)
+        return self.box.at(x).gradient(weights)
+
+    def magnitudes(self) -> Array:
+        if self.box.jacobian is not None and "_jacobian" in vars(self):
+            return abs(self.value) + np.nan_to_num(abs(self._jacobian) @ abs(self.x), posinf=0.0)
+        return abs(self.value) + self.box.terms
+
+    def kink(self) -> str:
+        kinked = self.box.jacobian is None and any(s.kinked for s in self._slopes.values())
+        return "the function" if kinked else ""
+
+
+class Stacked(Differentiable):
+    """The rows of several functions, one after another. Derivatives are dense."""
+
+    def __init__(self, parts: Sequence[Differentiable]) -> None:
+        self.parts = parts
+        self.ends = np.cumsum([part.shape[0] for part in parts])
+        self.shape = int(self.ends[-1]), parts[0].shape[1]
+        self.precision = max(part.precision for part in parts)
+
+    def at(self, x: Array) -> Evaluation:
+        return _Stack([part.at(x) for part in self.parts], self.ends)
+
+    def feels(self, x: Array, coordinates: Array, rows: Array) -> None:
+        return None
+
+    def hessian_cost(self) -> float:
+        return max(part.hessian_cost() for part in self.parts)
+
+
+class _Stack(Evaluation):
+    def __init__(self, parts: list[Evaluation], ends: Array) -> None:
+        self.parts, self.ends, self.x = parts, ends, parts[0].x
+        self.value = np.concatenate([part.value for part in parts])
+
+    def _weighted(self, weights: Array) -> list[tuple[Evaluation, Array]]:
+        pairs = list(zip(self.parts, np.split(weights, self.ends[:-1]), strict=True))
+        return [pair for pair in pairs if pair[1].any()] or pairs[:1]
+
+    def gradient(self, weights: Array) -> Array:
+        return np.sum([part.gradient(own) for part, own in self._weighted(weights)], axis=0)
+
+    def tangent(self, direction: Array) -> Array:
+        return np.concatenate([part.tangent(direction) for part in self.parts])
+
+    def jacobian(self) -> Array:
+        return np.vstack([part.jacobian() for part in self.parts])
+
+    def hessian(self, weights: Array) -> Array:
+        return np.sum([part.hessian(own) for part, own in self._weighted(weights)], axis=0)
+
+    def hessian_product(self, weights: Array) -> Callable[[Array], Array]:
+        products = [part.hessian_product(own) for part, own in self._weighted(weights)]
+        return lambda way: np.sum([product(way) for product in products], axis=0)
+
+    def magnitudes(self) -> Array:
+        return np.concatenate([part.magnitudes() for part in self.parts])
+
+    def kink(self) -> str:
+        return next(filter(None, (part.kink() for part in self.parts)), "")
