@@ -152,3 +152,13 @@ def test_the_state_of_a_nonlinear_recurrence_stays_small(step, convex, concave):
     assert_same_value(state)
     assert tw.Problem(state.sum()).explain().convex == convex
     assert tw.Problem(maximize=state.sum()).explain().convex == concave
+
+
+@pytest.mark.parametrize("loss", [tw.sum_squares, tw.norm1, lambda r: tw.norm(r, 3)])
+def test_long_sums_of_broadcast_entries_fit_as_a_design_does(loss):
+    rng, b = np.random.default_rng(0), tw.Variable(3)
+    t, y = rng.random(2100), rng.random(2100)
+    spelled = tw.Problem(loss(2 * (b[0] + b[1] * t + b[2] * t**2)[::-1] - y)).solve()
+    design = tw.Problem(loss(2 * np.vander(t[::-1], 3, increasing=True) @ b - y)).solve()
+    assert (spelled.status, spelled.method) == ("optimal", design.method)
+    assert spelled.objective == pytest.approx(design.objective, 1e-6)

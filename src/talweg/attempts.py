@@ -9,6 +9,7 @@ import numpy as np
 from talweg import routes
 from talweg.arrays import Array
 from talweg.reformulate.model import Model
+from talweg.reformulate.nonconvexity import is_plainly_nonconvex
 from talweg.reformulate.steps.reduction import Reduction
 from talweg.results.certificate import Iterate, Status
 from talweg.routes.conic import unless_conflicting
@@ -72,6 +73,9 @@ def _global_candidates(
     model: Model, method: Method | str | None, declined: dict[str, str], attempts: Sequence[Attempt]
 ) -> Iterator[tuple[Plan, Reduction | None]]:
     reduction = Reduction(model) if model.conditions else None
+    forms = [model, reduction.model] if reduction and reduction.steps else [model]
+    if method is None and all(map(is_plainly_nonconvex, forms)):
+        return
     if reduction is None or not reduction.steps:
         for plan in routes.plans(model, method, declined):
             yield plan, None

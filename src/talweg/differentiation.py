@@ -41,7 +41,7 @@ class Derivatives:
         keys = {v.key for v in self.variables if isinstance(v, Variable)}
         if not keys or len(keys) < len(self.variables):
             raise ModelError(
-                f"Derivatives are taken with respect to distinct tw.Variables, not {self.variables}."
+                f"`variables` has to list distinct tw.Variables, not {self.variables}."
             )
         if others := [v.name for v in analysis.variables if v.key not in keys]:
             raise ModelError(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from talweg import routes
 from talweg.arrays import Array
 from talweg.attempts import Attempt, best, candidates
 from talweg.errors import ModelError, UnsupportedModelError
@@ -87,6 +88,7 @@ class Instance:
             if not attempt.doubt or driver.out_of_time() or driver.stopped or attempt.ran_out:
                 break
         if not attempts:
+            list(routes.plans(self.model, method, declined))  # They may have been passed over.
             analysis.check_designs()
             reasons = [f"{name} declined, because {reason}." for name, reason in declined.items()]
             if obstacle := self.model.remember(Convexity).obstacle:

@@ -193,7 +193,7 @@ class Level(Part):
         return maps + sum(length * (size + 1000) for length, size in steps) + 1e4
 
     def hessian_work(self) -> float:
-        work = sum(each.second.routine.length * (each.size + 1000) for each in self.formulas)
+        work: float = sum(each.second.routine.length * (each.size + 1000) for each in self.formulas)
         for band in self._second_bands:
             work += 10 * band.products
             if band.row.design and band.column.design:

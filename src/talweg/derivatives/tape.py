@@ -47,7 +47,7 @@ class Tape:
         """The register of function(*args). One that `sums` over the rows is not wide."""
         key = function, args
         if (register := self._known.get(key)) is None:
-            wide = not sums and (self.wide[args[0]] or any([self.wide[arg] for arg in args]))
+            wide = not sums and any(map(self.wide.__getitem__, args))
             self._known[key] = register = self.register(wide)
             self.steps[register] = key
         return register
@@ -141,7 +141,7 @@ class Routine:
         """`state` has registers for each block. If zeros are `strong`, 0 * inf is 0."""
         tape, steps = self.tape, self._steps
         if strong:
-            steps = [(_STRONG_ZERO.get(function, function), *rest) for function, *rest in steps]
+            steps = [(_STRONG_ZERO.get(step[0], step[0]), *step[1:]) for step in steps]
         if len(state) == 1:
             registers = state[0]
             registers.update(self.constants)

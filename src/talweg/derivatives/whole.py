@@ -48,7 +48,8 @@ class _HeldAt(PartAt):
     def tangent(self, direction: Array) -> Array:
         return np.zeros(len(self.value))
 
-    term_sizes = tangent
+    def term_sizes(self, sizes: Array) -> Array:
+        return np.zeros(len(self.value))
 
     def jacobian(self) -> Any:
         return self.part.jacobian_pattern()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from talweg.arrays import Array, PerEntry, pick
-from talweg.linear.maps import Entries, LinearMap, Selection, assemble
+from talweg.linear.maps import Entries, LinearMap, Selection, assemble, is_repeated, repeated
 from talweg.linear.matrices import Dense, Matrix, as_matrix
 
 #: A lazy map of more pieces is written out, so that a recurrence cannot nest without end.
@@ -101,6 +101,10 @@ def _multiply(outer: LinearMap, inner: LinearMap) -> tuple[LinearMap, ...] | Non
         if type(outer) is Selection:
             if outer.index is None:
                 return (Selection(shape[1], inner.index, outer.scale * inner.scale),)
+            if inner.shape[0] == 1:  # A broadcast number stays one, whatever its length.
+                index = repeated(inner.positions()[0], shape[0])
+                scale = float(np.ravel(inner.scale)[0])
+                return (Selection(shape[1], index, outer.scale * scale),)
             index = outer.index if inner.index is None else inner.index[outer.index]
             return (Selection(shape[1], index, outer.scale * pick(inner.scale, outer.index)),)
         if type(outer) is Entries:
@@ -110,6 +114,9 @@ def _multiply(outer: LinearMap, inner: LinearMap) -> tuple[LinearMap, ...] | Non
     elif type(inner) is Entries:
         if isinstance(outer, Selection | Entries):
             return (inner.after(outer).simplified(),)
+    elif type(outer) is Selection and type(inner) is Sum:
+        if all(map(_is_long_broadcast, inner.parts)):
+            return (add([compose(outer, part) for part in inner.parts]),)
     elif type(outer) is Selection and isinstance(inner, Matrix):
         if inner.shape[0] == 1 < shape[0] and shape[0] * inner.stored_size() > _MOST_COPIED:
             return None
@@ -137,9 +144,16 @@ def add(parts: list[LinearMap]) -> LinearMap:
         alike = [p for p in parts if isinstance(p, Selection) and same(p.index, first.index)]
         if len(alike) == len(parts):
             return Selection(first.shape[1], first.index, sum(part.scale for part in alike))
+    flat = [each for part in parts for each in (part.parts if type(part) is Sum else [part])]
+    if len(flat) <= _MOST_PIECES // 2 and all(map(_is_long_broadcast, flat)):
+        return Sum(flat)  # As in b[0] + b[1] * t: listing its entries would cost more than a fit.
     if len(parts) > _MOST_PIECES or all(type(part) in (Selection, Entries) for part in parts):
         return assemble([(0, 0, part) for part in parts], first.shape).simplified()
     return _bounded(Sum(parts))
+
+
+def _is_long_broadcast(linear: LinearMap) -> bool:
+    return type(linear) is Selection and linear.index is not None and is_repeated(linear.index)
 
 
 def split_scale(linear: LinearMap) -> tuple[PerEntry, LinearMap]:

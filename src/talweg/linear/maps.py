@@ -9,6 +9,8 @@ import scipy.sparse as sp
 
 from talweg.arrays import Array, PerEntry, pick, spread
 
+_LONG = 2000
+
 
 class LinearMap(ABC):
     """A matrix of the given `shape`, known by its action."""
@@ -60,6 +62,8 @@ class Selection(LinearMap):
         return np.arange(self.shape[1]) if self.index is None else self.index
 
     def apply(self, x: Array) -> Array:
+        if self.index is not None and is_repeated(self.index) and x.ndim == 1:
+            return spread(self.scale * x[self.index[0]], self.shape[0])
         chosen = x if self.index is None else x[self.index]
         return chosen if isinstance(self.scale, float) and self.scale == 1 else self.scale * chosen
 
@@ -77,6 +81,15 @@ class Selection(LinearMap):
 
     def stored_size(self) -> float:
         return self.shape[0]
+
+
+def repeated(value: Any, count: int) -> Array:
+    """One value, `count` times over. A long one takes no memory, and `is_repeated` knows it."""
+    return np.broadcast_to(value, count) if count > _LONG else np.full(count, value)
+
+
+def is_repeated(index: Array) -> bool:
+    return len(index) > _LONG and not index.strides[0]
 
 
 class Entries(LinearMap):
@@ -141,10 +154,9 @@ def assemble(blocks: list[tuple[int, int, LinearMap]], shape: tuple[int, int]) -
     if len(blocks) == 1:
         (row, column, _), (only,) = blocks[0], listed
         return Entries(only.rows + row, only.columns + column, only.values, shape)
-    corners = np.array([block[:2] for block in blocks]).repeat(counts, axis=0)
-    return Entries(
-        np.concatenate([entries.rows for entries in listed]) + corners[:, 0],
-        np.concatenate([entries.columns for entries in listed]) + corners[:, 1],
-        np.concatenate([entries.values for entries in listed]),
-        shape,
-    )
+    rows = np.concatenate([entries.rows for entries in listed], dtype=np.intp)
+    columns = np.concatenate([entries.columns for entries in listed], dtype=np.intp)
+    for side, positions in enumerate((rows, columns)):
+        if any(corners := [block[side] for block in blocks]):
+            positions += np.array(corners).repeat(counts)
+    return Entries(rows, columns, np.concatenate([entries.values for entries in listed]), shape)

@@ -21,6 +21,7 @@ from talweg.reformulate.regroup import regrouped
 
 #: Terms are gathered inside calls nested no deeper than this, which bounds the recursion.
 _DEEPEST = 16
+_FEW_ROWS, _FIRST = 4, np.zeros(1, np.intp)
 
 
 class Shape(NamedTuple):
@@ -103,11 +104,18 @@ class Convexity:
         mended = Affine({self._mended(s): m for s, m in form.terms.items()}, form.offset, form.size)
         if self._is_curved(mended):
             return mended
-        gathered = regrouped(mended)
+        # Rows are gathered one at a time, which is slow, and the first usually speaks for all.
+        if mended.size > _FEW_ROWS and not self._is_curved(self._gathered(mended.take(_FIRST))):
+            return mended
+        gathered = self._gathered(mended)
+        return gathered if self._is_curved(gathered) else mended
+
+    def _gathered(self, form: Affine) -> Affine:
+        gathered = regrouped(form)
         for each in gathered.calls:
             if each not in self.shapes:
                 self.shapes[each] = self._shape(each)
-        return gathered if self._is_curved(gathered) else mended
+        return gathered
 
     def _folded(self, form: Affine) -> Affine:
         """`form` with a number for each call in which no variable has any weight."""

@@ -125,10 +125,11 @@ def _square(a: Affine, origin: Expression) -> Affine:
 
 def _gather(a: Affine, kind: type) -> tuple[Affine, Array, Array] | None:
     """If each entry of `a` is a sum of weight * kind(u), all positive: the u, weights and rows."""
+    if any(type(source) is not Call or type(source.function) is not kind for source in a.terms):
+        return None
     parts, weights, rows = [], [], []
-    for source, linear in a.terms.items():
-        if type(source) is not Call or type(source.function) is not kind:
-            return None
+    for source in a.calls:
+        linear = a.terms[source]
         entries = linear.entries()
         kept = entries.values != 0
         parts.append(source.args[0].take(_unless_all(entries.columns[kept], source.size)))
@@ -226,6 +227,9 @@ def power(a: Affine, exponent: float, origin: Expression) -> Affine:
 
 def _squares_over(top: Affine, bottom: Affine, origin: Expression) -> Affine | None:
     """top / bottom, if each entry of `top` is a sum of squares."""
+    wrapped = unwrap(top)
+    if wrapped and wrapped.function == Square() and not top.has_offset:
+        return call(SquareOver(), origin, wrapped.inner, bottom).scaled(wrapped.scale)
     if not (gathered := _sums_of_squares(top, origin)):
         return None
     inner, weights, starts = gathered

@@ -13,6 +13,7 @@ from talweg.expressions.expression import BORROWED, PARAMETER, VARIABLE, Express
 from talweg.expressions.leaves import Constant, Parameter, Symbol, Variable
 from talweg.expressions.nodes import Apply, Combination, Concatenation, Mapped, MatMul, linear_map
 from talweg.functions.elementary import Divide, Times
+from talweg.linear.maps import repeated
 from talweg.linear.matrices import Dense
 from talweg.linear.operators import AlongAxis
 from talweg.reformulate import affine, idioms
@@ -146,7 +147,7 @@ def broadcast(node: Expression, forms: Forms, shape: Shape, size: int) -> Affine
         if form.size == size:
             return form
         if form.size == 1:
-            return form.take(np.zeros(size, np.intp))
+            return form.take(repeated(0, size))
         return form.take(np.broadcast_to(node.positions(), shape).ravel())
     value = data.dense(form)
     if value.size == 1:

@@ -13,13 +13,11 @@ from talweg.reformulate import affine, conic
 from talweg.reformulate.curvature import revised
 from talweg.reformulate.model import Declined, Model
 from talweg.results.certificate import ROUNDING, Status
-from talweg.results.conflict import Conflict
 from talweg.routes.conflicts import conflict_of, evident_conflict
 from talweg.routes.plan import Outcome, Plan
 from talweg.solvers.conic import conflict_near, solve
 from talweg.solvers.driver import Driver
 
-_CONFLICT = "No point satisfies the constraints in `result.conflict`."
 _DOMAIN = (
     "No point lies in the domain of every function: the argument of a logarithm, a root or a "
     "fractional power cannot be made positive, or a matrix symmetric."
@@ -57,7 +55,7 @@ class ConeProgram(Plan):
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
         plain = self.plain
         if (conflict := evident_conflict(self.model, plain.false_rows)) is not None:
-            return _infeasible(conflict, _CONFLICT)
+            return Outcome.infeasible(conflict)
         lowered = conic.centred(self.model, plain)
         answer = self._answer(lowered, driver)
         if lowered.centring is None:
@@ -95,7 +93,7 @@ class ConeProgram(Plan):
         prices = np.zeros(model.layout.size) if answer.prices is None else answer.prices
         if answer.status == Status.INFEASIBLE:
             conflict = conflict_of(model, multipliers, np.maximum([prices, -prices], 0.0))
-            return _infeasible(conflict, answer.message if conflict else _DOMAIN)
+            return Outcome.infeasible(conflict, answer.message if conflict else _DOMAIN)
         if answer.status == Status.UNBOUNDED:
             outcome = Outcome(Status.UNBOUNDED, -np.inf, -np.inf, 0.0, kind="improving ray")
             return outcome._replace(direction=answer.direction, message=answer.message)
@@ -159,8 +157,3 @@ def _may_be_rounding(answer: ConicAnswer, centred: Conic, plain: Conic) -> bool:
     margin = prices @ corner - centred.offset @ answer.duals
     weights = abs(answer.duals[centred.stated])
     return bool(margin <= ROUNDING * (abs(plain.offset[plain.stated]) @ weights))
-
-
-def _infeasible(conflict: Conflict, message: str) -> Outcome:
-    outcome = Outcome(Status.INFEASIBLE, None, np.inf, 0.0, kind="proof of infeasibility")
-    return outcome._replace(message=message, conflict=conflict)

@@ -22,7 +22,6 @@ _LOSSES = {
     "norm": "minimax fit",
     "max": "minimax fit",
 }
-_CONFLICT = "No point satisfies the constraints in `result.conflict`."
 _NO_SOLUTION = "The interior point found no solution: the problem may be infeasible or unbounded."
 
 
@@ -73,11 +72,10 @@ class InteriorPoint(Plan):
     def _without_solution(self) -> Outcome:
         layout = self.model.layout
         if (proof := contradiction(self.form)) is None:
-            return Outcome(Status.FAILED, None, -np.inf, np.inf, message=_NO_SOLUTION)
+            return Outcome.failed(_NO_SOLUTION)
         weights = self.lowered.multipliers(proof.duals, layout.row_count)
         conflict = conflict_of(self.model, weights, proof.at_bounds[:, : layout.size])
-        outcome = Outcome(Status.INFEASIBLE, None, np.inf, 0.0, kind="proof of infeasibility")
-        return outcome._replace(message=_CONFLICT, conflict=conflict)
+        return Outcome.infeasible(conflict)
 
     def largest_useful_l1(self) -> float:
         """It is the least such factor if the duals there are unique."""

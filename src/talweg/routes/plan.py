@@ -12,6 +12,8 @@ from talweg.results.certificate import Status
 from talweg.results.conflict import Conflict
 from talweg.solvers.driver import Driver
 
+CONFLICT = "No point satisfies the constraints in `result.conflict`."
+
 
 class Outcome(NamedTuple):
     """A route's answer for the minimised model, on its flat coordinates and constraint rows."""
@@ -37,6 +39,11 @@ class Outcome(NamedTuple):
     @staticmethod
     def failed(cause: str) -> "Outcome":
         return Outcome(Status.FAILED, None, -math.inf, math.inf, message=cause)
+
+    @staticmethod
+    def infeasible(conflict: Conflict, message: str = CONFLICT) -> "Outcome":
+        outcome = Outcome(Status.INFEASIBLE, None, math.inf, 0.0, kind="proof of infeasibility")
+        return outcome._replace(message=message, conflict=conflict)
 
 
 class Plan(ABC):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.arrays import Array, PerEntry, compact
+from talweg.linear.algebra import Sum
 from talweg.linear.maps import Entries, LinearMap, Selection
 from talweg.linear.matrices import Dense
 
@@ -12,7 +13,7 @@ from talweg.linear.matrices import Dense
 class Strand(NamedTuple):
     scale: PerEntry
     #: None for every entry in order; one position if all rows read the same entry.
-    index: Array | None
+    positions: Array | None
 
 
 def strands(linear: LinearMap, most: int) -> list[Strand] | None:
@@ -20,6 +21,10 @@ def strands(linear: LinearMap, most: int) -> list[Strand] | None:
     rows, columns = linear.shape
     if type(linear) is Selection:
         return [_strand(linear.scale, linear.index, columns)]
+    if type(linear) is Sum and len(linear.parts) <= most:
+        chosen = [part for part in linear.parts if type(part) is Selection]
+        if len(chosen) == len(linear.parts):
+            return [_strand(part.scale, part.index, columns) for part in chosen]
     if type(linear) is Dense and rows == 1 and columns <= most:
         linear = linear.entries()
     if type(linear) is not Entries:

@@ -111,7 +111,7 @@ class Translation:
             # Parameters that every row shares are columns of the Jacobian, like those in formulas.
             split = strands(linear, _SHORT) if inline and form.size > 1 else None
             if split and all(_is_single(source, strand) for strand in split):
-                inline += [(each.scale, self._entries(source, each.index)) for each in split]
+                inline += [(each.scale, self._entries(source, each.positions)) for each in split]
             else:
                 rows.linear.append((linear, source))
         if inline:
@@ -122,7 +122,7 @@ class Translation:
 
     def _inlined(self, call: Call, linear: LinearMap) -> Work[Terms | None]:
         split = strands(linear, _SHORT // 2)
-        if split is None or not (_can_index(call) or all(s.index is None for s in split)):
+        if split is None or not (_can_index(call) or all(s.positions is None for s in split)):
             return None
         terms = []
         for scale, index in split:
@@ -160,11 +160,16 @@ class Translation:
         split = strands(linear, 4 * _SHORT)
         if split is not None and len(split) <= _SHORT:
             if len(split) == 1 or all(_is_single(source, each) for each in split):
-                return [(each.scale, self._entries(source, each.index)) for each in split]
-        elif split and linear.shape[0] > 1 and all(_is_single(source, each) for each in split):
+                return [(each.scale, self._entries(source, each.positions)) for each in split]
+        elif (
+            split
+            and type(linear) is Entries
+            and linear.shape[0] > 1
+            and all(_is_single(source, each) for each in split)
+        ):
             # Stacking has written a design matrix out as entries.
             design = np.stack([np.broadcast_to(s.scale, linear.shape[0]) for s in split], axis=1)
-            index = np.array([0 if each.index is None else each.index[0] for each in split])
+            index = np.array([0 if each.positions is None else each.positions[0] for each in split])
             return [(1.0, Port(source, Selection(source.size, index), Dense(design)))]
         terms: Terms = []
         for scale, core in algebra.parts_of(linear):
@@ -303,7 +308,7 @@ def _can_index(call: Call) -> bool:
 
 
 def _is_single(source: Any, strand: Strand) -> bool:
-    return source.size == 1 if strand.index is None else len(strand.index) == 1
+    return source.size == 1 if strand.positions is None else len(strand.positions) == 1
 
 
 def _sum(terms: Terms, offset: PerEntry = 0.0) -> Node:

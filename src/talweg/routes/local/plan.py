@@ -8,8 +8,10 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms.smooth import LocalAnswer
 from talweg.reformulate.model import Model
+from talweg.reformulate.smooth.lowering import limits
 from talweg.reformulate.smooth.start import defined_start
 from talweg.results.certificate import Status
+from talweg.routes.conflicts import evident_conflict
 from talweg.routes.plan import Outcome, Plan
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
@@ -32,7 +34,16 @@ class LocalPlan(Plan):
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
         """`start` is NaN where the user gave none."""
-        return self.outcome(self.search(defined_start(self.model, start), driver))
+        model = self.model
+        if (conflict := evident_conflict(model, {})) is not None:
+            return Outcome.infeasible(conflict)
+        if start is None or np.isnan(start).any():
+            return self.outcome(self.search(defined_start(model, start), driver))
+        # The solver evaluates a given start anyway, so that is looked into only if it fails.
+        answer = self.search(np.clip(start, *limits(model)), driver)
+        if answer.x is None:
+            defined_start(model, start)
+        return self.outcome(answer)
 
     def outcome(self, answer: LocalAnswer) -> Outcome:
         model, size = self.model, self.model.layout.size

@@ -1,0 +1,77 @@
+"""A quick look for what no rule of composition accepts, which spares trying the convex routes."""
+
+import numpy as np
+
+from talweg.functions.base import Curvature, Sign
+from talweg.functions.elementary import Identity, Times
+from talweg.functions.piecewise import Nonzero
+from talweg.functions.spectral import Rank
+from talweg.linear.algebra import Chain, Sum
+from talweg.linear.maps import Entries, LinearMap, Selection
+from talweg.linear.matrices import Dense
+from talweg.reformulate.affine import Affine, Call
+from talweg.reformulate.model import Model
+from talweg.reformulate.quadratic import QuadraticForm
+
+#: Whether a call varies is followed only this far down, and assumed beyond.
+_DEEPEST = 16
+
+
+def is_plainly_nonconvex(model: Model) -> bool:
+    """False says nothing: the full analysis is `Convexity`."""
+    pending = [model.objective]
+    for excess, is_equality, _, _ in model.conditions:
+        # The squares in one row may cancel.
+        may_cancel = excess.size == 1 < len(excess.calls) and all(
+            c.depth == 1 for c in excess.calls
+        )
+        if is_equality and not may_cancel and any(_varying_calls(excess)):
+            return True
+        pending.append(excess)
+    seen = set()
+    while pending:
+        for call in _varying_calls(pending.pop()):
+            if _has_no_curvature(call):
+                return True
+            if call not in seen:
+                seen.add(call)
+                pending += call.args
+    return False
+
+
+def _has_no_curvature(call: Call) -> bool:
+    function = call.function
+    if type(function) is Times:  # Products may add up to a quadratic form, or to an entropy.
+        inner = [each for arg in call.args for each in arg.calls]
+        return any(each.function.name != "log" for each in inner) and all(map(_varies, call.args))
+    if isinstance(function, Identity | QuadraticForm | Nonzero | Rank):
+        return False
+    return function.facts_given(Sign.NONNEGATIVE).curvature == Curvature.UNKNOWN
+
+
+def _varying_calls(form: Affine) -> list[Call]:
+    return [call for call in form.calls if _call_varies(call) and _has_entries(form.terms[call])]
+
+
+def _call_varies(call: Call) -> bool:
+    return call.depth > _DEEPEST or any(map(_varies, call.args))
+
+
+def _varies(form: Affine) -> bool:
+    return any(
+        _has_entries(linear) and (type(source) is not Call or _call_varies(source))
+        for source, linear in form.terms.items()
+    )
+
+
+def _has_entries(linear: LinearMap) -> bool:
+    """False if a weight of zero, as from a parameter, has emptied the map."""
+    if type(linear) is Selection:
+        return bool(np.any(linear.scale))
+    if type(linear) is Entries:
+        return bool(linear.values.any())
+    if type(linear) is Chain:
+        return all(map(_has_entries, linear.factors))
+    if type(linear) is Sum:
+        return any(map(_has_entries, linear.parts))
+    return not (type(linear) is Dense and linear.shape[0] == 1) or bool(linear.matrix().any())
