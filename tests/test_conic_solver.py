@@ -11,7 +11,7 @@ import talweg as tw
 from talweg.forms.conic import Cones, Conic
 from talweg.forms.conic_certificate import Judge
 from talweg.reformulate.conic import lower
-from talweg.solvers.conic import apart, attempts, backends, conflict, solve
+from talweg.solvers.conic import apart, attempts, backends, choice, conflict, solve
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim, Proposal
 from talweg.solvers.conic.saddle import Saddle
@@ -226,8 +226,8 @@ def test_nothing_is_factored_after_the_time_limit(monkeypatch):
         driver.started -= 60
         return proposal
 
-    monkeypatch.setattr(attempts, "clarabel", late)
-    monkeypatch.setitem(attempts.NAMES, late, "Clarabel")
+    monkeypatch.setattr(choice, "clarabel", late)
+    monkeypatch.setitem(choice.NAMES, late, "Clarabel")
     monkeypatch.setattr(Saddle, "__init__", lambda *_: pytest.fail("factored"))
     x = tw.Variable(3)
     problem = tw.Problem(tw.log_sum_exp(A4 @ x) + 9 * tw.norm2(x - 1))
@@ -303,22 +303,24 @@ def liar(claim):
 
 @pytest.mark.parametrize("broken", [panic, *map(liar, Claim)])
 def test_a_library_is_not_believed(monkeypatch, broken):
-    monkeypatch.setitem(backends.NAMES, broken, "Broken")
-    monkeypatch.setattr(attempts, "highs", broken)
+    monkeypatch.setitem(choice.NAMES, broken, "Broken")
+    monkeypatch.setattr(choice, "highs", broken)
     answer = solve(form([-1, -1], [[1, 2], [3, 1]], [4, 7], lower=0), Driver(1e-6))
     assert answer.status == "optimal"
     assert answer.x == pytest.approx([2, 1], rel=1e-12)
 
 
 def test_failure_gives_its_cause(monkeypatch):
-    monkeypatch.setitem(backends.NAMES, panic, "Broken")
-    monkeypatch.setattr(attempts, "_libraries", lambda *_: [panic])
+    monkeypatch.setitem(choice.NAMES, panic, "Broken")
+    monkeypatch.setattr(attempts, "choose", lambda *_: [panic])
     answer = solve(form([-1, -1], [[1, 2], [3, 1]], [4, 7], lower=0), Driver(1e-6))
     assert answer.status == "failed"
     assert "panicked" in answer.message
 
 
-@pytest.mark.parametrize(("scattered", "library"), [(True, "Clarabel"), (False, "PIQP")])
+@pytest.mark.parametrize(
+    ("scattered", "library"), [(True, "dense interior point"), (False, "PIQP")]
+)
 def test_the_fill_of_the_factors_chooses_the_library(scattered, library):
     rng, size = np.random.default_rng(0), 800
     places = rng.integers(size, size=(size, 6)) if scattered else np.c_[:size] + np.arange(6)
@@ -330,6 +332,21 @@ def test_the_fill_of_the_factors_chooses_the_library(scattered, library):
     assert answer.gap < 1e-12
 
 
+@pytest.mark.parametrize(("density", "unit"), [(0.04, 1e-9), (0.3, 1e9)])
+@pytest.mark.parametrize("quadratic", [False, True])
+def test_dense_factors_agree_with_clarabel(monkeypatch, quadratic, density, unit):
+    rng, x = np.random.default_rng(0), tw.Variable(200, lower=0, upper=unit)
+    matrix = sp.random_array((700, 200), density=density, rng=rng, format="csr")
+    stocks = unit * (matrix @ rng.random(200))
+    objective = -rng.random(200) @ x + (tw.sum_squares(tw.diff(x)) / unit if quadratic else 0)
+    rows = [matrix[5:] @ x <= 1.05 * stocks[5:], matrix[:5] @ x == stocks[:5]]
+    program = lower(Instance(tw.Problem(objective, subject_to=rows)._statement, {}).model).form
+    ours = solve(program, Driver(1e-6))
+    monkeypatch.setattr(attempts, "choose", lambda *_: [backends.clarabel])
+    assert (ours.status, ours.backend) == ("optimal", "dense interior point")
+    assert ours.x == pytest.approx(solve(program, Driver(1e-6)).x, rel=1e-8, abs=0)
+
+
 def slow_program(quadratic):
     rng = np.random.default_rng(0)
     matrix = sp.random_array((1500, 1000), density=0.02, rng=rng).toarray()
@@ -339,7 +356,10 @@ def slow_program(quadratic):
 
 @pytest.mark.parametrize("quadratic", [False, True])
 @pytest.mark.parametrize("limit", [{"time_limit": 0.05}, {"max_iter": 2}])
-def test_limits(quadratic, limit):
+@pytest.mark.parametrize("dense", [False, True])
+def test_limits(monkeypatch, dense, quadratic, limit):
+    if not dense:
+        monkeypatch.setattr(choice, "_DENSE_SIZES", ())
     answer = solve(slow_program(quadratic), Driver(1e-6, **limit))
     assert answer.status == "limit"
     assert next(iter(limit)) in answer.message
@@ -365,7 +385,7 @@ def test_ctrl_c_ends_a_library_in_another_process(monkeypatch):
         return processes[-1]
 
     monkeypatch.setattr(apart.subprocess, "Popen", remembered)
-    monkeypatch.setattr(attempts, "_LONG_FACTORISATION", 0)
+    monkeypatch.setattr(choice, "_LONG_FACTORISATION", 0)
     monkeypatch.setattr(apart, "_awaited", lambda *_: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         conic(tw.nuclear_norm(tw.Variable((4, 3)) - A4))
@@ -403,6 +423,7 @@ def test_ctrl_c_stops_a_library(monkeypatch, quadratic):
             return self.context.__exit__(*error)
 
     monkeypatch.setattr(backends, "_deferred_interrupt", Interrupted)
+    monkeypatch.setattr(choice, "_DENSE_SIZES", ())
     program, started = slow_program(quadratic), time.process_time()
     with pytest.raises(KeyboardInterrupt):
         solve(program, Driver(1e-6, time_limit=60))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -10,19 +11,16 @@ from talweg.arrays import Array
 from talweg.forms.conic_certificate import BALANCED
 from talweg.solvers.conic.apart import run_apart
 from talweg.solvers.conic.backends import (
-    BRIEF,
-    NAMES,
     OUT_OF_TIME,
     Backend,
     Effort,
     clarabel,
-    fills_in,
-    highs,
-    is_dense,
-    piqp,
 )
+from talweg.solvers.conic.choice import NAMES, choose, is_deaf
+from talweg.solvers.conic.cholesky import cholesky
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim, Program, Proposal
+from talweg.solvers.conic.repair import repair
 from talweg.solvers.conic.scaling import (
     Units,
     given_units,
@@ -31,13 +29,6 @@ from talweg.solvers.conic.scaling import (
     without_far_limits,
 )
 from talweg.solvers.driver import Driver
-
-#: PIQP cannot be interrupted, so beyond this many nonzeros it is not the first choice.
-_UNINTERRUPTED = 500_000
-#: A dense block with up to this many columns factors quickly.
-_NARROW = 500
-#: The operations in a factorisation that takes most of a second.
-_LONG_FACTORISATION = 4e9
 
 
 @dataclass
@@ -77,7 +68,7 @@ class Budget:
 
         effort = Effort(accuracy, max(driver.time_left(), 0), left, report)
         try:
-            apart = _is_deaf(backend, program)
+            apart = is_deaf(backend, program)
             proposal = run_apart(backend, program, effort) if apart else backend(program, effort)
         except (KeyboardInterrupt, SystemExit):
             raise
@@ -88,6 +79,19 @@ class Budget:
         if math.isfinite(unit):
             self.log.append(f"{NAMES[backend]}: {proposal.outcome}")
         return proposal
+
+    def repaired(self, program: Program, x: Array, duals: Array) -> tuple[Array, Array]:
+        """The result of `repair`, whose factorisations are as long as Clarabel's."""
+        if not is_deaf(clarabel, program):
+            return repair(program, x, duals, self.out_of_time)
+        effort = Effort(0.0, max(self.driver.time_left(), 0), None, lambda *_: False)
+        done = run_apart(partial(_repair_as_backend, x, duals), program, effort)
+        return (x, duals) if done.x is None or done.duals is None else (done.x, done.duals)
+
+
+def _repair_as_backend(x: Array, duals: Array, program: Program, effort: Effort) -> Proposal:
+    with np.errstate(all="ignore"):
+        return Proposal(Claim.SOLVED, "Repaired", *repair(program, x, duals, lambda: False))
 
 
 @dataclass
@@ -111,39 +115,6 @@ class Attempt:
         return self.presolved.duals(duals * rows / objective, prices / (columns * objective))
 
 
-def _is_deaf(backend: Backend, program: Program) -> bool:
-    """Whether the library could go for more than a second without hearing of a limit or Ctrl-C."""
-    if backend is piqp:
-        return not _suits_piqp(program)
-    blocks = [rows.stop - rows.start for rows, _ in program.curved.matrices]
-    return sum(size**3 / 3 for size in blocks) > _LONG_FACTORISATION
-
-
-def _suits_piqp(program: Program) -> bool:
-    """Whether it will be over soon. Its sparse factors are slow once they fill in."""
-    if program.nonzeros <= BRIEF or program.width <= _NARROW or is_dense(program):
-        return program.nonzeros <= _UNINTERRUPTED
-    return program.nonzeros <= _UNINTERRUPTED and not fills_in(program)
-
-
-def _libraries(program: Program, driver: Driver, own: bool, ray: bool) -> list[Backend]:
-    """In the order in which they are likely to finish. Rays and conflicts prefer a vertex."""
-    if program.curved.size:
-        return [clarabel]
-    # PIQP has no point to show if it is stopped.
-    brief = program.nonzeros <= (_UNINTERRUPTED if driver.time_limit is None else BRIEF)
-    if program.curvature is not None:
-        return [piqp, clarabel] if brief and _suits_piqp(program) else [clarabel, piqp]
-    if ray and program.nonzeros > 10 * BRIEF:
-        return [clarabel, highs]  # Usually there is none, which simplex is slow to find out.
-    if own and program.nonzeros > 10 * BRIEF:
-        # A few full columns make every simplex pivot dear, and an interior-point step cheap.
-        counts = np.bincount(program.entries.columns)
-        if np.count_nonzero(counts > 4) <= _NARROW:
-            return [piqp, highs, clarabel] if brief else [clarabel, highs, piqp]
-    return [highs, clarabel, piqp]
-
-
 def _versions(program: Program, points: list[Array]) -> Iterator[tuple[Program, Units, bool]]:
     """The program to try, its units, and whether to ask for extra accuracy.
 
@@ -164,14 +135,14 @@ def attempts(
     presolved: Presolved, budget: Budget, *, own: bool = False, ray: bool = False
 ) -> Iterator[Attempt]:
     """Proposals, for as long as the caller is not satisfied. `own` marks the user's objective."""
-    libraries = _libraries(presolved.program, budget.driver, own, ray)
+    libraries = choose(presolved.program, budget.driver, own, ray)
     points: list[Array] = []
     for program, units, strict in _versions(presolved.program, points):
         scaled = units.apply(program)
         for backend in libraries:
             if budget.exhausted():
                 return
-            accuracy = 1e-12 if strict else 1e-8 if backend is clarabel else 1e-9
+            accuracy = 1e-12 if strict else 1e-8 if backend in (clarabel, cholesky) else 1e-9
             proposal = budget.run(backend, scaled, accuracy, units.objective if own else math.nan)
             if proposal.x is not None and not math.isfinite(np.add.reduce(proposal.x)):
                 proposal = proposal._replace(x=None)
@@ -181,5 +152,6 @@ def attempts(
             if proposal.x is not None and proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
                 points.append(attempt.point(proposal.x))
             yield attempt
+        libraries = [backend for backend in libraries if backend is not cholesky]  # It has one try.
         if budget.exhausted():  # Before more units are worked out.
             return

@@ -199,10 +199,18 @@ def _clarabel_solver(program: Program, effort: Effort) -> tuple[Any, Array, Arra
     return solver, order, signs
 
 
-def fills_in(program: Program) -> bool:
-    """Whether the factors are so dense that Clarabel would use its supernodal method."""
+class Fill(NamedTuple):
+    """Of the sparse factors of a program's Newton equations."""
+
+    entries: int
+    #: Whether they are so dense that Clarabel would use its supernodal method.
+    supernodal: bool
+
+
+def fill(program: Program) -> Fill:
     solver, _, _ = _clarabel_solver(program, Effort(1e-8, math.inf, None, lambda *_: False))
-    return bool(solver.get_info().linsolver.name != "qdldl")
+    factors = solver.get_info().linsolver
+    return Fill(factors.nnzL, factors.name != "qdldl")
 
 
 def clarabel(program: Program, effort: Effort) -> Proposal:
@@ -267,4 +275,3 @@ def _compressed(matrix: Entries) -> Any:
 
 
 Backend = Callable[[Program, Effort], Proposal]
-NAMES: dict[Backend, str] = {highs: "HiGHS", piqp: "PIQP", clarabel: "Clarabel"}

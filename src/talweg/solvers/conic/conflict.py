@@ -15,7 +15,7 @@ from talweg.solvers.conic.evidence import Evidence
 from talweg.solvers.conic.narrow import elastic, magnified, without_objective
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim, flush
-from talweg.solvers.conic.repair import admissible, repair
+from talweg.solvers.conic.repair import admissible
 
 #: With no time limit, the reduction gives up after this long.
 _PATIENCE_SECONDS = 30.0
@@ -141,7 +141,7 @@ def _checked(judge: Judge, attempt: Attempt, budget: Budget) -> Refutation | Non
             gradient = program.gradient(origin, duals)
             corner = np.where(gradient > 0, program.lower, program.upper)
             corner[np.isinf(corner)] = 0.0
-            duals = repair(program, corner, duals, budget.out_of_time)[1]
+            duals = budget.repaired(program, corner, duals)[1]
         if proof := judge.refutation(attempt.duals(origin, duals)):
             # A simplex ray writes one limit in terms of independent others, so it needs them all.
             plain = bool(judge.form.stated[proof.duals != 0].all())

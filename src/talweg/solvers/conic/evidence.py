@@ -14,6 +14,8 @@ from talweg.solvers.conic.program import Claim, Program, flush
 from talweg.solvers.conic.repair import admissible, repair
 from talweg.solvers.conic.restoration import restore
 
+#: The violation that is left by a polish.
+TIGHT = 1e-12
 #: After a polish, what is this small beside the largest entry is a zero with rounding error.
 _DUST = 1e-14
 #: Beyond this many nonzeros, a polish on curved cones can cost more than the solve.
@@ -57,14 +59,15 @@ class Evidence:
         x, duals = proposal.x, proposal.duals
         if x is None or duals is None:
             return
-        if proposal.vertex and self._offer_cleaned(attempt, x, duals):
+        vertex = proposal.vertex and self._offer_cleaned(attempt, x, duals)
+        if vertex and self.primal is not None and self.primal.violation <= TIGHT:
             return
         dear = bool(program.curved.size) and program.nonzeros + _filled(program) > _LARGE
         if dear:
             self._take_unpolished(attempt, x, duals)
         if not self.proved:
             self._polish(attempt, x, duals, (1e-9, 1e-14))
-        elif dear:
+        elif dear or vertex:
             # With a proof in hand, exact zeros are worth only one try.
             finer = Evidence(self.judge, self.budget, self.leeway)
             finer._polish(attempt, x, duals, (1e-9,), guesses=2)
@@ -106,8 +109,11 @@ class Evidence:
     def _mend(self, attempt: Attempt, x: Array, duals: Array) -> None:
         """Make up whichever of a feasible point and a close bound is missing."""
         program = attempt.program
+        if program.curved.matrices and not (self.proved or self.stop()):
+            mended = repair(program, program.clip(x), duals, self.stop, plain=True)
+            self._offer_bound(attempt, *mended)
         if not (self.proved or self.stop()):
-            self._offer_bound(attempt, *repair(program, program.clip(x), duals, self.stop))
+            self._offer_bound(attempt, *self.budget.repaired(program, program.clip(x), duals))
         if not self.proved and attempt.proposal.claim is Claim.SOLVED:
             self._offer_point(attempt, restore(program, x, self.budget))
             if not self.proved and self.judge.form.unknowns < len(x):

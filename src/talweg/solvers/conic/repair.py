@@ -25,9 +25,13 @@ def admissible(program: Program, duals: Array) -> Array:
 
 
 def repair(
-    program: Program, x: Array, duals: Array, stop: Callable[[], bool]
+    program: Program, x: Array, duals: Array, stop: Callable[[], bool], *, plain: bool = False
 ) -> tuple[Array, Array]:
-    """An anchor and duals. They are only a proposal, like any other."""
+    """An anchor and duals. They are only a proposal, like any other.
+
+    With `plain`, a semidefinite dual moves as if it had room in every direction. That keeps the
+    equations sparse, and serves if the residual is below its least eigenvalue.
+    """
     anchor, duals = x.copy(), admissible(program, duals)
     held = np.ones(program.width, bool)
     for dust in (0.0, 1e-24, 1e-13, 1e-13, 1e-11, 1e-11):
@@ -37,7 +41,7 @@ def repair(
         wrong = ~held & (abs(gradient) > BALANCED / 2 * program.gradient_terms(anchor, duals))
         if not wrong.any() or not np.isfinite(gradient).all() or stop():
             break
-        free, moves = (~held).nonzero()[0], _moves(program, duals).operator()
+        free, moves = (~held).nonzero()[0], _moves(program, duals, plain).operator()
         saddle = Saddle(program.quadratic, moves @ program.matrix, 0, free, 1e-14)
         before = abs(duals), abs(anchor)
         for _ in range(3):
@@ -55,7 +59,7 @@ def repair(
     return anchor, duals
 
 
-def _moves(program: Program, duals: Array) -> Combinations:
+def _moves(program: Program, duals: Array, plain: bool) -> Combinations:
     """The directions in which the duals may move, each as long as the square root of its room."""
     flat, curved = program.flat, program.curved
     moves, z = Combinations(program.height), duals[flat:]
@@ -81,6 +85,9 @@ def _moves(program: Program, duals: Array) -> Combinations:
             moves.add((first + k, np.sqrt(side)), (first + 2, share * w / np.sqrt(side + 1e-300)))
         moves.add((first + 2, np.sqrt(np.maximum(curved.power_reach(u, v) - abs(w), 0.0))))
     for rows, order in curved.matrices:
+        if plain:
+            moves.add((flat + np.arange(rows.start, rows.stop), np.sqrt(abs(z[rows]).max())))
+            continue
         # In the basis of its eigenvectors, entry (i, j) has the room of the larger eigenvalue.
         values, vectors = np.linalg.eigh(unpack(z[rows], order))
         i, j, factors = triangle(order)

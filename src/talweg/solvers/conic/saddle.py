@@ -52,6 +52,10 @@ class Saddle:
             self._solve = _dense_factors(matrix)
             return
 
+        if block is None and count == hard == rows.shape[0] and (vertex := _vertex_factors(rows)):
+            self._solve = vertex
+            return
+
         side, every = sp.coo_array(rows), np.arange(count + rows.shape[0])
         parts = [
             (np.where(every < count, damping, -damping - (every >= size)), every, every),
@@ -89,6 +93,20 @@ def _sparse_factors(matrix: Any, pivoting: bool) -> Solve:
         return splu(matrix, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True}).solve
     except RuntimeError:
         return lambda right: right * np.nan  # A zero pivot, as the dense factors would show it.
+
+
+def _vertex_factors(rows: Any) -> Solve | None:
+    """As many independent equations as coordinates need no damping, and half the matrix."""
+    from scipy.sparse.linalg import splu
+
+    try:
+        factors, count = splu(sp.csc_array(rows)), rows.shape[0]
+    except RuntimeError:
+        return None
+    pivots = abs(factors.U.diagonal())
+    if not pivots.min() > _STABLE * pivots.max():
+        return None
+    return lambda right: np.append(factors.solve(right[count:]), factors.solve(right[:count], "T"))
 
 
 def _bordered(matrix: Any, pivoting: bool) -> Solve:

@@ -12,15 +12,15 @@ from talweg.forms.conic_certificate import SUSPECT, Judge
 from talweg.results.certificate import Status
 from talweg.solvers.conic.attempts import Attempt, Budget, attempts
 from talweg.solvers.conic.conflict import Refutation, contradiction, minimise, refute, refute_near
-from talweg.solvers.conic.evidence import Evidence
+from talweg.solvers.conic.evidence import TIGHT, Evidence
 from talweg.solvers.conic.narrow import without_objective
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim
 from talweg.solvers.conic.rays import can_vanish, find_ray
 from talweg.solvers.driver import Driver
 
-#: The violation that is left by a polish, and by a library where there can be no polish.
-_TIGHT, _UNPOLISHED = 1e-12, 1e-7
+#: The violation that is left by a library where there may be no polish.
+_UNPOLISHED = 1e-7
 #: How many more proposals a tighter point is worth.
 _MORE_ATTEMPTS = 3
 _UNBOUNDED = (
@@ -93,7 +93,7 @@ def _is_loose(evidence: Evidence) -> bool:
     judge, primal = evidence.judge, evidence.primal
     if primal is None or (judge.curved.matrices and primal.violation <= _UNPOLISHED):
         return False
-    return primal.violation > _TIGHT
+    return primal.violation > TIGHT
 
 
 def _tightened(loose: Evidence, proposals: Iterator[Attempt]) -> ConicAnswer:
@@ -101,7 +101,7 @@ def _tightened(loose: Evidence, proposals: Iterator[Attempt]) -> ConicAnswer:
     judge, budget = loose.judge, loose.budget
     if found := refute(judge.form, budget):
         return _infeasible(judge.form, found, budget)
-    tight = Evidence(judge, budget, leeway=_TIGHT)
+    tight = Evidence(judge, budget, leeway=TIGHT)
     for attempt in islice(proposals, _MORE_ATTEMPTS):
         if attempt.proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
             tight.weigh(attempt)
