@@ -4,7 +4,6 @@ Both are left.T @ local @ right. The outer maps are fixed, and `local` is made o
 a row or a column of derivatives, or a block where a design matrix has been multiplied in.
 """
 
-import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,19 +11,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from talweg.arrays import Array, spread
-from talweg.linear.blocks import Blocks
+from talweg.derivatives.pattern import Pattern
 from talweg.linear.maps import Entries, Selection
 from talweg.linear.matrices import Dense
 from talweg.linear.threads import over_blocks
 
-#: A matrix is dense if it has no more columns than this, or this share of its cells are entries.
-_NARROW, _FULL = 40, 0.3
 #: More products than this are not listed; sparse matrices are multiplied instead.
 MOST_LISTED = 2e7
-
-
-def is_dense(shape: tuple[int, int], entries: float) -> bool:
-    return shape[1] <= _NARROW or entries >= _FULL * shape[0] * shape[1]
+#: SciPy adds up more products than this faster than NumPy does.
+_FEW_PRODUCTS = 2000
 
 
 class Side(NamedTuple):
@@ -53,19 +48,19 @@ class Band(NamedTuple):
         return self.row.design is not None or self.column.design is not None
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def size(self) -> int:
         rows, columns = self.row.length, self.column.length
         return rows * columns if self.is_block else max(rows, columns)
 
     @property
     def products(self) -> float:
-        return self.count * self.row.breadth * self.column.breadth
+        return self.size * self.row.breadth * self.column.breadth
 
     def positions(self) -> tuple[Array, Array]:
         rows, columns = (np.arange(side.span.start, side.span.stop) for side in self)
         if self.is_block:
             return rows.repeat(len(columns)), np.tile(columns, len(rows))
-        return rows.repeat(self.count // len(rows)), columns.repeat(self.count // len(columns))
+        return rows.repeat(self.size // len(rows)), columns.repeat(self.size // len(columns))
 
     def block(self, values: Any) -> Array:
         """row.design.T @ diag(values) @ column.design, where there is at least one design."""
@@ -84,41 +79,6 @@ class Band(NamedTuple):
         return over_blocks(product, len(values), work, right.row_block())
 
 
-class Pattern:
-    """A sorted CSR pattern, or every cell, and the place in it of each listed entry."""
-
-    def __init__(self, rows: Array, columns: Array, shape: tuple[int, int], dense: bool) -> None:
-        self.shape, self.dense = shape, dense
-        self.places = rows.astype(np.int64) * shape[1] + columns
-        self.count = shape[0] * shape[1]
-        if not dense:
-            self.cells, self.places = np.unique(self.places, return_inverse=True)
-            self.count = len(self.cells)
-            pointers = np.searchsorted(self.cells, np.arange(shape[0] + 1) * shape[1])
-            kind = np.int32 if max(self.count, shape[1]) < 2**31 else np.int64
-            indices = (self.cells % shape[1]).astype(kind), pointers.astype(kind)
-            self._template = sp.csr_array((np.ones(self.count), *indices), shape=shape)
-            self._template.has_canonical_format = True
-
-    def matrix(self, data: Array) -> Any:
-        if self.dense:
-            return data.reshape(self.shape)
-        matrix = copy.copy(self._template)  # SciPy's constructor checks for twenty microseconds.
-        matrix.data, matrix.indices, matrix.indptr = (
-            data,
-            matrix.indices.copy(),
-            matrix.indptr.copy(),
-        )
-        return matrix
-
-    def conformed(self, matrix: Any) -> Any:
-        """A sparse matrix whose entries all lie in this pattern, stored in it."""
-        listed = matrix.tocoo()
-        cells = listed.row.astype(np.int64) * self.shape[1] + listed.col
-        places = cells if self.dense else np.searchsorted(self.cells, cells)
-        return self.matrix(np.bincount(places, listed.data, self.count).astype(float))
-
-
 class Assembly:
     """fixed + left.T @ local @ right. If `symmetric`, the bands give one triangle of `local`."""
 
@@ -126,80 +86,83 @@ class Assembly:
         self,
         bands: Sequence[Band],
         left: Entries,
-        right: Blocks,
+        right: Entries,
         fixed: Entries,
         dense: bool,
         symmetric: bool = False,
     ) -> None:
-        self._left, self._right, self._fixed = left, right, fixed
-        self._singles = [i for i, band in enumerate(bands) if band.count == 1 and not band.is_block]
+        self._left, self._right = left, right
+        self._singles = [i for i, band in enumerate(bands) if band.size == 1 and not band.is_block]
+        corners = [[side.span.start for side in bands[i]] for i in self._singles]
+        positions = [tuple(np.array(corners, np.intp).reshape(-1, 2).T)]
         self._others: list[tuple[int, slice, Band | None]] = []
-        rows, columns = (
-            [np.array([bands[i][side].span.start for i in self._singles], np.intp)]
-            for side in (0, 1)
-        )
-        mirrored = [rows[0] != columns[0]]
         self._length = len(self._singles)
         for i, band in enumerate(bands):
-            if band.count > 1 or band.is_block:
-                span = slice(self._length, self._length + band.count)
+            if band.size > 1 or band.is_block:
+                span = slice(self._length, self._length + band.size)
                 self._others.append((i, span, band if band.is_block else None))
                 self._length = span.stop
-                for listed, positions in zip((rows, columns), band.positions(), strict=True):
-                    listed.append(positions)
-                mirrored.append(np.full(band.count, band.row.span != band.column.span))
-        row, column, number = np.concatenate(rows), np.concatenate(columns), np.arange(self._length)
-        if symmetric:
-            twice = np.concatenate(mirrored).nonzero()[0]
-            number = np.concatenate([number, twice])
-            row, column = np.concatenate([row, column[twice]]), np.concatenate([column, row[twice]])
-        self._local = row, column, number
-        self._scatter: Any = None
+                positions.append(band.positions())
+        # A symmetric matrix is put together as a half plus its transpose.
+        self._shares = [0.5 if symmetric and b.row.span == b.column.span else 1.0 for b in bands]
+        local = tuple(map(np.concatenate, zip(*positions, strict=True)))
+        self._local = None
         if sum(band.products for band in bands) <= MOST_LISTED:
-            self._list_products(dense)
+            rows, columns, numbers, factors = _products(*local, left, right)
         else:
-            whole = self._product(np.ones(self._length), abs).tocoo()
-            self._take_pattern(whole.row, whole.col, dense)
-
-    def _take_pattern(self, rows: Array, columns: Array, dense: bool) -> None:
-        fixed, count = self._fixed, len(rows)
+            self._local = local
+            rows, columns = self._product(np.ones(self._length), abs).tocoo().coords
+        count = len(rows)
         cells = np.concatenate([rows, fixed.rows]), np.concatenate([columns, fixed.columns])
-        self.pattern = pattern = Pattern(*cells, fixed.shape, dense)
+        self.pattern = pattern = Pattern(*cells, fixed.shape, dense, symmetric)
         self._base = None
         if fixed.values.any():
             self._base = np.bincount(pattern.places[count:], fixed.values, pattern.count)
-
-    def _list_products(self, dense: bool) -> None:
-        row, column, number = self._local
-        first = self._right.entries().after(Selection(self._right.shape[0], column))
-        second = self._left.after(Selection(self._left.shape[0], row[first.rows]))
-        self._take_pattern(second.columns, first.columns[second.rows], dense)
-        self._scatter = Entries(
-            self.pattern.places[: len(second.rows)],
-            number[first.rows[second.rows]],
-            first.values[second.rows] * second.values,
-            (self.pattern.count, self._length),
-        )
-        if len(second.rows) > 2000:
-            self._scatter = sp.coo_array(
-                (self._scatter.values, (self._scatter.rows, self._scatter.columns)),
-                shape=self._scatter.shape,
+        if self._local is None:
+            scatter = Entries(
+                pattern.places[:count], numbers, factors, (pattern.count, self._length)
             )
+            self._scatter = scatter.apply
+            if count > _FEW_PRODUCTS and pattern.count > 1:
+                listed = factors, (scatter.rows, numbers)
+                self._scatter = sp.coo_array(listed, shape=scatter.shape).__matmul__
 
     def _product(self, numbers: Array, each: Any = lambda matrix: matrix) -> Any:
-        row, column, number = self._local
-        local = Entries(row, column, numbers[number], (self._left.shape[0], self._right.shape[0]))
+        assert self._local is not None
+        rows, columns = self._local
+        local = Entries(rows, columns, numbers, (self._left.shape[0], self._right.shape[0]))
         return each(self._left.matrix()).T @ (local.matrix() @ each(self._right.matrix()))
 
     def matrix(self, values: Sequence[Any]) -> Any:
         """From the derivatives for each band."""
-        numbers = np.empty(self._length)
+        numbers, shares = np.empty(self._length), self._shares
         if self._singles:
-            numbers[: len(self._singles)] = [values[i] for i in self._singles]
+            numbers[: len(self._singles)] = [shares[i] * values[i] for i in self._singles]
         for i, span, band in self._others:
-            numbers[span] = values[i] if band is None else band.block(values[i]).ravel()
-        if self._scatter is None:
-            return self.pattern.conformed(self._product(numbers) + self._fixed.matrix())
-        listed = type(self._scatter) is Entries
-        data = self._scatter.apply(numbers) if listed else (self._scatter @ numbers).reshape(-1)
+            own = values[i] if band is None else band.block(values[i]).ravel()
+            np.multiply(own, shares[i], out=numbers[span])
+        if self._local is None:
+            data = self._scatter(numbers)
+        else:
+            data = self.pattern.data_of(self._product(numbers))
         return self.pattern.matrix(data if self._base is None else data + self._base)
+
+
+def _products(
+    rows: Array, columns: Array, left: Entries, right: Entries
+) -> tuple[Array, Array, Array, Array]:
+    """Each term of the sandwich: its row and column, its entry of `local`, and its factor."""
+    numbers = np.arange(len(rows))
+    chosen, columns, factors = _entries_in_rows(right, columns)
+    numbers = numbers[chosen]
+    chosen, rows, further = _entries_in_rows(left, rows[chosen])
+    return rows, columns[chosen], numbers[chosen], factors[chosen] * further
+
+
+def _entries_in_rows(matrix: Entries, rows: Array) -> tuple[Array | slice, Array, Array]:
+    """The entries in each of `rows`: which of those they are in, their columns and their values."""
+    count = matrix.shape[0]
+    if len(matrix.rows) == count and (matrix.rows == np.arange(count)).all():
+        return slice(None), matrix.columns[rows], matrix.values[rows]
+    found = matrix.after(Selection(count, rows))
+    return found.rows, found.columns, found.values

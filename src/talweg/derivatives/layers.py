@@ -13,11 +13,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from talweg.arrays import Array
-from talweg.derivatives.assembly import MOST_LISTED, Pattern, is_dense
+from talweg.derivatives.assembly import MOST_LISTED
 from talweg.derivatives.base import Differentiable
 from talweg.derivatives.graph import Held, Intermediate, Rows, Spectral, Stored
 from talweg.derivatives.level import Level
 from talweg.derivatives.part import Part, PartAt, cost_of
+from talweg.derivatives.pattern import Pattern, is_dense
 from talweg.derivatives.whole import HeldPart, SpectralPart
 
 #: With no more variables than this, matrices are built a column at a time, from products.
@@ -165,6 +166,10 @@ def _cells(pattern: Any) -> Pattern:
     return Pattern(listed.row, listed.col, listed.shape, is_dense(listed.shape, listed.nnz))
 
 
+def _stored(matrix: Any, pattern: Pattern) -> Any:
+    return pattern.matrix(pattern.data_of(matrix))
+
+
 class LayersAt(PartAt):
     def __init__(self, layers: Layers, x: Array) -> None:
         self.part, self.x = layers, x
@@ -219,7 +224,7 @@ class LayersAt(PartAt):
         if layers.shape[0] == 1:
             return self.gradient(np.ones(1))[None]
         rows = self._chain[self._rows]
-        return rows.copy() if layers.chain_is_dense else layers.jacobian_cells.conformed(rows)
+        return rows.copy() if layers.chain_is_dense else _stored(rows, layers.jacobian_cells)
 
     def hessian(self, weights: Array) -> Any:
         layers, width = self._layers, len(self.x)
@@ -230,7 +235,7 @@ class LayersAt(PartAt):
         state = self._weights(weights)
         hessians = [point.hessian(state[written]) for point, _, written in self._steps]
         total = layers.sandwich(hessians, self._chain)
-        return total if layers.chain_is_dense else layers.hessian_cells.conformed(total)
+        return total if layers.chain_is_dense else _stored(total, layers.hessian_cells)
 
     def hessian_product(self, weights: Array) -> Callable[[Array], Array]:
         state = self._weights(weights)

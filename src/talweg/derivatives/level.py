@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from talweg.arrays import Array, spread
-from talweg.derivatives.assembly import Assembly, Band, Side, is_dense
+from talweg.derivatives.assembly import Assembly, Band, Side
 from talweg.derivatives.formulas import Formulas, has_corner
 from talweg.derivatives.graph import Node, Rows
 from talweg.derivatives.part import Part, PartAt, cost_of
+from talweg.derivatives.pattern import is_dense
 from talweg.derivatives.ports import Ports
 from talweg.derivatives.tape import BLOCK
 from talweg.linear.blocks import Blocks, Piece
@@ -138,7 +139,7 @@ class Level(Part):
         exits = self.exits.entries()
         left = Entries(exits.columns, exits.rows, exits.values, exits.shape[::-1])
         fixed = (self.linear or Blocks([], self.shape)).entries()
-        return Assembly(bands, left, self.ports.gather, fixed, dense)
+        return Assembly(bands, left, self.ports.gather.entries(), fixed, dense)
 
     @cached_property
     def jacobian_plan(self) -> tuple[list[tuple[int, slice, Any]], list[int], Assembly | None]:
@@ -170,10 +171,10 @@ class Level(Part):
 
     @cached_property
     def hessian_assembly(self) -> Assembly:
-        width, gather = self.shape[1], self.ports.gather
+        width, gather = self.shape[1], self.ports.gather.entries()
         diagonal = Selection(width, None, 0.0).entries()
         dense = is_dense((width, width), self.hessian_entries())
-        return Assembly(self._second_bands, gather.entries(), gather, diagonal, dense, True)
+        return Assembly(self._second_bands, gather, gather, diagonal, dense, True)
 
     def hessian_pattern(self) -> Any:
         pattern = self.hessian_assembly.pattern

@@ -26,7 +26,7 @@ class Blocks(LinearMap):
         if len(small) > 1:
             large = [piece for piece in pieces if piece[2].stored_size() >= _SMALL]
             pieces = [(0, 0, assemble(small, shape).simplified()), *large]
-        self.placed = pieces
+        self.placed = pieces = list(map(_narrowed, pieces))
         self._spans = [
             (slice(row, row + linear.shape[0]), slice(column, column + linear.shape[1]), linear)
             for row, column, linear in pieces
@@ -86,6 +86,20 @@ class Blocks(LinearMap):
 
     def stored_size(self) -> float:
         return sum(linear.stored_size() for _, _, linear in self.placed)
+
+
+def _narrowed(piece: Piece) -> Piece:
+    """A selection of consecutive entries needs no index."""
+    row, column, linear = piece
+    if (
+        type(linear) is Selection
+        and linear.index is not None
+        and len(index := linear.index) >= _SMALL
+    ):
+        first = int(index[0])
+        if index[-1] - first == len(index) - 1 and (np.diff(index) == 1).all():
+            return row, column + first, Selection(len(index), None, linear.scale)
+    return piece
 
 
 def term_sizes(linear: LinearMap, sizes: Array) -> Array:

@@ -79,9 +79,11 @@ class Affine:
         if len(terms) > _MANY_CALLS:
             terms = {s: m for s, m in terms.items() if type(m) is not Entries or len(m.values)}
         offset = self.offset
+        if isinstance(offset, float) and offset == 0:
+            return Affine(terms, 0.0, linear.shape[0])
         if type(linear) is Selection:
             offset = linear.scale * (offset if linear.index is None else pick(offset, linear.index))
-        elif not isinstance(offset, float) or offset != 0:
+        else:
             offset = linear.apply(spread(offset, self.size))
         return Affine(terms, offset, linear.shape[0])
 

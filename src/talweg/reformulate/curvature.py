@@ -9,14 +9,14 @@ import numpy as np
 from talweg.arrays import Array, spread
 from talweg.expressions.leaves import Variable
 from talweg.functions.base import Curvature, Function, Pairwise, Sign, Slope
-from talweg.functions.elementary import Identity
+from talweg.functions.elementary import Identity, Times
 from talweg.linear.algebra import Chain
 from talweg.linear.maps import Entries, LinearMap, Selection
 from talweg.linear.matrices import Matrix
 from talweg.linear.operators import AlongAxis, CumulativeSum
 from talweg.reformulate.affine import Affine, Call, Source
 from talweg.reformulate.model import Condition, Model
-from talweg.reformulate.quadratic import MOST_ENTRIES
+from talweg.reformulate.quadratic import MOST_ENTRIES, QuadraticForm
 from talweg.reformulate.regroup import regrouped
 
 #: Terms are gathered inside calls nested no deeper than this, which bounds the recursion.
@@ -102,7 +102,11 @@ class Convexity:
             return form
         form = self._folded(form)
         mended = Affine({self._mended(s): m for s, m in form.terms.items()}, form.offset, form.size)
-        if self._is_curved(mended):
+        lasting = [c for c in mended.calls if not isinstance(c.function, Times | QuadraticForm)]
+        beyond_help = any(
+            self.shapes[c].reason and coefficient_signs(mended.terms[c]) for c in lasting
+        )
+        if beyond_help or self._is_curved(mended):
             return mended
         # Rows are gathered one at a time, which is slow, and the first usually speaks for all.
         if mended.size > _FEW_ROWS and not self._is_curved(self._gathered(mended.take(_FIRST))):

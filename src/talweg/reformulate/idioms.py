@@ -27,6 +27,7 @@ from talweg.functions.elementary import (
 from talweg.functions.losses import Exp, Huber, Softplus, Square, SquaredHinge
 from talweg.functions.piecewise import Abs, Max, Maximum, Pinball, Pos
 from talweg.functions.reductions import LogSumExp, Norm, segment_lengths
+from talweg.functions.special import LogDensity
 from talweg.linear.maps import Entries, Selection
 from talweg.reformulate.affine import (
     Affine,
@@ -366,4 +367,5 @@ _RULES: dict[type, Callable[..., Affine]] = {
     Raise: _raise,
     XLogY: _x_log_y,
     Maximum: _maximum,
+    LogDensity: lambda a, origin: a,
 }

@@ -43,6 +43,8 @@ Terms = list[tuple[PerEntry, Node]]
 
 #: Sums and segments of up to this many entries are written out, entry by entry.
 _SHORT = 8
+#: Up to this many strands of a variable are ports of their own, which other terms can share.
+_FEW_STRANDS = 3
 #: Indexing is pushed into calls nested no deeper than this: stencils would multiply without end.
 _SHALLOW = 8
 #: The Hessian of a function of more ports than this takes too many steps; its argument is stored.
@@ -159,7 +161,7 @@ class Translation:
         """A linear map of a variable or an intermediate, as ports."""
         split = strands(linear, 4 * _SHORT)
         if split is not None and len(split) <= _SHORT:
-            if len(split) == 1 or all(_is_single(source, each) for each in split):
+            if len(split) <= _FEW_STRANDS or all(_is_single(source, each) for each in split):
                 return [(each.scale, self._entries(source, each.positions)) for each in split]
         elif (
             split
