@@ -1,6 +1,6 @@
 """Write an optimisation model in NumPy syntax; get a certified answer, fast."""
 
-from talweg import methods, transforms
+from talweg import methods, stats, transforms
 from talweg.bridges.cvxpy import from_cvxpy
 from talweg.differentiation import Derivatives
 from talweg.errors import ConvergenceWarning, ModelError, NoValueError, UnsupportedModelError
@@ -130,6 +130,7 @@ __all__ = [
     "sqrt",
     "square",
     "stack",
+    "stats",
     "sum",
     "sum_squares",
     "tan",

@@ -1,6 +1,6 @@
 """From a problem and parameter values, through the routes, to results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from talweg import routes
@@ -10,6 +10,7 @@ from talweg.errors import ModelError, UnsupportedModelError
 from talweg.explanation import Explanation, explain
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import Expression
+from talweg.inference.fit import Fit
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.given_start import Start, starting_point
 from talweg.reformulate.model import Layout, Model
@@ -54,7 +55,18 @@ class Statement:
             None if multipliers is None else Values(layout.rows, multipliers),
             None if direction is None else Values(layout.slots, direction),
             outcome.conflict,
+            Fit(self),
         )
+
+    def model(self, forms: Forms) -> Model:
+        return Model(self.layout, forms, self.objective, self.sense, self.constraints)
+
+    def refit(self, held: Constraint, values: Mapping[int, Array], start: Array) -> Result:
+        """Solve under one more constraint on the same variables, from a flat point."""
+        statement = Statement(self.objective, self.sense, (*self.constraints, held))
+        known = Values(self.layout.slots, start)
+        given = {variable: known[variable.key] for variable in self.layout.variables}
+        return Instance(statement, dict(values)).solve(None, given, Driver(1e-8, progress=False))
 
 
 class Instance:
@@ -65,13 +77,7 @@ class Instance:
     ) -> None:
         self.statement, self.values = statement, values
         self.forms = statement.analysis.run(values) if forms is None else forms
-        self.model = Model(
-            statement.layout,
-            self.forms,
-            statement.objective,
-            statement.sense,
-            statement.constraints,
-        )
+        self.model = statement.model(self.forms)
 
     def solve(self, method: Method | str | None, start: Start, driver: Driver) -> Result:
         """Try the routes in turn, until one's answer stands or a limit is reached."""

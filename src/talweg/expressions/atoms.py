@@ -8,12 +8,12 @@ import numpy as np
 
 from talweg.errors import ModelError
 from talweg.expressions import shaping
-from talweg.expressions.arithmetic import matmul, operands, pairwise
+from talweg.expressions.arithmetic import joint_shape, matmul, operands, pairwise
 from talweg.expressions.expression import PARAMETER, VARIABLE, Expression
 from talweg.expressions.leaves import as_expression
 from talweg.expressions.nodes import Apply, Mapped, atom, written
 from talweg.expressions.shaping import argument, call_template, matrix_argument, total
-from talweg.functions import elementary, losses, piecewise, reductions, spectral
+from talweg.functions import elementary, losses, piecewise, reductions, special, spectral
 from talweg.functions.base import Function
 from talweg.linear.maps import Entries
 
@@ -48,6 +48,18 @@ def _transcendental(name: str, doc: str) -> Callable[[Any], Any]:
     return _elementwise(partial(elementary.Transcendental, name), name, doc)
 
 
+def of_special(name: str, doc: str = "") -> Callable[[Any], Any]:
+    return _elementwise(partial(special.Special, name), name, doc)
+
+
+@atom
+def entrywise(make: Callable[..., Function], name: str, *args: Any) -> Expression:
+    """A function of the corresponding entries of its arguments, which broadcast."""
+    given = tuple(argument(each, name) for each in args)
+    shape = np.broadcast_shapes(*(joint_shape(given[0], name, each) for each in given))
+    return Apply(shape, make, given, f"{name}({', '.join(['{}'] * len(given))})")
+
+
 abs = _elementwise(piecewise.Abs, "abs", "The magnitude of each entry.")
 pos = _elementwise(piecewise.Pos, "pos", "max(x, 0) for each entry.")
 square = _elementwise(losses.Square, "square", "The square of each entry.")
@@ -64,6 +76,9 @@ arctan = _transcendental("arctan", "The inverse tangent of each entry.")
 tanh = _transcendental("tanh", "The hyperbolic tangent of each entry.")
 erf = _transcendental("erf", "The error function of each entry.")
 gammaln = _transcendental("gammaln", "log |gamma(x)| for each entry.")
+expm1 = _elementwise(special.Expm1, "expm1", "exp(x) - 1 for each entry, accurate near zero.")
+ndtr = of_special("ndtr", "The standard normal distribution function of each entry.")
+log_ndtr = of_special("log_ndtr", "log(ndtr(x)) for each entry, accurate far in the tails.")
 
 
 @atom

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from talweg.expressions import arithmetic, atoms, constraints, data, shaping
+from talweg.expressions import arithmetic, atoms, constraints, data, products, shaping
 from talweg.expressions.expression import VARIABLE, Expression
 from talweg.expressions.nodes import Concatenation, written
+from talweg.functions import special
+from talweg.functions.special_tails import LogBetaTail, LogGammaTail
 
 
 def _log_add_exp(a: Any, b: Any) -> Expression:
@@ -18,11 +20,34 @@ def _log_add_exp(a: Any, b: Any) -> Expression:
     return written(base + atoms.softplus(other - base), "logaddexp({}, {})", a, b)
 
 
+def _log_beta(a: Any, b: Any) -> Expression:
+    a, b = arithmetic.operands(a, "betaln", b)
+    logs = atoms.gammaln(a) + atoms.gammaln(b) - atoms.gammaln(a + b)
+    return written(logs, "betaln({}, {})", a, b)
+
+
+def _logit(p: Any) -> Any:
+    return np.log(p) - np.log1p(-p)
+
+
+def _incomplete(tail: Any, link: Any, upper: bool, *args: Any) -> Expression:
+    """A regularised incomplete gamma or beta function, with SciPy's order of arguments."""
+    *shapes, x = args
+    varies = any(isinstance(each, Expression) and each.flags & VARIABLE for each in shapes)
+    if not isinstance(x, Expression):  # At an end of the range, take the nearest finite link.
+        with np.errstate(divide="ignore"):
+            x = np.clip(link(shaping.fixed_array(x, f"The limit of the {tail.name}")), -1e5, 1e5)
+    else:
+        x = link(x)
+    return atoms.exp(atoms.entrywise(partial(tail, upper, varies), tail.name, x, *shapes))
+
+
 def _comparison(relation: str) -> Callable[[Any, Any], Any]:
     return lambda left, right: constraints.compare(left, relation, right)
 
 
-_SAME_NAME = "abs square sqrt exp log log1p sin cos tan arctan tanh erf gammaln xlogy"
+COSH = "cosh({})"
+_SAME_NAME = "abs square sqrt exp log log1p sin cos tan arctan tanh erf gammaln xlogy expm1"
 
 
 @cache
@@ -52,12 +77,23 @@ def _ufuncs() -> dict[str, Callable[..., Any]]:
         "fabs": atoms.abs,
         "fmax": atoms.maximum,
         "fmin": atoms.minimum,
-        "expm1": lambda x: atoms.exp(x) - 1,
+        **{name: atoms.of_special(name) for name in special.RULES},
+        "arctan2": partial(atoms.entrywise, special.Arctan2, "arctan2"),
+        "betaln": _log_beta,
+        "beta": lambda a, b: atoms.exp(_log_beta(a, b)),
+        "gammainc": partial(_incomplete, LogGammaTail, np.log, False),
+        "gammaincc": partial(_incomplete, LogGammaTail, np.log, True),
+        "betainc": partial(_incomplete, LogBetaTail, _logit, False),
+        "betaincc": partial(_incomplete, LogBetaTail, _logit, True),
+        "logit": _logit,
+        "rel_entr": lambda x, y: x * atoms.log(x / y),
+        "multiply.reduce": lambda x, axis=0, keepdims=False: products.prod(x, axis, keepdims),
+        **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
+        **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
         "exp2": lambda x: 2.0**x,
         "log2": lambda x: atoms.log(x) / math.log(2),
         "log10": lambda x: atoms.log(x) / math.log(10),
-        "cosh": lambda x: (atoms.exp(x) + atoms.exp(-x)) / 2,
-        "sinh": lambda x: (atoms.exp(x) - atoms.exp(-x)) / 2,
+        "cosh": lambda x: written((atoms.exp(x) + atoms.exp(-x)) / 2, COSH, x),
         "hypot": lambda a, b: atoms.sqrt(a**2 + b**2),
         "logaddexp": _log_add_exp,
         "expit": atoms.sigmoid,
@@ -142,6 +178,13 @@ def _inner(a: Any, b: Any) -> Expression:
     return arithmetic.dot(a, b.T)
 
 
+def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Expression:
+    y = np.moveaxis(y, axis, -1)
+    if x is not None:
+        dx = np.diff(x if np.ndim(x) == 1 else np.moveaxis(x, axis, -1))
+    return shaping.sum((y[..., 1:] + y[..., :-1]) * dx, -1) / 2
+
+
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Expression:
     return atoms.norm(x, ord, axis, keepdims=keepdims)
 
@@ -184,6 +227,12 @@ def _functions() -> dict[Any, Callable[..., Any]]:
         np.dot: arithmetic.dot,
         np.inner: _inner,
         np.outer: _outer,
+        np.prod: products.prod,
+        np.cumprod: products.cumprod,
+        np.cross: products.cross,
+        np.kron: products.kron,
+        np.einsum: products.einsum,
+        np.trapezoid: _trapezoid,
         np.count_nonzero: atoms.norm0,
         np.linalg.norm: _norm,
         np.linalg.matrix_rank: atoms.rank,

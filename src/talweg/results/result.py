@@ -1,14 +1,16 @@
 """The outcome of one solve, and of a path of them."""
 
 import html
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, overload
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 
 from talweg.arrays import Array, Shape
-from talweg.errors import NoValueError
+from talweg.errors import ModelError, NoValueError
 from talweg.results.certificate import Certificate, Iterate, Status
 from talweg.results.conflict import Conflict
 
@@ -41,6 +43,10 @@ class Values(Mapping[int, Array]):
         else:
             values[np.minimum((self.positions - start).astype(np.uintp), size)] = self.entries
         return values[:size].reshape(shape)
+
+    def flat(self) -> Array:
+        """Every array, end to end."""
+        return np.concatenate([self[key] for key in self.slots], axis=None)
 
     def __iter__(self) -> Iterator[int]:
         return iter(self.slots)
@@ -94,6 +100,8 @@ class Result:
     _multipliers: Values | None = None
     _direction: Values | None = None
     _conflict: Conflict | None = None
+    #: An `inference.fit.Fit`, which works out statistics on request.
+    _inference: Any = None
 
     def _missing(self, what: str) -> NoValueError:
         return NoValueError(f"There is no {what}: the status is {self.status!r}. {self.message}")
@@ -143,6 +151,111 @@ class Result:
         if getattr(variable, "key", None) not in self._direction.slots:
             raise NoValueError(f"`{variable}` is not a variable of the solved problem.")
         return self._direction[variable.key][()]
+
+    @contextmanager
+    def _fit(self, what: str) -> Iterator[Any]:
+        try:
+            if self._inference is None:
+                raise NoValueError("this is not the result of a statistical fit")
+            yield self._inference
+        except NoValueError as reason:
+            raise NoValueError(f"There is no {what}: {str(reason).rstrip('.')}.") from None
+
+    def assuming(self, kind: str) -> Self:
+        """The same result, with its objective declared to be of one `kind`.
+
+        "least_squares": squared residuals, whose variance is to be estimated.
+        "chi_square": the sum of (residual / sigma)**2, with sigma known.
+        "likelihood": exactly the log-likelihood, or its negative.
+        "sandwich": any sum of losses over independent observations.
+        """
+        with self._fit("fit") as fit:
+            return replace(self, _inference=fit.assuming(kind))
+
+    def standard_error(self, expression: Any) -> Any:
+        """For least squares and likelihoods: the standard error of each entry of any expression.
+
+        Where that is not valid, as at an active bound, `NoValueError` says why.
+        """
+        with self._fit("standard error") as fit:
+            root = fit.root(self, [expression])
+        return np.linalg.norm(root, axis=1).reshape(getattr(expression, "shape", -1))[()]
+
+    def covariance(self, *expressions: Any) -> Array:
+        """The covariance of the expressions' entries, end to end; by default, of the variables'."""
+        with self._fit("covariance") as fit:
+            root = fit.root(self, expressions)
+        return root @ root.T
+
+    def correlation(self, *expressions: Any) -> Array:
+        """`covariance`, scaled to a diagonal of ones. It is NaN for entries that cannot vary."""
+        covariance = self.covariance(*expressions)
+        errors = np.sqrt(covariance.diagonal())
+        errors = np.where(errors > 0, errors, np.nan)
+        return np.clip(covariance / errors / errors[:, None], -1.0, 1.0)
+
+    def confidence_interval(
+        self, expression: Any, level: float = 0.95, *, method: str = "wald"
+    ) -> tuple[Any, Any]:
+        """The lower and upper limits of each entry.
+
+        A "wald" interval is a multiple of the standard error each way. A "profile" interval holds
+        the values that a refit does not reject: it is slower, and right for skewed estimates too.
+        """
+        if method not in ("wald", "profile"):
+            raise ModelError(f'`method` is "wald" or "profile", not {method!r}.')
+        with self._fit("confidence interval") as fit:
+            if method == "profile":
+                lower, upper = fit.profile(self, expression, level)
+                shape = getattr(expression, "shape", -1)
+                return lower.reshape(shape)[()], upper.reshape(shape)[()]
+            quantile = fit.quantile(self, level)
+        width = quantile * self.standard_error(expression)
+        listed = isinstance(expression, list | tuple)
+        centre = np.ravel([self[each] for each in expression]) if listed else self[expression]
+        return centre - width, centre + width
+
+    @property
+    def log_likelihood(self) -> float:
+        """At the estimate. For least squares, that of normal errors."""
+        with self._fit("log-likelihood") as fit:
+            value = fit.estimate(self).log_likelihood
+            if isinstance(value, str):
+                raise NoValueError(value)
+        return float(value)
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """The number of observations less that of free parameters."""
+        return self._observations("number of degrees of freedom") - self._parameters_fitted(False)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. A variance that least squares estimates counts as a parameter."""
+        return -2 * self.log_likelihood + 2 * self._parameters_fitted(True)
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, counting parameters as `aic` does."""
+        price = math.log(self._observations("BIC"))
+        return -2 * self.log_likelihood + price * self._parameters_fitted(True)
+
+    def _parameters_fitted(self, with_variance: bool) -> int:
+        estimate = self._inference.estimate(self)
+        return estimate.free + (with_variance and estimate.studentised)
+
+    def _observations(self, what: str) -> float:
+        with self._fit(what) as fit:
+            if (count := fit.estimate(self).observations) is None:
+                raise NoValueError("the objective does not show how many observations there are")
+        return count
+
+    def __getstate__(self) -> dict[str, Any]:
+        fit = self._inference
+        return vars(self) | {"_inference": None if fit is None else fit.detached(self)}
+
+    def __copy__(self) -> Self:
+        return self
 
     def __repr__(self) -> str:
         lines = [("status", str(self.status))]

@@ -11,6 +11,7 @@ from talweg.functions.elementary import Identity, Log, Power, RelativeEntropy, S
 from talweg.functions.losses import Exp, Softplus
 from talweg.functions.piecewise import Abs, Max, Pinball, Pos
 from talweg.functions.reductions import LogSumExp, Norm
+from talweg.functions.special import Expm1
 from talweg.functions.spectral import LambdaMax, LogDet, NuclearNorm, SpectralNorm
 from talweg.reformulate.conic import spectral
 from talweg.reformulate.conic.flatten import Batch
@@ -121,6 +122,11 @@ def _exp(g: Graph) -> None:
     g.program.exponential(g.u - np.log(size), g.ones(), g.t / size)
 
 
+def _expm1(g: Graph) -> None:
+    size = 1 + g.size_of_value()
+    g.program.exponential(g.u - np.log(size), g.ones(), (g.t + 1.0) / size)
+
+
 def _log(g: Graph) -> None:
     size = g.size_of_argument()
     g.program.exponential(g.t - np.log(size), g.ones(), g.u / size)
@@ -170,6 +176,7 @@ GRAPHS: dict[type, Callable[[Graph], None]] = {
     SquareOver: _square_over,
     QuadraticForm: _quadratic_form,
     Exp: _exp,
+    Expm1: _expm1,
     Log: _log,
     XLogX: _x_log_x,
     RelativeEntropy: _relative_entropy,

@@ -12,6 +12,7 @@ from talweg.functions.base import Function
 from talweg.functions.elementary import Log, Power
 from talweg.functions.losses import Exp, Huber, Softplus, Square, SquaredHinge
 from talweg.functions.reductions import LogSumExp
+from talweg.functions.special import Expm1
 from talweg.functions.spectral import LogDet
 from talweg.reformulate.conic.flatten import Batch
 from talweg.reformulate.conic.rows import Rows, stacked
@@ -27,7 +28,7 @@ def _degree(function: Function) -> float | None:
         return function.exponent
     if isinstance(function, Square | SquaredHinge | Huber):
         return 2.0
-    return None if isinstance(function, Exp | Log | LogDet | QuadraticForm) else 1.0
+    return None if isinstance(function, Exp | Expm1 | Log | LogDet | QuadraticForm) else 1.0
 
 
 class Magnitudes:
@@ -107,7 +108,7 @@ class Magnitudes:
 def _through(batch: Batch, sizes: Array, known: Array) -> bool:
     """Pass sizes from a call's argument to its value, and back into `sizes`."""
     function, degree = batch.function, _degree(batch.function)
-    if isinstance(function, Exp | Softplus | LogSumExp):  # An exponent has no units.
+    if isinstance(function, Exp | Expm1 | Softplus | LogSumExp):  # Exponents have no units.
         sizes[:] = np.maximum(sizes, 1.0)
     if degree is None:
         values = np.zeros(len(batch.columns))

@@ -1,0 +1,216 @@
+"""The covariance of a fit, after checking everything that its validity rests on."""
+
+import math
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from talweg.arrays import Array
+from talweg.derivatives.base import Evaluation
+from talweg.errors import NoValueError
+from talweg.expressions.data import dense
+from talweg.inference import covariance
+from talweg.inference.covariance import Singular
+from talweg.inference.reading import Likelihood, Reading, Sandwich, Squares, refuse_kinks
+from talweg.reformulate.affine import Affine
+from talweg.reformulate.model import Model
+from talweg.reformulate.smooth.lowering import differentiable, lower
+
+#: A limit nearer than this many standard errors is one that the solver has stopped at.
+_TOUCHING = 1e-4
+#: Variances inflated by more than this may rest on nothing but the error in the estimate.
+_INFLATED = 1e4
+
+
+class Estimate(NamedTuple):
+    """What is known about a fit. In place of anything that is not, there is the reason."""
+
+    #: The covariance of the flat coordinates is root @ root.T.
+    root: Array | str
+    log_likelihood: float | str
+    #: The number of free coordinates, and of observations if the objective shows that.
+    free: int
+    observations: float | None
+    #: Whether the residuals' variance was estimated as well, which calls for Student's t.
+    studentised: bool = False
+
+
+def of_residuals(
+    jacobian: Any, residuals: Array, known_variance: bool = False, constraints: Any = None
+) -> Estimate:
+    """Least squares, from weighted residuals and their Jacobian."""
+    count, squares = len(residuals), float(residuals @ residuals)
+    needed = 0 if known_variance else 1
+    if constraints is None:
+        _require_observations(count, jacobian.shape[1] + needed)
+    root = covariance.from_jacobian(jacobian, constraints)
+    free = root.shape[1]
+    _require_observations(count, free + needed)
+    if known_variance:
+        return Estimate(root, -(squares + count * math.log(2 * math.pi)) / 2, free, count)
+    logarithm = math.log(2 * math.pi * squares / count) if squares else -math.inf
+    root = root * math.sqrt(squares / (count - free))
+    return Estimate(root, -count * (logarithm + 1) / 2, free, count, studentised=True)
+
+
+def _require_observations(count: float, needed: int) -> None:
+    if count < needed:
+        raise NoValueError(
+            f"there are no degrees of freedom: the fit needs at least {needed} observations, "
+            f"and has {count:g}"
+        )
+
+
+class Solution:
+    """A model at its solution `x`. Unless that is `certified`, it is checked to be a minimum."""
+
+    def __init__(self, model: Model, x: Array, objective: float, certified: bool) -> None:
+        self.model, self.x, self.objective, self.certified = model, x, objective, certified
+        self.form = model.remember(lower)
+        self.fixed = self.form.lower == self.form.upper
+
+    def evaluation(self, rows: list[Affine]) -> Evaluation:
+        return differentiable(rows, self.model.layout).at(self.x)
+
+    @cached_property
+    def point(self) -> Evaluation:
+        return self.form.rows.at(self.x)
+
+    def is_unchanged(self, violation: float) -> bool:
+        """Whether the data still gives the objective and the `violation` that were reported."""
+        values, sizes = self.point.value, self.point.magnitudes()
+        excess = np.where(self.form.is_equality, abs(values[1:]), values[1:])
+        allowed = 1e-11 * abs(self.objective) + 1e-13 * sizes[0]
+        feasible = (excess <= (10 * violation + 1e-9) * sizes[1:]).all()
+        return bool(feasible and abs(values[0] - self.objective) <= allowed)
+
+    def estimate(self, reading: Reading) -> Estimate:
+        try:
+            self._check_limits(None)
+            self._check_smooth()
+            estimate = self._estimate(reading)
+            assert not isinstance(estimate.root, str)
+            self._check_limits(estimate.root)
+            return estimate
+        except Singular as error:
+            names = ", ".join(map(self._name, error.coordinates[:6]))
+            more = ", ..." if len(error.coordinates) > 6 else ""
+            raise NoValueError(
+                f"{error}: the data does not determine {names}{more}. Fix or remove a redundant "
+                "parameter, or add data that tells them apart"
+            ) from None
+        except NoValueError as error:
+            if not isinstance(reading, Likelihood):
+                raise
+            # The likelihood has a maximum even where it has no curvature.
+            equalities = self._equalities(self.point)
+            free = len(self.x) if equalities is None else covariance.tangents(equalities).shape[1]
+            return Estimate(str(error), -self.objective / reading.unit, free, reading.observations)
+
+    def _estimate(self, reading: Reading) -> Estimate:
+        if isinstance(reading, Squares):
+            residuals = self.evaluation(reading.residuals)
+            estimate = of_residuals(
+                residuals.jacobian(),
+                residuals.value,
+                reading.known_variance,
+                self._equalities(self.point) if self._has_equalities else None,
+            )
+            if not self.certified:
+                assert not isinstance(estimate.root, str)
+                self._check_arrival(self._curvature()[1], estimate.root)
+            return estimate
+        root, step = self._curvature()
+        free = root.shape[1]
+        if isinstance(reading, Sandwich):
+            scores = self.evaluation(reading.shares).jacobian() @ root
+            _require_observations(count := len(scores), free + 1)
+            spread = covariance.triangular_factor(scores - scores.mean(axis=0))
+            root = root @ spread.T * math.sqrt(count / (count - free))
+            estimate = Estimate(root, "the objective is not read as a likelihood", free, count)
+        else:
+            _require_observations(reading.observations or free, free)
+            root = root * math.sqrt(reading.unit)
+            estimate = Estimate(root, -self.objective / reading.unit, free, reading.observations)
+        if not self.certified:
+            self._check_arrival(step, root)
+        return estimate
+
+    @property
+    def _has_equalities(self) -> bool:
+        return bool(self.fixed.any() or self.form.is_equality.any())
+
+    def _equalities(self, point: Evaluation) -> Array | None:
+        """The Jacobian of the equality constraints, and then of the fixed coordinates."""
+        if not self._has_equalities:
+            return None
+        rows = [dense(sp.eye_array(len(self.x), format="csr")[self.fixed.nonzero()[0]])]
+        if self.form.is_equality.any():
+            rows.insert(0, dense(point.jacobian()[1 + self.form.is_equality.nonzero()[0]]))
+        return np.vstack(rows)
+
+    def _newton(self, point: Evaluation) -> tuple[Array, Array, float]:
+        """A root of the inverse reduced Hessian of the Lagrangian, the Newton step, and the
+        largest factor by which correlation inflates a variance.
+        """
+        weights = np.eye(1, len(point.value))[0]
+        gradient, equalities = point.gradient(weights), self._equalities(point)
+        if equalities is not None and (rows := 1 + self.form.is_equality.nonzero()[0]).size:
+            weights[rows] = covariance.multipliers(equalities, gradient)[: len(rows)]
+        hessian = point.hessian(weights)
+        root = covariance.from_information(hessian, equalities, point.hessian_product(weights))
+        inflation = abs(hessian.diagonal()) * np.einsum("ij,ij->i", root, root)
+        return root, -root @ (gradient @ root), float(inflation.max())
+
+    def _curvature(self) -> tuple[Array, Array]:
+        """A root of the inverse Hessian, and the Newton step."""
+        root, step, inflation = self._newton(self.point)
+        if inflation < _INFLATED and (abs(step) <= 1e-6 * abs(self.x)).all():
+            return root, step
+        # Beside a ridge of equally good points, the curvature along it is proportional to the
+        # distance from it. So that changes wholly under a Newton step, or a change in the last digits.
+        jitter = 1e-13 * np.random.default_rng(0).standard_normal(len(self.x))
+        moved = np.clip((self.x + step) * (1 + jitter), self.form.lower, self.form.upper)
+        polished = self._newton(self.form.rows.at(moved))[0]
+        before, after = np.linalg.norm(root, axis=1), np.linalg.norm(polished, axis=1)
+        if (changed := abs(after - before) > 0.05 * before).any():
+            raise Singular("the information matrix is singular", changed.nonzero()[0])
+        return polished, step
+
+    def _check_arrival(self, step: Array, root: Array) -> None:
+        allowed = 0.01 * np.linalg.norm(root, axis=1) + 1e-9 * abs(self.x)
+        if (abs(step) > allowed).any():
+            raise NoValueError("the point is not yet a minimum. Solve again with start=result")
+
+    def _check_smooth(self) -> None:
+        refuse_kinks(self.model.objective)
+        if name := self.point.kink():
+            raise NoValueError(f"the estimate lies on a kink of {name}, which has no derivative")
+
+    def _check_limits(self, root: Array | None) -> None:
+        """Refuse an active bound or inequality: one met to rounding, or nearly if given `root`."""
+        advice = "so the estimate is not normally distributed. If it is known to hold, use `==`"
+        margin = 0.0 if root is None else _TOUCHING * np.linalg.norm(root, axis=1)
+        for side, gap in ("lower", self.x - self.form.lower), ("upper", self.form.upper - self.x):
+            if (active := (gap <= margin) & ~self.fixed).any():
+                name = self._name(int(active.argmax()))
+                raise NoValueError(f"{name} is at its {side} bound, {advice}")
+        if self.form.is_equality.all():
+            return
+        margins = 1e-12 * self.point.magnitudes()
+        if root is not None:
+            margins = _TOUCHING * np.linalg.norm(self.point.jacobian() @ root, axis=1)
+        slack = -self.point.value[1:]
+        active = (slack <= margins[1:]) & (slack < np.inf) & ~self.form.is_equality
+        if active.any():
+            ends = np.cumsum([each.excess.size for each in self.model.conditions])
+            condition = self.model.conditions[np.searchsorted(ends, active.argmax(), "right")]
+            raise NoValueError(f"the inequality `{condition.constraint}` is active, {advice}")
+
+    def _name(self, coordinate: int) -> str:
+        slots = self.model.layout.slots.values()
+        slot = next(each for each in slots if coordinate < each.start + each.size)
+        index = [int(i) for i in np.unravel_index(coordinate - slot.start, slot.shape or (1,))]
+        return f"`{slot.name}{index if slot.shape else ''}`"

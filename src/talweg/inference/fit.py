@@ -1,0 +1,260 @@
+"""The statistics of one result, each worked out when it is first asked for."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.errors import ModelError, NoValueError
+from talweg.expressions.constraints import Constraint
+from talweg.expressions.expression import BORROWED, Expression
+from talweg.expressions.leaves import Variable, as_expression
+from talweg.inference.estimate import Estimate, Solution
+from talweg.inference.profile import crossing
+from talweg.inference.reading import KINDS, Likelihood, Reading, Squares, read
+from talweg.inference.spelling import Spelling
+from talweg.linear.threads import own_threads
+from talweg.reformulate.affine import Affine
+from talweg.reformulate.model import Layout, Model
+from talweg.reformulate.normalise import Analysis, Forms, broadcast
+from talweg.reformulate.smooth.lowering import differentiable
+from talweg.results.certificate import Status
+from talweg.results.result import Result, Values
+
+#: The covariance is dense, and takes time cubic in the number of coordinates.
+_MOST_COORDINATES = 8000
+#: Up to this many, the covariance is worked out before pickling, which leaves the data behind.
+_MOST_PICKLED = 200
+_CERTIFIED = Status.OPTIMAL, Status.LOCAL
+_LEFT_BEHIND = "a pickled result leaves its model and data behind. Ask before pickling it"
+
+
+class Source(Protocol):
+    """The problem that was solved."""
+
+    objective: Expression
+    sense: float
+    analysis: Analysis
+    layout: Layout
+
+    def model(self, forms: Forms) -> Model: ...
+
+    def refit(self, held: Constraint, values: Mapping[int, Array], start: Array) -> Result: ...
+
+
+class Fit:
+    """Methods take the result, so that this holds nothing that the result does.
+
+    It needs no lock: threads that race work out the same estimate.
+    """
+
+    __slots__ = ("kind", "known_estimate", "source")
+
+    def __init__(self, source: Source | None, kind: str | None = None) -> None:
+        self.source, self.kind = source, kind
+        self.known_estimate: Estimate | str | None = None
+
+    @staticmethod
+    def known(estimate: Estimate | str) -> "Fit":
+        """For a fit without expressions: its estimate, or the reason why it has none."""
+        fit = Fit(None)
+        fit.known_estimate = estimate
+        return fit
+
+    def assuming(self, kind: str) -> "Fit":
+        if kind not in KINDS:
+            raise ModelError(f"There is no kind {kind!r}. Choose from {', '.join(KINDS)}.")
+        return Fit(self.source, kind)
+
+    def detached(self, result: Result) -> "Fit":
+        """The same answers without the model, for pickling."""
+        if self.source is not None and self.source.layout.size <= _MOST_PICKLED:
+            with suppress(NoValueError):
+                self.estimate(result)
+        return Fit.known(self.known_estimate or _LEFT_BEHIND)
+
+    def estimate(self, result: Result) -> Estimate:
+        if self.known_estimate is None:
+            try:
+                with _working():
+                    solution, reading = self._read(result)
+                    self.known_estimate = solution.estimate(reading)
+            except NoValueError as reason:
+                self.known_estimate = str(reason)
+        if isinstance(self.known_estimate, str):
+            raise NoValueError(self.known_estimate)
+        return self.known_estimate
+
+    def _read(self, result: Result) -> tuple[Solution, Reading]:
+        source = self.source
+        if result.status not in (*_CERTIFIED, Status.STATIONARY, Status.BEST_FOUND):
+            raise NoValueError(f"the status is {result.status!r}. {result.message}".strip(". "))
+        if source is None or result._values is None:
+            raise NoValueError("this result does not hold its model: it was pickled, or has none")
+        if source.layout.size > _MOST_COORDINATES:
+            raise NoValueError(f"a covariance of over {_MOST_COORDINATES:,} unknowns is too large")
+        changed = NoValueError(
+            "a large array that the model borrows has changed since the solve. Solve again, or "
+            "build the model on a copy"
+        )
+        try:
+            forms = source.analysis.run(result._parameters)
+        except ModelError:
+            raise changed from None
+        model, x = source.model(forms), result._values.flat()
+
+        def value(form: Affine) -> Array:
+            return differentiable([form], model.layout).at(x).value
+
+        spelling = Spelling(source.analysis, source.objective, source.sense, forms)
+        reading = read(model, spelling, self.kind, value)
+        solution = Solution(model, x, source.sense * result.objective, result.status in _CERTIFIED)
+        if any(node.flags & BORROWED for node in source.analysis.changing):
+            if not solution.is_unchanged(result.certificate.violation):
+                raise changed
+        return solution, reading
+
+    def root(self, result: Result, expressions: Sequence[Any]) -> Array:
+        """A root of the covariance of the expressions' entries, by the delta method."""
+        root = self.estimate(result).root
+        if isinstance(root, str):
+            raise NoValueError(root)
+        assert result._values is not None
+        parts = [_derived(each, root, result._values, result._parameters) for each in expressions]
+        return np.vstack(parts) if parts else root
+
+    def quantile(self, result: Result, level: float) -> float:
+        """How many standard errors a two-sided interval reaches each way."""
+        from scipy.special import ndtri, stdtrit
+
+        if not 0 < level < 1:
+            raise ModelError(f"`level` is a probability such as 0.95, not {level}.")
+        _, _, free, observations, studentised = self.estimate(result)
+        tail = (1 - level) / 2
+        return -float(stdtrit(observations - free, tail) if studentised else ndtri(tail))
+
+    def profile(self, result: Result, expression: Any, level: float) -> Array:
+        """The lower and the upper limits of each entry, as two rows."""
+        quantile, root = self.quantile(result, level), self.root(result, [])
+        expression = as_expression(expression, "The expression")
+        rows, centres = self.root(result, [expression]), np.ravel(result[expression])
+        limits = np.array([centres, centres])
+        with _working():
+            solution, reading = self._read(result)
+            rise = _significant_rise(solution, reading, self.estimate(result), quantile)
+            for i in np.flatnonzero(rows.any(axis=1)):
+                entry, error = expression.ravel()[i], np.linalg.norm(rows[i])
+                for side, sign in enumerate((-1.0, 1.0)):
+                    # Where the other coordinates would go, were the objective quadratic.
+                    drift = sign * quantile * root @ rows[i] / error
+                    width = sign * quantile * error
+                    held = _Held(self, result, solution, entry, width, drift, rise)
+                    limits[side, i] = held.limit()
+        return limits
+
+
+class _Held:
+    """The fits that hold one quantity at some multiple of `width` from its estimate."""
+
+    def __init__(
+        self,
+        fit: Fit,
+        result: Result,
+        solution: Solution,
+        entry: Expression,
+        width: float,
+        drift: Array,
+        rise: Callable[[Array], float],
+    ) -> None:
+        assert fit.source is not None
+        self.source, self.result, self.solution = fit.source, result, solution
+        self.entry, self.width, self.drift, self.rise = entry, width, drift, rise
+        self.centre = float(result[entry])
+        self.solved = {0.0: solution.x}
+
+    def limit(self) -> float:
+        bound = self._bound()
+        reach = (bound - self.centre) / self.width
+        distance = crossing(self._height, reach)
+        return bound if distance == reach else self.centre + distance * self.width
+
+    def _bound(self) -> float:
+        """The end of the quantity's range, if it is a coordinate."""
+        form = Analysis([self.entry]).run(self.result._parameters)[id(self.entry)]
+        if not form.calls:
+            slopes = differentiable([form], self.source.layout).at(self.solution.x)
+            toward = slopes.gradient(np.ones(1))
+            box = self.solution.form
+            ends = np.where(toward * self.width > 0, box.upper, box.lower)
+            return float(toward[toward != 0] @ ends[toward != 0] + np.sum(form.offset))
+        return math.copysign(math.inf, self.width)
+
+    def _height(self, distance: float) -> float | None:
+        nearest = min(self.solved, key=lambda each: abs(each - distance))
+        near = self.solved[nearest]
+        drift = (near - self.solution.x) / nearest if nearest else self.drift
+        held = self.entry == self.centre + distance * self.width
+        for start in near + (distance - nearest) * drift, near:
+            with suppress(ModelError):  # The model is not defined there.
+                refit = self.source.refit(held, self.result._parameters, start)
+                if refit._values is not None and refit.status in (*_CERTIFIED, Status.STATIONARY):
+                    self.solved[distance] = refit._values.flat()
+                    break
+        else:
+            return None
+        rise = self.rise(self.solved[distance])
+        if rise < -1e-3:
+            raise NoValueError(
+                f"there is a better fit with `{held}`, so the estimate is only a local optimum"
+            )
+        return math.sqrt(max(rise, 0.0))
+
+
+def _significant_rise(
+    solution: Solution, reading: Reading, estimate: Estimate, quantile: float
+) -> Callable[[Array], float]:
+    """How much worse a point is than the solution, where one is the edge of the interval."""
+    if isinstance(reading, Likelihood):
+        rows, best = solution.form.rows, solution.point.value[0]
+        return lambda x: 2 * (rows.at(x).value[0] - best) / reading.unit / quantile**2
+    if not isinstance(reading, Squares):
+        raise NoValueError('a profile needs a likelihood or least squares. Use method="wald"')
+    residuals = differentiable(reading.residuals, solution.model.layout)
+    least = np.square(residuals.at(solution.x).value).sum()
+    variance = 1.0 if reading.known_variance else least / (residuals.shape[0] - estimate.free)
+    return lambda x: (np.square(residuals.at(x).value).sum() - least) / variance / quantile**2
+
+
+def _derived(expression: Any, root: Array, values: Values, given: Mapping[int, Array]) -> Array:
+    """The expression's Jacobian times `root`."""
+    if isinstance(expression, Constraint) or not isinstance(expression, Expression | list | tuple):
+        raise TypeError(f"Give a variable or an expression, not {expression!r}.")
+    expression = as_expression(expression, "The expression")
+    analysis = None if isinstance(expression, Variable) else Analysis([expression])
+    variables = [expression] if analysis is None else analysis.variables
+    for variable in variables:
+        if variable.key not in values.slots:
+            raise NoValueError(f"`{variable}` is not a variable of the solved problem")
+    if not variables:
+        return np.zeros((expression.size, root.shape[1]))
+    slots = [values.slots[variable.key] for variable in variables]
+    rows = np.vstack([root[slot.start : slot.start + slot.size] for slot in slots])
+    if analysis is None:
+        return rows
+    with _working():
+        form = broadcast(expression, analysis.run(given), expression.shape, expression.size)
+        x = np.concatenate([values[variable.key] for variable in variables], axis=None)
+        point = differentiable([form], Layout(variables, ())).at(x)
+        derived = point.jacobian() @ rows
+        if point.kink() or not (np.isfinite(derived).all() and np.isfinite(point.value).all()):
+            raise NoValueError(f"`{expression}` has no derivative at the estimate")
+    return derived
+
+
+@contextmanager
+def _working() -> Iterator[None]:
+    with own_threads, np.errstate(all="ignore"):
+        yield
