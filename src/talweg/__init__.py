@@ -2,6 +2,7 @@
 
 from talweg import methods, stats, transforms
 from talweg.bridges.cvxpy import from_cvxpy
+from talweg.bridges.scipy import minimize
 from talweg.differentiation import Derivatives
 from talweg.errors import ConvergenceWarning, ModelError, NoValueError, UnsupportedModelError
 from talweg.explanation import Explanation
@@ -112,6 +113,7 @@ __all__ = [
     "mean",
     "methods",
     "min",
+    "minimize",
     "minimum",
     "norm",
     "norm0",

@@ -62,6 +62,20 @@ class BlackBox(Differentiable):
             return 4.0 * size if size <= _MOST_JACOBIANS else np.inf
         return size / 4 if size**2 <= _MOST_VALUES else np.inf
 
+    def jacobian_holds_at(self, x: Array) -> bool:
+        """False if the given Jacobian clearly differs from the values along one mixed direction."""
+        typical = np.where(x != 0, abs(x), abs(x).max() or 1.0)
+        above, below = np.minimum(self.upper - x, typical), np.minimum(x - self.lower, typical)
+        way = np.where(above >= below, above, -below) * (1 + np.sin(np.arange(len(x))) / 2) / 1.5
+        point = self.at(x)
+        line = Line(lambda length: self.call(x + length * way), point.value, 1.0, 1.0, 2.0, 0.0)
+        found, jacobian = line.slope(), point.jacobian()
+        if found.reach < 30:
+            return True
+        allowed = 1e-5 * (abs(jacobian) @ abs(way) + abs(found.second))
+        allowed += 30 * found.roughness / found.step
+        return not (abs(jacobian @ way - found.first) > allowed).any()
+
     def slopes(
         self, function: Callable[[Array], Array], x: Array, value: Array
     ) -> dict[int, Slope]:

@@ -29,10 +29,11 @@ class Trace:
         self.expression = expression
         #: The largest value seen. Near a zero, the two may differ by its rounding error.
         self._size = 0.0
+        self._last: tuple[Array, Array] | None = None
 
     def holds_at(self, x: Array, value: Any = None) -> bool:
         """Whether the function agrees with the expression. Its own exceptions are passed on."""
-        traced = self._traced(x)
+        traced = self.traced(x)
         if value is None:
             value = self.function(*(part.copy()[()] for part in self._split(x)), *self.args)
         real = np.asarray(value)
@@ -40,15 +41,10 @@ class Trace:
             return False
         real, size = real.ravel(), float(abs(traced).max())
         self._size = max(self._size, size if size < np.inf else 0.0)
-        close = abs(real - traced) <= 1e-10 * abs(traced) + 1e-14 * self._size
-        return bool(
-            close.all()
-            or (
-                close
-                | (real == traced)
-                | np.isnan(real + traced) & (np.isnan(real) == np.isnan(traced))
-            ).all()
+        close = (
+            abs(real - traced) <= 1e-10 * np.minimum(abs(real), abs(traced)) + 1e-14 * self._size
         )
+        return bool((close | (real == traced) | (np.isnan(real) & np.isnan(traced))).all())
 
     def holds_around(self, x: Array, lower: Any, upper: Any, count: int = 2) -> bool:
         """The same at nearby points within the bounds, where the expression is defined."""
@@ -58,7 +54,7 @@ class Trace:
             near = np.minimum(
                 np.maximum(np.where(x + step < upper, x + step, x - step), lower), upper
             )
-            if np.isfinite(self._traced(near)).all() and not self.holds_at(near):
+            if np.isfinite(self.traced(near)).all() and not self.holds_at(near):
                 return False
         return True
 
@@ -68,8 +64,9 @@ class Trace:
             yield x[taken : taken + variable.size].reshape(variable.shape)
             taken += variable.size
 
-    def _traced(self, x: Array) -> Array:
-        if getattr(self, "_last", (None,))[0] is not x:
+    def traced(self, x: Array) -> Array:
+        """The expression's entries at `x`. The last are kept: a long graph is slow to evaluate."""
+        if self._last is None or self._last[0] is not x:
             values = {v.key: part for v, part in zip(self.variables, self._split(x), strict=True)}
             self._last = x, np.asarray(self.expression.evaluate(values), float).ravel()
         return self._last[1]
@@ -83,6 +80,7 @@ def trace(
     upper: Any,
     *,
     args: tuple[Any, ...] = (),
+    part: int | None = None,
     value: Any = None,
     entrywise: bool = True,
     real: Callable[..., Any] | None = None,
@@ -91,7 +89,7 @@ def trace(
 
     Call `holds_at` on the answer too. `value` is the function's at `start`, if that is known.
     `entrywise` allows the slow last resort, an array of scalar expressions. `real` is what to
-    call on numbers, if that is a wrapper of `function`.
+    call on numbers, if that is a wrapper of `function`, and `part` picks one of several outputs.
     """
     ways: list[Callable[[Variable], Any]] = [lambda variable: variable, disguised]
     if entrywise and len(start) <= _MOST_ENTRIES:
@@ -103,9 +101,10 @@ def trace(
                 if not isinstance(function, type) and hasattr(type(function).__call__, "__code__"):
                     function = function.__call__  # type: ignore[operator]
                 output = sandbox.copy(function)(*map(way, variables), *sandbox.copy(args))
+                output = output if part is None else output[part]
                 expression = as_expression(revealed(output), "The function's value")
                 found = Trace(real or function, variables, args, expression)
-                found._traced(start)
+                found.traced(start)
             except Exception:
                 # Whatever is wrong with the function itself shows when it is given numbers.
                 continue
