@@ -547,6 +547,15 @@ def test_a_narrow_conflict_is_found_on_every_route(name, loss, unit):
     assert all(row in result.conflict for row in rows)
 
 
+def test_a_wide_conflict_is_cut_down_to_a_minimal_one():
+    data, x = np.random.default_rng(1).normal(size=(500, 250)), tw.Variable(250)
+    rows = np.vstack([data, -data.sum(axis=0)])
+    limit = rows @ x <= np.append(-np.ones(500), 0)
+    result = tw.Problem(tw.sum(x), subject_to=[limit]).solve()
+    members = rows[result.conflict.weights(limit) > 0]
+    assert np.linalg.matrix_rank(members) == len(members) - 1
+
+
 def test_a_narrow_conflict_is_found_along_a_path():
     x, mu = tw.Variable(6), tw.Parameter(1.0)
     fit = tw.sum_squares(A @ x - 1) + mu * tw.norm1(x)

@@ -1,10 +1,20 @@
 """Which methods to put a program to, judged from its size and the fill of its factors."""
 
+from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
 
-from talweg.solvers.conic.backends import BRIEF, Backend, clarabel, fill, highs, is_dense, piqp
+from talweg.solvers.conic.backends import (
+    BRIEF,
+    Backend,
+    Fill,
+    clarabel,
+    fill,
+    highs,
+    is_dense,
+    piqp,
+)
 from talweg.solvers.conic.cholesky import cholesky
 from talweg.solvers.conic.program import Program
 from talweg.solvers.conic.substitution import Substitution
@@ -44,23 +54,32 @@ def choose(program: Program, driver: Driver, own: bool, ray: bool) -> list[Backe
     """In the order in which they are likely to finish. Rays and conflicts prefer a vertex."""
     if program.curved.size:
         return [clarabel]
-    factors, first = cache(partial(fill, program)), list[Backend]()
-    if own and program.nonzeros > 2 * BRIEF:
-        fixed = np.r_[program.low == program.high, program.lower == program.upper]
-        size = program.width + int(fixed.sum()) - 2 * len(Substitution(program).names)
-        if size in _DENSE_SIZES and (is_dense(program) or 8 * factors().entries > size**2):
-            first = [cholesky]
+    factors = cache(partial(fill, program))
+    libraries = _libraries(program, driver, own, ray, factors)
+    if not own or program.nonzeros <= 2 * BRIEF:
+        return libraries
+    fixed = np.r_[program.low == program.high, program.lower == program.upper]
+    size = program.width + int(fixed.sum()) - 2 * len(Substitution(program).names)
+    if size not in _DENSE_SIZES or (libraries[0] is piqp and size <= _NARROW):
+        return libraries
+    filled = is_dense(program) or 8 * factors().entries > size**2
+    return [cholesky, *libraries] if filled else libraries
+
+
+def _libraries(
+    program: Program, driver: Driver, own: bool, ray: bool, factors: Callable[[], Fill]
+) -> list[Backend]:
     # PIQP has no point to show if it is stopped.
     brief = program.nonzeros <= (_UNINTERRUPTED if driver.time_limit is None else BRIEF)
     if program.curvature is not None:
         # Once they fill in, PIQP's sparse factors are several times slower.
         brief = brief and not (_may_fill(program) and factors().supernodal)
-        return [*first, piqp, clarabel] if brief else [*first, clarabel, piqp]
+        return [piqp, clarabel] if brief else [clarabel, piqp]
     if ray and program.nonzeros > 10 * BRIEF:
         return [clarabel, highs]  # Usually there is none, which simplex is slow to find out.
     if own and program.nonzeros > 10 * BRIEF:
         # A few full columns make every simplex pivot dear, and an interior-point step cheap.
         counts = np.bincount(program.entries.columns)
         if np.count_nonzero(counts > 4) <= _NARROW:
-            return [*first, piqp, highs, clarabel] if brief else [*first, clarabel, highs, piqp]
-    return [*first, highs, clarabel, piqp]
+            return [piqp, highs, clarabel] if brief else [clarabel, highs, piqp]
+    return [highs, clarabel, piqp]

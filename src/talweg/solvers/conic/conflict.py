@@ -12,7 +12,7 @@ from talweg.forms.conic import Cones, Conic
 from talweg.forms.conic_certificate import SUSPECT, Dual, Judge
 from talweg.solvers.conic.attempts import Attempt, Budget, attempts
 from talweg.solvers.conic.evidence import Evidence
-from talweg.solvers.conic.narrow import elastic, magnified, without_objective
+from talweg.solvers.conic.narrow import elastic, magnified, reweighted, without_objective
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim, flush
 from talweg.solvers.conic.repair import admissible
@@ -149,6 +149,24 @@ def _checked(judge: Judge, attempt: Attempt, budget: Budget) -> Refutation | Non
     return None
 
 
+def _at_vertex(form: Conic, found: Refutation, budget: Budget) -> Refutation:
+    """An interior point's proof uses every member that it can; simplex drops the spare ones."""
+    if found.minimal or found.proof.duals[form.cones.zero + form.cones.nonnegative :].any():
+        return found
+    judge = Judge(form)
+    search, rows = reweighted(form, found.proof)
+    factors = Evidence(Judge(search), budget)
+    for attempt in islice(attempts(Presolved(factors.judge), budget), 2):
+        factors.weigh(attempt)
+        if factors.primal is not None:
+            duals = found.proof.duals.copy()
+            duals[rows] *= factors.primal.x[: len(rows)]
+            if proof := judge.refutation(duals):
+                plain = bool(form.stated[duals != 0].all())
+                return Refutation(proof, found.backend, attempt.proposal.vertex and plain)
+    return found
+
+
 def minimise(form: Conic, found: Refutation, budget: Budget) -> Refutation:
     """Drop members while the rest stay infeasible: the lightest first, and many at a time."""
     height, width = len(form.offset), len(form.lower)
@@ -156,6 +174,7 @@ def minimise(form: Conic, found: Refutation, budget: Budget) -> Refutation:
     optional = np.concatenate((form.stated, own, own))
     needed, undecided = np.zeros((2, len(optional)), bool)
     started, batch = time.perf_counter(), len(optional)
+    found = _at_vertex(form, found, budget)
     while not found.minimal:
         duals, prices = found.proof.duals, found.proof.prices
         weights = np.concatenate((abs(duals), np.maximum(prices, 0), np.maximum(-prices, 0)))

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from talweg.arrays import EPSILON, Array
 from talweg.forms.conic import Cones, Conic
-from talweg.forms.conic_certificate import Judge
+from talweg.forms.conic_certificate import Dual, Judge
 
 #: Limits this many times further off than the worst violation have no part in it.
 _FAR = 1e5
@@ -61,6 +61,28 @@ def elastic(form: Conic, stretches: Array) -> Conic:
         unknowns=form.unknowns + 1,
         complete=lambda x: np.append(x[0], form.complete(x[1:])),
     )
+
+
+def reweighted(form: Conic, proof: Dual) -> tuple[Conic, Array]:
+    """Factors on the members of a linear `proof` that leave it one; and those members' rows.
+
+    At a vertex of this form the members that are left are a minimal conflict (Gleeson and Ryan).
+    """
+    rows, pressed = proof.duals.nonzero()[0], proof.prices.nonzero()[0]
+    weights, prices = proof.duals[rows], proof.prices[pressed]
+    corner = np.where(prices > 0, form.lower[pressed], form.upper[pressed])
+    bounds = sp.csc_array(
+        (-prices, (pressed, np.arange(len(prices)))), (len(form.lower), len(prices))
+    )
+    balance = sp.hstack([form.matrix[rows].T @ sp.diags_array(weights), bounds])
+    margins = np.append(-weights * form.offset[rows], prices * corner)
+    offset, count = np.append(np.zeros(len(form.lower)), margins.sum()), len(margins)
+    matrix = sp.vstack([balance, sp.csr_array(margins[None])], format="csc")
+    box, stated = (np.zeros(count), np.full(count, np.inf)), np.ones(len(offset), bool)
+    cones = Cones(len(offset))
+    return Conic(
+        None, np.ones(count), 0.0, matrix, offset, cones, *box, count, stated, np.copy
+    ), rows
 
 
 def without_objective(form: Conic) -> Conic:
