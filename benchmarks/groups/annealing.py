@@ -82,11 +82,11 @@ def anneal(task: Landscape) -> Answer:
     return {"points": np.array(points), "status": ", ".join(sorted(set(statuses)))}
 
 
-def dual_annealing(task: Landscape, tol: float, iterations: int) -> Answer:
+def dual_annealing(task: Landscape, tol: float) -> Answer:
     from scipy import optimize
 
     bounds = optimize.Bounds(task.lower, task.upper)
-    run = partial(optimize.dual_annealing, task.function, bounds, maxiter=iterations)
+    run = partial(optimize.dual_annealing, task.function, bounds)
     return {"points": np.array([run(rng=seed).x for seed in range(task.seeds)])}
 
 
@@ -101,9 +101,7 @@ def score(task: Landscape, answer: Answer) -> Score:
     return Score(violation=float(outside.any()), successes=successes, note=note)
 
 
-PEERS = [
-    Peer("scipy", "dual_annealing", partial(dual_annealing, iterations=1_000), tolerances=(0.0,))
-]
+PEERS = [Peer("scipy", "dual_annealing", dual_annealing, tolerances=(0.0,))]
 
 
 def row(build: Callable[[], Landscape]) -> Row:

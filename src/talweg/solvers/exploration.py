@@ -88,7 +88,16 @@ class Region(NamedTuple):
 
     def sizes(self, point: Array) -> Array:
         """What a small change of each coordinate is small against, even in a far too wide box."""
-        return np.clip(abs(point), 1e-4 * self.width, self.width)
+        width = self.width
+        shares = np.divide(abs(point), width, out=np.ones(len(point)), where=width > 0)
+        # A coordinate that happens to lie near zero is not therefore finer than the others.
+        return width * np.clip(shares, max(np.median(shares), 1e-4), None).clip(max=1)
+
+    def is_same_point(self, one: LocalAnswer, other: LocalAnswer) -> bool:
+        if one.x is None or other.x is None:
+            return False
+        here, there = (answer.x[: len(self.lower)] for answer in (one, other))
+        return bool((abs(here - there) <= 1e-4 * self.sizes(here)).all())
 
     def sample(self, count: int, random: np.random.Generator) -> Array:
         """A Latin hypercube: each coordinate has one point in each of `count` equal slices."""
@@ -146,14 +155,12 @@ def excesses(form: Smooth, values: Array) -> Array:
     return np.where(form.is_equality, abs(rows), np.maximum(rows, 0))
 
 
-def is_same_minimum(one: LocalAnswer, other: LocalAnswer, region: Region, typical: float) -> bool:
+def is_same_level(one: LocalAnswer, other: LocalAnswer, typical: float) -> bool:
     """Whether two answers are equally low. `typical` is the objective's size away from minima."""
-    if one.x is None or other.x is None or one.objective is None or other.objective is None:
+    if one.objective is None or other.objective is None:
         return False
-    if abs(one.objective - other.objective) <= 1e-9 * abs(one.objective) + 1e-15 * typical:
-        return True
-    here, there = (answer.x[: len(region.lower)] for answer in (one, other))
-    return bool((abs(here - there) <= 1e-4 * region.sizes(here)).all())
+    rounding = 1e-15 * typical if np.isfinite(typical) else 0.0
+    return bool(abs(one.objective - other.objective) <= 1e-9 * abs(one.objective) + rounding)
 
 
 def counted(number: int, noun: str) -> str:

@@ -19,7 +19,7 @@ from talweg.solvers.exploration import (
     check_count,
     counted,
     inner_driver,
-    is_same_minimum,
+    is_same_level,
 )
 from talweg.solvers.method import Method
 
@@ -96,7 +96,11 @@ def solve(
         if not answers:
             return best
         typical = float(abs(objectives).min())
-        others = [each for each in answers if not is_same_minimum(best, each, region, typical)]
+        others = [
+            each
+            for each in answers
+            if not (is_same_level(best, each, typical) or region.is_same_point(best, each))
+        ]
         notes = _summary(best, len(answers), others, driver.tol)
         if skipped:
             notes.append(f"The model is undefined at {counted(skipped, 'more start')}.")

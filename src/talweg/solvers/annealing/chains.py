@@ -21,12 +21,16 @@ class Chains:
 
     def __init__(self, landscape: Landscape, moves: Moves, points: Array, driver: Driver) -> None:
         self.landscape, self.moves, self.driver = landscape, moves, driver
-        self.points = points
-        self.objectives, self.infeasibilities = landscape.measure(points)
+        self.place(points)
         self.penalty = spread(self.objectives) or 1.0
         self.temperature, self.steps = math.inf, 0
         #: How much the energies varied in the last stage.
         self.spread = spread(self.energies)
+
+    def place(self, points: Array) -> None:
+        self.points = points
+        self.objectives, self.infeasibilities = self.landscape.measure(points)
+        #: How many stages in a row have seen only one energy.
         self.level_stages = 0
 
     @property
@@ -47,20 +51,25 @@ class Chains:
         if self.infeasibilities is not None:
             self.infeasibilities = self.infeasibilities[chosen]
 
-    def cool(self, pace: float) -> None:
+    def cool(self, pace: float, stages_left: int) -> None:
         """Lower the temperature, and replace chains that are too high for it by copies of others.
 
         The inverse temperature rises by `pace` over the energies' spread, so cooling slows down
-        where the chains have most to choose between, whatever the objective's unit.
+        where the chains have most to choose between, whatever the objective's unit. It also falls
+        fast enough to be near zero when no stages are left.
         """
-        energies = self.energies
-        if self.spread == 0 or np.isinf(lowest := energies.min()):
+        energies, coldness = self.energies, 1 / self.temperature
+        if np.isinf(lowest := energies.min()) or not (self.spread or coldness):
             return
-        colder = max(1 / (1 / self.temperature + pace / self.spread), 1e-300)
-        if self.temperature < math.inf and len(energies) < 4:  # Too few to trust their spread.
-            colder = max(colder, self.temperature / (1 + pace))
-        weights = np.cumsum(np.exp((lowest - energies) * (1 / colder - 1 / self.temperature)))
-        self.temperature = colder
+        if not coldness:
+            rise = (pace or 1.0) / self.spread
+        else:
+            rise = pace / self.spread if self.spread else 0.0
+            if len(energies) < 4:  # Too few to trust their spread.
+                rise = min(rise, pace * coldness)
+            rise = max(rise, 4 * coldness / stages_left)
+        self.temperature = max(1 / (coldness + rise), 1e-300)
+        weights = np.cumsum(np.exp((lowest - energies) * rise))
         if np.isfinite(weights[-1]):
             marks = (np.arange(len(energies)) + self.driver.random.random()) / len(energies)
             self.keep(np.searchsorted(weights, marks * weights[-1]))

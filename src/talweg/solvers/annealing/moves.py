@@ -21,8 +21,8 @@ _HOP = 8.0
 class Moves(ABC):
     """Proposals are drawn for a stage of several steps, and learnt from when it ends."""
 
-    #: Whether chains crossed between basins in the last stage.
-    hopping = True
+    #: How many stages have passed since a chain last crossed between basins.
+    calm_stages = 0
 
     def prepare(self, points: Array, steps: int) -> None:  # noqa: B027
         """Begin a stage from these points."""
@@ -128,7 +128,8 @@ class AdaptiveMoves(Moves):
         self.strides = np.clip(self.strides * np.exp(3 * own), 1e-30 * self.width, self.width)
         self.shake = min(self.shake * _correction(accepted[self.kinds == SHAKE]), 2.0)
         self.follow = np.clip(self.follow * _correction(accepted[self.kinds == FOLLOW]), 0.02, 1)
-        self.hopping = bool(accepted[self.is_far].any()) or not self.is_far.any()
+        is_calm = self.is_far.any() and not accepted[self.is_far].any()
+        self.calm_stages = self.calm_stages + 1 if is_calm else 0
 
     def is_frozen(self, point: Array, precision: float) -> bool:
         return bool((self.strides <= precision * self.region.sizes(point)).all())

@@ -1,13 +1,13 @@
-"""The whole search: how much work to do, the runs that do it, and the local finish."""
+"""The whole search: runs of annealing, each followed by a local finish."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.results.certificate import Status
+from talweg.solvers.annealing.budget import CALL_COST, Budget
 from talweg.solvers.annealing.chains import Chains
 from talweg.solvers.annealing.findings import Findings, is_lower, lowest
 from talweg.solvers.annealing.landscape import Landscape
@@ -21,49 +21,19 @@ from talweg.solvers.exploration import (
     Region,
     Sampler,
     counted,
-    is_same_minimum,
+    is_same_level,
 )
 
-#: A call of a Python function costs about as much as computing this many entries of an array.
-CALL_COST = 2_000.0
 #: Relative strides at which a run hands over to the finish, and at which it ends without one.
 _COARSE, _FINE = 1e-3, 1e-10
-P = dict(slow=0.5, fast=3.0, chains=32, few=8, stage=1.0, grow=0.6, more=1.2, scan=64, most=3000)
-#: The first run's pace of cooling, while chains hop between basins and once they have stopped.
-#: No search is planned to compute more entries than this.
-_MOST_ENTRIES = 2e9
-
-
-class Budget(NamedTuple):
-    chains: int
-    #: The steps at one temperature.
-    stage: int
-    #: Evaluations: before the first number the search does not end, and at the second it does.
-    least: float
-    most: float
-
-    @staticmethod
-    def of(settings: Annealing, size: int, cost: float) -> "Budget":
-        effort, is_cheap = settings.effort, cost < CALL_COST and settings.is_adaptive
-        lavishness = min(CALL_COST / cost, 10) if is_cheap else 1
-        most = effort * lavishness * P["most"] * (size + 1)
-        most = min(most, effort * max(_MOST_ENTRIES / max(cost, size), 10_000))
-        # A step has a fixed cost, in which time this many cheap points can be evaluated.
-        chains = (
-            np.clip(3 * CALL_COST / cost, P["few"], P["chains"] * max(20 / size, 1))
-            if is_cheap
-            else P["few"]
-        )
-        chains = settings.chains or (round(chains) if settings.is_adaptive else 1)
-        most = chains * settings.steps if settings.steps else most
-        # Leave room for a hundred temperatures, however large the problem.
-        stage = min(
-            max(P["stage"] * size, 4, 40 / chains),
-            most / chains / 100,
-            BLOCK_ENTRIES * 4 / (chains * size),
-        )
-        least = min(most / 4, effort * lavishness * 4_000) if effort <= 1 else most / 4
-        return Budget(chains, math.ceil(stage), least, most)
+#: The pace of cooling in the first two runs. Each later run halves it, down to the second number.
+_FIRST_PACE, _SLOWEST_PACE = 0.8, 0.05
+#: Each stage in which no chain changes basin multiplies the pace by this, up to the second number.
+_HASTE, _FASTEST_PACE = 1.3, 4.0
+#: Factors on the first penalty, for runs in turn. A mild one lets chains cross between feasible
+#: islands, but can lure them to an infeasible minimum and leave them at the nearest shore.
+_STRICTNESS = 30.0, 1.0, 300.0
+_SWEEPS = 5
 
 
 def solve(
@@ -74,7 +44,7 @@ def solve(
     finish: LocalSolver | None = None,
     cost: float = CALL_COST,
 ) -> LocalAnswer:
-    """`cost` is that of one point's evaluation, in entries of an array: cheap ones are lavished."""
+    """One iteration is one temperature. `cost` is an evaluation's, in entries of an array."""
     with np.errstate(all="ignore"):
         start = np.clip(start, form.lower, form.upper)
         size = max(int((form.lower < form.upper).sum()), 1)
@@ -83,7 +53,7 @@ def solve(
 
 
 class _Search:
-    """Runs, each slower than the last, until two agree on the best point or the budget is spent."""
+    """Ever slower runs, until they agree on the best point or the budget is spent."""
 
     def __init__(
         self, start: Array, settings: Annealing, budget: Budget, findings: Findings
@@ -92,122 +62,139 @@ class _Search:
         self.form, self.driver = findings.form, findings.driver
         self.sampler = Sampler(self.form, self.driver)
         self.landscape = Landscape(self.sampler)
-        self.region = Region(self.form.lower, self.form.upper)
-        #: Evaluations spent on Metropolis steps.
-        self.spent = 0
-        self.typical = 0.0
+        #: The user's own neighbourhood needs none, and may not allow the points that probe for one.
+        self.region = (
+            Region(start, start) if settings.neighbour else Region.around(start, self.sampler)
+        )
+        #: Where each run ended, the evaluations that they took, and the objective's size at first.
+        self.ends: list[LocalAnswer] = []
+        self.spent, self.typical = 0, math.inf
 
     def solve(self) -> LocalAnswer:
-        findings, ends = self.findings, []
-        if self.settings.neighbour is None:
-            self.region = Region.around(self.start, self.sampler)
-        if not self.region.width.any():
+        findings, budget = self.findings, self.budget
+        if (self.form.lower == self.form.upper).all():
             findings.descend(self.start)
             return findings.report("The bounds leave only one point.")
         while True:
             before = self.spent
-            ends.append(self.run(len(ends)))
-            agreeing = sum(
-                is_same_minimum(findings.best, end, self.region, self.typical) for end in ends
-            )
+            self.ends.append(self.run())
             if (
                 not self.settings.is_adaptive
                 or self.driver.limit_reached()
                 or findings.best.status == Status.UNBOUNDED
-                or (agreeing > 1 and self.spent >= self.budget.least)
-                or 2 * self.spent - before > self.budget.most
+                or (self.spent >= budget.least and self.is_confirmed())
+                or budget.most - self.spent < (self.spent - before) / 2
             ):
                 break
         if self.landscape.best is not None and findings.is_beaten_by(self.landscape.lowest):
             findings.descend(self.landscape.best)
-            agreeing = sum(
-                is_same_minimum(findings.best, end, self.region, self.typical) for end in ends
-            )
-        P["runs"] = f"{len(ends)} {self.sampler.evaluations // 1000}k"
+        runs = f"{max(len(self.winners()), 1)} of {counted(len(self.ends), 'run')}"
         work = counted(self.sampler.evaluations, "evaluation")
-        reached = f"{max(agreeing, 1)} of {counted(len(ends), 'run')} reached this value"
-        return findings.report(f"{reached}, in {work}.")
+        return findings.report(f"{runs} reached this value, in {work} besides the finish.")
 
-    def run(self, number: int) -> LocalAnswer:
+    def winners(self) -> list[LocalAnswer]:
+        best = self.findings.best
+        return [
+            end
+            for end in self.ends
+            if end.status != Status.FAILED
+            and (is_same_level(best, end, self.typical) or self.region.is_same_point(best, end))
+        ]
+
+    def is_confirmed(self) -> bool:
+        """Equal values are weaker evidence than equal points: many minima may share one."""
+        winners = self.winners()
+        twins = sum(self.region.is_same_point(self.findings.best, end) for end in winners)
+        return twins >= 2 or len(winners) >= 3
+
+    def run(self) -> LocalAnswer:
         """Anneal new chains, and give the lowest point that they lead to."""
-        chains, findings = self.begin(number), self.findings
-        pace = P["slow"] * max(P["grow"] ** max(number - 1, 0), 0.1)
-        centre = self.anneal(chains, pace, _COARSE)
-        end = findings.descend(chains.leader)
-        if end.status not in VERIFIED and end.status != Status.UNBOUNDED:
-            self.anneal(chains, P["slow"], _FINE)
-            end = lowest(end, findings.descend(chains.leader))
-        if not self.settings.is_adaptive or end.x is None:
-            return end
-        end = lowest(end, findings.descend(centre))
-        for _ in range(10):
-            if end.x is None or (point := self.scan(end)) is None:
+        chains, descend, budget = self.begin(), self.findings.descend, self.budget
+        if not self.settings.is_adaptive:
+            self.anneal(chains, 0.0, 0.0, budget.most)
+            return descend(chains.leader)
+        pace = max(_FIRST_PACE / 2 ** min(max(len(self.ends) - 1, 0), 10), _SLOWEST_PACE)
+        centre = self.anneal(chains, pace, _COARSE, budget.most)
+        end = descend(chains.leader)
+        if centre is not None:
+            end = lowest(end, descend(centre))
+        for _ in range(_SWEEPS):
+            if (point := self.sweep(end)) is None:
                 break
-            end = lowest(end, findings.descend(point))
+            end = lowest(end, descend(point))
+        if end.x is not None and end.status not in (*VERIFIED, Status.UNBOUNDED):
+            # No finish applies, as at a jump. Cooling on does its work.
+            if end.status != Status.FAILED:
+                chains.place(np.tile(end.x, (len(chains.points), 1)))
+            overtime = 1.25 if self.settings.steps is None else 1.0
+            self.anneal(chains, _FIRST_PACE, _FINE, overtime * budget.most)
+            end = lowest(end, descend(chains.leader))
         return end
 
-    def begin(self, number: int) -> Chains:
-        random, count, settings = self.driver.random, self.budget.chains, self.settings
-        if settings.chains is None and settings.steps is None:
-            count = round(count * min(P["more"] ** max(number - 1, 0), 4))
+    def begin(self) -> Chains:
+        random, count, neighbour = self.driver.random, self.budget.chains, self.settings.neighbour
         moves: Moves
-        if settings.neighbour is None:
+        if neighbour is None:
             moves = AdaptiveMoves(self.form, self.region, random)
             points = self.region.sample(count, random)
         else:
-            moves = GivenMoves(settings.neighbour, self.form, random)
+            moves = GivenMoves(neighbour, self.form, random)
             points = np.tile(self.start, (count, 1))
-        if number == 0:
+        if not self.ends:
             points[0] = self.start
         chains = Chains(self.landscape, moves, points, self.driver)
-        if np.isfinite(size := abs(chains.objectives).min()):
-            self.typical = min(self.typical, size) if number else size
+        chains.penalty *= _STRICTNESS[len(self.ends) % len(_STRICTNESS)]
+        self.typical = min(self.typical, abs(chains.objectives).min())
         return chains
 
-    def anneal(self, chains: Chains, pace: float, precision: float) -> Array:
+    def anneal(self, chains: Chains, pace: float, precision: float, until: float) -> Array | None:
         """Cool until frozen. Gives the chains' recent mean, at the stage when it most beat them.
 
         Warm chains on a rugged funnel surround its bottom, though none of them may ever visit it.
         """
-        schedule, count = self.settings.temperature, len(chains.points)
-        centre = mean = chains.points.mean(axis=0)
-        advantage = 0.0
-        while self.spent < self.budget.most and not self.driver.limit_reached():
+        schedule, count, stage = self.settings.temperature, len(chains.points), self.budget.stage
+        mean, centre, advantage = chains.points.mean(axis=0), None, 0.0
+        while self.spent < until and not self.driver.limit_reached():
+            steps_left, calm = math.ceil((until - self.spent) / count), chains.moves.calm_stages
             if schedule is None:
-                chains.cool(pace if chains.moves.hopping else P["fast"] * pace)
-            steps = min(self.budget.stage, math.ceil((self.budget.most - self.spent) / count))
-            chains.walk(steps, schedule)
-            self.spent += steps * count
-            if self.settings.is_adaptive and chains.moves.hopping:
-                mean = mean + pace * (chains.points.mean(axis=0) - mean)
+                hastened = min(pace * _HASTE ** min(calm, 50), _FASTEST_PACE)
+                chains.cool(hastened, math.ceil(steps_left / stage))
+            chains.walk(min(stage, steps_left), schedule)
+            self.spent += min(stage, steps_left) * count
+            if not self.settings.is_adaptive:
+                continue
+            if chains.is_frozen(precision):
+                break
+            if not chains.moves.calm_stages:
+                mean = mean + min(pace, 0.5) * (chains.points.mean(axis=0) - mean)
                 mean = np.clip(mean, self.form.lower, self.form.upper)
                 gain = np.median(chains.objectives) - self.landscape.measure(mean[None])[0][0]
                 if gain > advantage:
                     centre, advantage = mean, gain
-            if self.settings.neighbour is None and schedule is None and chains.is_frozen(precision):
-                break
-        return np.clip(centre, self.form.lower, self.form.upper)
+        return centre
 
-    def scan(self, end: LocalAnswer) -> Array | None:
-        """A lower point, if sweeping one coordinate at a time across the region finds one.
+    def sweep(self, end: LocalAnswer) -> Array | None:
+        """A lower point, if moving one coordinate at a time across the region finds one.
 
         A frozen chain can leave a few coordinates in the wrong basin, which leaps seldom repair.
         """
-        assert end.x is not None and end.objective is not None
-        point, level, random = end.x[: self.form.size].copy(), end.objective, self.driver.random
-        count = int(
-            min(P["scan"] * self.budget.chains / 8, 256, self.budget.most / (20 * len(point)))
-        )
-        for place in np.flatnonzero(self.region.width) if count else ():
+        form, region, budget = self.form, self.region, self.budget
+        count = min(8 * budget.chains, 256, BLOCK_ENTRIES // form.size)
+        count = min(count, int(budget.most / (20 * form.size)))
+        if end.x is None or end.objective is None or form.is_equality.any() or not count:
+            return None
+        point, level = end.x[: form.size], end.objective
+        for place in np.flatnonzero(region.width):
             if self.driver.limit_reached():
                 break
             points = np.tile(point, (count, 1))
-            shares = (np.arange(count) + random.random()) / count
-            line = self.region.lower[place] + shares * self.region.width[place]
-            points[:, place] = np.minimum(line, self.region.upper[place])
+            shares = (np.arange(count) + self.driver.random.random()) / count
+            line = region.lower[place] + shares * region.width[place]
+            points[:, place] = np.minimum(line, region.upper[place])
             objectives, infeasibilities = self.landscape.measure(points)
+            self.spent += count
             if infeasibilities is not None:
                 objectives[infeasibilities > 0] = np.inf
             if objectives.min() < level:
-                point, level = points[objectives.argmin()], objectives.min()
+                point, level = points[objectives.argmin()].copy(), objectives.min()
         return point if is_lower(level, end.objective) else None

@@ -24,8 +24,8 @@ class Annealing(Method):
     `temperature(t)` gives the temperature of step t = 0, 1, ..., in the objective's unit.
     `neighbour(x, random)` draws a point near `x`, the variables' entries end to end, from a NumPy
     generator; one outside the bounds is refused unseen. With either of these there is one run from
-    the start, by default of one chain. `steps` is the most that each of the `chains` takes in all,
-    and `effort` multiplies the default amount of work. `finish` descends from the best points.
+    the start, by default of one chain. `steps` is how many each of the `chains` takes in all;
+    otherwise `effort` multiplies the default number. `finish` descends from the best points.
     """
 
     route = name = "annealing"
