@@ -341,6 +341,7 @@ def test_dense_factors_agree_with_clarabel(monkeypatch, quadratic, density, unit
     objective = -rng.random(200) @ x + (tw.sum_squares(tw.diff(x)) / unit if quadratic else 0)
     rows = [matrix[5:] @ x <= 1.05 * stocks[5:], matrix[:5] @ x == stocks[:5]]
     program = lower(Instance(tw.Problem(objective, subject_to=rows)._statement, {}).model).form
+    monkeypatch.setattr(choice, "_NARROW", 0)
     ours = solve(program, Driver(1e-6))
     monkeypatch.setattr(attempts, "choose", lambda *_: [backends.clarabel])
     assert (ours.status, ours.backend) == ("optimal", "dense interior point")
