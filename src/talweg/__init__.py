@@ -3,6 +3,7 @@
 from talweg import methods, stats, transforms
 from talweg.bridges.cvxpy import from_cvxpy
 from talweg.bridges.scipy import minimize
+from talweg.curves import CurveFit, curve_fit
 from talweg.differentiation import Derivatives
 from talweg.errors import ConvergenceWarning, ModelError, NoValueError, UnsupportedModelError
 from talweg.explanation import Explanation
@@ -75,6 +76,7 @@ __all__ = [
     "Conflict",
     "Constraint",
     "ConvergenceWarning",
+    "CurveFit",
     "Derivatives",
     "Explanation",
     "Expression",
@@ -93,6 +95,7 @@ __all__ = [
     "convolve",
     "cos",
     "cumsum",
+    "curve_fit",
     "diag",
     "diff",
     "erf",

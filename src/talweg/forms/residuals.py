@@ -1,5 +1,6 @@
 """A sum of squares and robust losses of nonlinear residuals, within bounds."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,17 +19,19 @@ _ONE_PRODUCT = 2**16
 
 
 class RobustRows(NamedTuple):
-    """Residuals that cost weights * loss(residual)."""
+    """Residuals that cost weights * scale**2 * loss(residual / scale)."""
 
     rows: slice
     loss: RobustLoss
     weights: PerEntry
+    scale: PerEntry = 1.0
 
 
 class Residuals(Differentiable):
     """Minimise the sum of the squares of `rows`, but for the `robust` ones, which come last.
 
     As a `Differentiable` it is that sum, in one row. `limits` holds the lower and upper bounds.
+    If there are `l1` weights, l1 @ abs(x) is added.
     """
 
     def __init__(
@@ -37,8 +40,11 @@ class Residuals(Differentiable):
         limits: Array,
         robust: tuple[RobustRows, ...] = (),
         report: Callable[[float], float] = float,
+        l1: Array | None = None,
     ) -> None:
-        self.rows, self.limits, self.robust = rows, limits, robust
+        self.rows, self.limits, self.robust, self.l1 = rows, limits, robust, l1
+        #: Half the gradient of the L1 term, where `limits` keep it from its kinks.
+        self.tilt: PerEntry = 0.0
         #: The user's objective, which is an increasing function of the sum.
         self.report = report
         self.shape = (1, rows.shape[1])
@@ -49,6 +55,24 @@ class Residuals(Differentiable):
 
     def smooth(self) -> Smooth:
         return Smooth(self, np.zeros(0, bool), *self.limits)
+
+    def around(self, point: "Misfit") -> "Residuals":
+        """The same problem on the point's orthant, where an L1 term is linear.
+
+        A coordinate at zero is given the side to which the losses pull it. The sum rises on the
+        other side, so a minimum on the orthant is one of the whole problem.
+        """
+        if self.l1 is None:
+            return self
+        lower, upper = self.limits
+        upward = (lower == 0) | ((point.linear.slope < 0) & (upper > 0))
+        positive, kinked = np.where(point.x == 0, upward, point.x > 0), self.l1 > 0
+        part = copy.copy(self)
+        part.limits, part.bounded = self.limits.copy(), True
+        part.limits[0, kinked & positive & (lower < 0)] = 0.0
+        part.limits[1, kinked & ~positive & (upper > 0)] = 0.0
+        part.tilt = np.where(positive, 0.5, -0.5) * self.l1
+        return part
 
     def at(self, x: Array) -> "Misfit":
         return Misfit(self, x)
@@ -73,8 +97,10 @@ class Misfit(Evaluation):
         self.residuals = residuals = self.rows.value
         squared = residuals[: form.robust[0].rows.start] if form.robust else residuals
         self.total = float(squared.dot(squared))
-        for rows, loss, weights in form.robust:
-            self.total += float(np.sum(weights * loss.value(residuals[rows])))
+        for rows, loss, weights, scale in form.robust:
+            self.total += float(np.sum(weights * scale**2 * loss.value(residuals[rows] / scale)))
+        if form.l1 is not None:
+            self.total += float(form.l1.dot(abs(x)))
         self.value = np.array([self.total])
 
     def _by_row(self, read: Callable[[RobustLoss, Array], Array]) -> Array | None:
@@ -82,8 +108,8 @@ class Misfit(Evaluation):
         if not self.form.robust:
             return None
         numbers = np.ones(len(self.residuals))
-        for rows, loss, weights in self.form.robust:
-            numbers[rows] = weights * read(loss, self.residuals[rows])
+        for rows, loss, weights, scale in self.form.robust:
+            numbers[rows] = weights * read(loss, self.residuals[rows] / scale)
         return numbers
 
     @cached_property
@@ -118,7 +144,7 @@ class Misfit(Evaluation):
 
     def gradient(self, weights: Array) -> Array:
         slope = self.linear.slope if "linear" in vars(self) else self.rows.gradient(self.pulls)
-        return 2 * weights[0] * slope
+        return 2 * weights[0] * (slope + self.form.tilt)
 
     def tangent(self, direction: Array) -> Array:
         return self.jacobian() @ direction
@@ -157,7 +183,7 @@ class Linearised:
             form.pattern = GramPattern(columns)
         self.pattern = form.pattern
         self.weights = point.weights if form.robust else None
-        #: Half the gradient.
+        #: Half the gradient of the losses.
         self.slope = self.adjoint(point.pulls if form.robust else point.residuals)
         #: The diagonal of the Gram matrix.
         self.squares: Array

@@ -1,24 +1,28 @@
-"""The route for sums of squares and robust losses of nonlinear residuals."""
+"""The route for losses of nonlinear residuals: squares, robust losses and deviations."""
 
 from functools import cached_property
 
 import numpy as np
 
 from talweg.arrays import Array
+from talweg.derivatives.base import Differentiable
+from talweg.forms.deviations import Deviations
 from talweg.forms.residuals import Residuals
 from talweg.forms.smooth import LocalAnswer
 from talweg.reformulate.model import Declined, Model
-from talweg.reformulate.smooth.residuals import recognise
-from talweg.reformulate.smooth.sampling import sampled
+from talweg.reformulate.smooth.deviations import Kinked, kinked_fit
+from talweg.reformulate.smooth.lowering import differentiable
+from talweg.reformulate.smooth.residuals import SumOfLosses, recognise
+from talweg.reformulate.smooth.sampling import sample_of, sampled
 from talweg.routes.local.plan import LocalPlan
 from talweg.solvers import gauss_newton
 from talweg.solvers.driver import Driver
+from talweg.solvers.gauss_newton import kinked
 from talweg.solvers.method import Method
 
 
 class GaussNewtonRoute(LocalPlan):
     name = "gauss-newton"
-    algorithm = "Levenberg-Marquardt in a trust region, with geodesic acceleration"
 
     def __init__(self, model: Model, method: Method | None = None) -> None:
         super().__init__(model, method)
@@ -26,29 +30,67 @@ class GaussNewtonRoute(LocalPlan):
             raise Declined(f"`{model.conditions[0].constraint}` is not a bound")
         if model.box is not None and np.greater(*model.box.limits).any():
             raise Declined("some bounds contradict each other")
-        self.losses = model.remember(recognise)
+        self.fit: _SmoothFit | _KinkedFit
+        try:
+            self.fit = _SmoothFit(model, recognise(model))
+        except Declined:
+            if (found := kinked_fit(model)) is None:
+                raise
+            self.fit = _KinkedFit(model, found)
+        self.algorithm = self.fit.algorithm
 
     def recognised(self) -> str:
-        blocks = self.losses.blocks
-        names = [f"{b.loss.name} regression" if b.loss else "least squares" for b in blocks]
+        name, count = self.fit.described()
         bounds = "" if self.model.box is None else " with bounds"
-        count = sum(block.residuals.size for block in blocks)
-        return f"nonlinear {' plus '.join(dict.fromkeys(names))}{bounds}, on {count:,} residuals"
-
-    @cached_property
-    def form(self) -> Residuals:
-        return self.losses.lower(self.model)
-
-    @cached_property
-    def sample(self) -> Residuals | None:
-        losses = sampled(self.losses, self.model.layout.size)
-        return None if losses is None else losses.lower(self.model)
+        return f"nonlinear {name}{bounds}, on {count:,} residuals"
 
     def search(self, start: Array, driver: Driver) -> LocalAnswer:
-        # Steps on a sample are not iterations of the problem, so they could not be counted.
-        sample = self.sample if driver.max_iter is None else None
-        answer = gauss_newton.solve(self.form, start, driver, sample)
+        return self.fit.search(start, driver)
+
+
+class _SmoothFit:
+    algorithm = "Levenberg-Marquardt in a trust region, with geodesic acceleration"
+
+    def __init__(self, model: Model, losses: SumOfLosses) -> None:
+        self.model, self.losses = model, losses
+
+    def described(self) -> tuple[str, int]:
+        blocks = self.losses.blocks
+        names = [f"{b.loss.name} regression" if b.loss else "least squares" for b in blocks]
+        names += [] if self.losses.l1 is None else ["an L1 penalty"]
+        return " plus ".join(dict.fromkeys(names)), sum(b.residuals.size for b in blocks)
+
+    @cached_property
+    def forms(self) -> tuple[Residuals, Residuals | None]:
+        """On all the rows, and on a sample."""
+        sample = sampled(self.losses, self.model.layout.size)
+        return self.losses.lower(self.model), None if sample is None else sample.lower(self.model)
+
+    def search(self, start: Array, driver: Driver) -> LocalAnswer:
+        form, sample = self.forms
+        answer = gauss_newton.solve(form, start, driver, sample)
         if self.losses.rooted and answer.prices is not None and answer.objective is not None:
             root = answer.objective - self.losses.constant
             answer = answer._replace(prices=answer.prices / (2 * root or 1.0))
         return answer
+
+
+class _KinkedFit:
+    algorithm = "linear programs in a trust region, then Newton's method along the kink"
+
+    def __init__(self, model: Model, found: Kinked) -> None:
+        self.model, self.found = model, found
+
+    def described(self) -> tuple[str, int]:
+        return self.found.name, self.found.residuals.size
+
+    @cached_property
+    def forms(self) -> tuple[Deviations, Differentiable | None]:
+        residuals, layout = self.found.residuals, self.model.layout
+        index = sample_of(residuals.size, layout.size)
+        sample = None if index is None else differentiable([residuals.take(index)], layout)
+        return self.found.lower(self.model), sample
+
+    def search(self, start: Array, driver: Driver) -> LocalAnswer:
+        form, sample = self.forms
+        return kinked.solve(form, start, driver, sample)

@@ -18,7 +18,8 @@ _CHEAP_ENTRIES = 50_000
 #: Without `max_iter`, a search ends after this many steps, and this many more for each coordinate.
 _MOST_STEPS, _STEPS_EACH = 500, 10
 _MOST_ESCAPES = 20
-_SAMPLE_ACCURACY, _SAMPLE_STEPS = 1e-6, 200
+_ROUGH_ACCURACY, _ROUGH_STEPS = 1e-6, 200
+UNDEFINED = "The residuals or their derivatives are not finite at the start."
 _DRIFTING = (
     "The objective kept falling slowly without reaching a minimum. Parameters may be running off "
     "towards a limit that no values attain: start elsewhere, add bounds, or simplify the model."
@@ -29,14 +30,14 @@ def solve(
     form: Residuals, start: Array, driver: Driver, sample: Residuals | None = None
 ) -> LocalAnswer:
     """`sample` is a cheap imitation of `form`, made of some of its rows."""
-    if sample is not None and (point := _from_sample(form, sample, start, driver)):
+    # Steps on a sample are not iterations of the problem, so `max_iter` could not count them.
+    if sample and not driver.max_iter and (point := _from_sample(form, sample, start, driver)):
         answer = _descend(point, driver, project=False)
         if answer.status != Status.LIMIT or driver.limit_reached():
             return answer
     point = form.at(start)
     if not _is_defined(point):
-        cause = "The residuals or their derivatives are not finite at the start."
-        return LocalAnswer(Status.FAILED, None, None, message=cause)
+        return LocalAnswer(Status.FAILED, None, None, message=UNDEFINED)
     answer = _descend(point, driver, project=False)
     if answer.status != Status.LIMIT or driver.limit_reached():
         return answer
@@ -61,11 +62,14 @@ def _descend(point: Misfit, driver: Driver, *, project: bool) -> LocalAnswer:
         point = iteration.point
         if limit := driver.limit_reached():
             return _unfinished(point, f"Stopped at {limit}. Raise the limit to go on.")
-        verdict = judge(form.smooth(), point, None, driver.tol, expired=driver.out_of_time)
+        part = form.around(point)
+        judged = point if part is form else part.at(point.x)
+        verdict = judge(part.smooth(), judged, None, driver.tol, expired=driver.out_of_time)
         if verdict.escape is None:
-            answer = verdict.answer()
-            return answer._replace(objective=form.report(float(verdict.point.value[0])))
-        escaped = form.at(np.clip(point.x + verdict.escape, *form.limits))
+            objective = form.report(float(verdict.point.value[0]))
+            prices = verdict.prices * (verdict.point.x == form.limits).any(axis=0)
+            return verdict.answer()._replace(objective=objective, prices=prices)
+        escaped = form.at(np.clip(point.x + verdict.escape, *part.limits))
         if steps <= 0 or not _is_defined(escaped):
             break
         point = escaped
@@ -80,17 +84,24 @@ def _is_defined(point: Misfit) -> bool:
     return math.isfinite(point.total) and math.isfinite(point.linear.squares.sum())
 
 
+def rough_fit(form: Residuals, start: Array, driver: Driver) -> Misfit:
+    """A good start for something else. Its steps are not counted, and nothing is shown of it."""
+    point = form.at(start)
+    if not _is_defined(point):
+        return point
+    iteration = Iteration(point, _ROUGH_ACCURACY, driver.out_of_time, project=False)
+    for _ in range(_ROUGH_STEPS):
+        if not iteration.advance():
+            break
+    return iteration.point
+
+
 def _from_sample(form: Residuals, sample: Residuals, start: Array, driver: Driver) -> Misfit | None:
     """The sample's fit as a point of `form`, unless the other rows contradict it."""
-    point = sample.at(start)
-    if not _is_defined(point):
-        return None
-    iteration = Iteration(point, _SAMPLE_ACCURACY, driver.out_of_time, project=False)
-    if all(iteration.advance() for _ in range(_SAMPLE_STEPS)):
-        return None
-    fitted, whole = iteration.point, form.at(iteration.point.x)
+    fitted = rough_fit(sample, start, driver)
+    whole = form.at(fitted.x)
     if not math.isfinite(whole.total):
         return None
     # A feature that few rows show, such as a narrow peak, weighs differently in the two.
     shares = fitted.linear.squares / whole.linear.squares
-    return whole if ((shares > 0.5) & (shares < 2)).all() else None
+    return None if ((shares < 0.5) | (shares > 2)).any() or not _is_defined(whole) else whole

@@ -31,6 +31,7 @@ class Iteration:
     ) -> None:
         """It ends when a full step promises to remove less than `accuracy` of the sum."""
         self.form, self.point, self.accuracy = point.form, point, accuracy
+        self.limits = self.form.limits
         self.out_of_time, linear = out_of_time, point.linear
         self.sparse = None if linear.pattern is None else SparseSystems(linear, out_of_time)
         #: The largest that each column's sum of squares, and each coordinate's square, have been.
@@ -51,16 +52,19 @@ class Iteration:
         if point.total == 0:
             return False
         metric = self._metric()
-        room = self.form.limits - point.x if self.form.bounded else None
+        part, slope = self.form.around(point), linear.slope
+        if part is not self.form:
+            self.limits, slope = part.limits, slope + part.tilt
+        room = self.limits - point.x if part.bounded else None
         if self.exact:
             system = self.sparse.exact(point) if self.sparse else DenseSystem(point.curvature)
-            if system and self._search(Subproblem(system, linear.slope, metric, room)):
+            if system and self._search(Subproblem(system, slope, metric, room)):
                 return True
             if self.exact and system:
                 return False
             self._give_up_exact()
         system = self.sparse.gram(linear) if self.sparse else DenseGram(linear)
-        return self._search(Subproblem(system, linear.slope, metric, room))
+        return self._search(Subproblem(system, slope, metric, room))
 
     def _give_up_exact(self) -> None:
         if self.exact:
@@ -136,7 +140,7 @@ class Iteration:
     def _moved(self, change: Array, room: Array | None) -> Misfit:
         x = self.point.x + change
         if room is not None:
-            lower, upper = self.form.limits
+            lower, upper = self.limits
             x = np.where(change <= room[0], lower, np.where(change >= room[1], upper, x))
             x = np.clip(x, lower, upper)
         trial = self.form.at(x)
@@ -181,7 +185,7 @@ class Iteration:
         least = _EVAPORATED * min(trial.total / point.total, 1.0)
         if self.sparse or not np.count_nonzero(trial.linear.squares < least * point.linear.squares):
             return False
-        return not ((trial.x == self.form.limits) & (trial.x != point.x)).any()
+        return not ((trial.x == self.limits) & (trial.x != point.x)).any()
 
     def _accept(self, step: Step, trial: Misfit, gain: float, bend: float) -> None:
         if gain < 0.25:

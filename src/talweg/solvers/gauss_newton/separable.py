@@ -15,7 +15,8 @@ from talweg.solvers.gauss_newton.systems import DenseGram
 
 def linear_coordinates(point: Misfit) -> Array | None:
     """Coordinates in which the residuals are jointly linear, if some but not all are."""
-    if point.linear.pattern is not None or math.isinf(point.form.hessian_cost()):
+    form = point.form
+    if form.pattern is not None or form.l1 is not None or math.isinf(form.hessian_cost()):
         return None
     # With irregular weights, no second derivative cancels by accident.
     hessian = point.rows.hessian(2 + np.sin(np.arange(len(point.residuals))))
