@@ -123,6 +123,8 @@ def unless_conflicting(outcome: Outcome, route: Plan, driver: Driver) -> Outcome
         return outcome
     x = np.zeros(model.layout.size)
     x[slice(None) if outcome.positions is None else outcome.positions] = outcome.entries
+    if route.can_mend(x):
+        return outcome
     try:
         plan = ConeProgram(_shortest_point(model))
     except Declined:

@@ -84,6 +84,12 @@ class _Fit(Plan):
             Status.LIMIT, *numbers, *solution, violation=point.violation, message=message
         )
 
+    def can_mend(self, x: Array) -> bool:
+        equalities, penalty, lowered = self.form.equalities, self.form.penalty, self.lowered
+        if equalities is None or lowered.centring is not None:
+            return False
+        return equalities.can_mend(lowered.from_model(x), penalty.lower, penalty.upper)
+
     def _on_model(self, values: Array) -> Array:
         """From the form's coordinates to the model's."""
         placed = np.zeros(len(values))

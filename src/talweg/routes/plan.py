@@ -62,6 +62,10 @@ class Plan(ABC):
     @abstractmethod
     def solve(self, start: Array | None, driver: Driver) -> Outcome: ...
 
+    def can_mend(self, x: Array) -> bool:
+        """Whether a point near `x` is plainly feasible, so that no conflict need be sought."""
+        return False
+
     def largest_useful_l1(self) -> float:
         """A factor on the L1 and group weights that holds their coefficients nearest to zero."""
         raise Declined(f"the {self.name} route cannot tell which weights matter")

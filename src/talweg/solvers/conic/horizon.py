@@ -68,6 +68,8 @@ class Horizon(NamedTuple):
 
 def horizon(form: Conic, budget: Budget) -> Horizon | None:
     """The form with every cone opened that can be, or None if none can."""
+    if budget.exhausted() or form.cones.zero + form.cones.nonnegative == len(form.offset):
+        return None
     form, width = _variable_tails_first(form), len(form.linear)
     found = Horizon(form, np.zeros(0), 0, (form.matrix.tocsr()[:0], np.zeros(0)), np.zeros(0, int))
     while len(found.form.offset) > found.rows.stop and not budget.exhausted():

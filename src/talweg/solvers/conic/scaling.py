@@ -78,7 +78,7 @@ class _Links(NamedTuple):
         degrees = np.bincount(plus, heavy * powers, size) + np.bincount(minus, weights, size)
         diagonal = degrees * (1 + 1e-10) + 1e-12  # Settles the levels that nothing ties down.
         diagonal[-1] = 1e30
-        if size <= _DENSE_SIZE or size * size <= 8 * len(logs):
+        if size <= _DENSE_SIZE or (size <= 3 * _DENSE_SIZE and size * size <= 8 * len(logs)):
             half = np.bincount(plus * size + minus, heavy, size * size).reshape(size, size)
             normal = np.negative(half + half.T, dtype=float)
             normal.flat[:: size + 1] = diagonal
