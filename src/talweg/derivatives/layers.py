@@ -23,6 +23,8 @@ from talweg.derivatives.whole import HeldPart, SpectralPart
 
 #: With no more variables than this, matrices are built a column at a time, from products.
 _FEW = 16
+#: With some variables, a Hessian is presumed full if its layers' own cost this many gradients.
+_SOME, _COSTLY = 2000, 20
 
 
 def compiled(
@@ -136,7 +138,7 @@ class Layers(Part):
 
     @cached_property
     def hessian_products(self) -> float:
-        """How many multiplications the sandwich takes; inf if a layer's Hessian is too large."""
+        """How many multiplications the sandwich takes; inf if products are used instead."""
         if self.by_columns or any(layer.hessian_entries() > MOST_LISTED for layer in self.layers):
             return np.inf
         total = 0.0
@@ -145,14 +147,23 @@ class Layers(Part):
             total += reach @ (pattern @ reach)
         return total
 
+    @cached_property
+    def _products_at_most(self) -> float:
+        """As `hessian_products`, unless counting them would take longer than a solve does."""
+        if self.by_columns:
+            return np.inf
+        own = sum(layer.hessian_work() for layer in self.layers)
+        costly = own > _COSTLY * self.gradient_work() and self.shape[1] <= _SOME
+        return np.inf if costly else self.hessian_products
+
     def hessian_entries(self) -> float:
-        return min(float(self.shape[1]) ** 2, self.hessian_products)
+        return min(float(self.shape[1]) ** 2, self._products_at_most)
 
     def gradient_work(self) -> float:
         return sum(layer.gradient_work() + layer.shape[1] for layer in self.layers)
 
     def hessian_work(self) -> float:
-        if self.hessian_products == np.inf:
+        if self._products_at_most == np.inf:
             return 2 * self.shape[1] * self.gradient_work()
         own = sum(layer.hessian_work() + 1e6 for layer in self.layers)
         return own + self.hessian_products * (0.1 if self.chain_is_dense else 10)

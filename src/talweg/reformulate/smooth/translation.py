@@ -123,7 +123,7 @@ class Translation:
         return rows
 
     def _inlined(self, call: Call, linear: LinearMap) -> Work[Terms | None]:
-        split = strands(linear, _SHORT // 2)
+        split = strands(linear, _SHORT)
         if split is None or not (_can_index(call) or all(s.positions is None for s in split)):
             return None
         terms = []
