@@ -10,6 +10,7 @@ NAMES = [
     "fits",
     "convex",
     "family",
+    "curves",
 ]
 GROUPS = {name: import_module(f"benchmarks.groups.{name}").ROWS for name in NAMES}
 ROWS = {name: row for rows in GROUPS.values() for name, row in rows.items()}
