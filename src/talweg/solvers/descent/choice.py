@@ -30,16 +30,20 @@ class Stage(NamedTuple):
     method: DescentMethod
     #: After this many iterations the next stage takes over; None for the method's own allowance.
     iterations: int | None = None
+    #: Whether it goes back to the start, to take another path, or on from the best point so far.
+    afresh: bool = False
 
 
 def stages(form: Smooth) -> list[Stage]:
-    """The methods to run if none is asked for. Each goes on from where the last gave up."""
+    """The methods to run if none is asked for, until one finds a minimum."""
     secant = BFGS() if form.size <= _FEW_UNKNOWNS else LBFGS()
     if not _hessian_fits(form):
         return [Stage(secant), Stage(Newton())]
     cost = _newton_cost(form)
     if cost <= _CHEAP_HESSIAN:
-        return [Stage(Newton()), Stage(secant, 2000)]
+        # Newton's method is slow only in a long valley, which often leads to infinity.
+        impatient = Stage(Newton(), 300 + 3 * form.size)
+        return [impatient, Stage(secant, 1000, afresh=True), Stage(Newton())]
     # Once the cheap steps have cost what Newton's would, the problem has shown that it needs those.
     return [Stage(secant, int(_NEWTON_STEPS * cost)), Stage(Newton())]
 

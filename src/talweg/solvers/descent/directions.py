@@ -20,8 +20,8 @@ class Direction(ABC):
     wolfe = Wolfe()
     #: How many iterations without progress show that it has stalled.
     patience = 30
-    #: Whether it converges so fast that going on to rounding error costs little.
-    finishes_quickly = False
+    #: Whether it converges quadratically, so that going on to rounding error costs little.
+    quadratic = False
 
     def __init__(self, form: Smooth, driver: Driver) -> None:
         self.form, self.driver = form, driver
@@ -101,12 +101,12 @@ class Scaled(Direction):
             self.scales, self.diagonal, self.is_scaled = scales, scales * scales, True
             self.forget()
 
-    def review_is_due(self) -> bool:
+    def grow_older(self, point: Point) -> None:
+        """Count an iteration. The scales are measured again whenever the count has doubled."""
         self.age += 1
-        if self.age < self.review:
-            return False
-        self.review *= 2
-        return True
+        if self.age >= self.review:
+            self.review *= 2
+            self.rescale(point)
 
     def known_gain(self, point: Point) -> float:
         if not self.gain:
@@ -119,13 +119,13 @@ class Scaled(Direction):
 
 
 class Steepest(Scaled):
-    """The gradient, with momentum. Only a line search that has stalled scales it."""
+    """The gradient, with momentum. It is scaled only after a line search has long been slow."""
 
     def __init__(self, form: Smooth, driver: Driver, momentum: float, prescribed: bool) -> None:
         super().__init__(form, driver)
         self.momentum, self.prescribed = momentum, prescribed
         self.velocity: Array | None = None
-        self.allowance, self.patience = 100_000, 200
+        self.allowance, self.patience, self.review = 100_000, 200, 500
 
     def weighted(self, point: Point) -> Array:
         """D @ gradient."""
@@ -151,6 +151,7 @@ class Steepest(Scaled):
         if self.momentum:
             exact = step.dot(step / self.diagonal) / curvature
         self.gain = float(exact) if 0 < exact < np.inf else 2 * move.length
+        self.grow_older(move.point)
 
     def predicted_fall(self, point: Point, slope: float) -> float:
         if self.momentum:
@@ -239,8 +240,7 @@ class Conjugate(Scaled):
         old, new = before.gradient, move.point.gradient
         self.carry = float((self.diagonal * new).dot(new - old) / (self.diagonal * old).dot(old))
         self.gain = move.length
-        if self.review_is_due():
-            self.rescale(move.point)
+        self.grow_older(move.point)
 
     def forget(self) -> None:
         super().forget()

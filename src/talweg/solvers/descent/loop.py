@@ -12,7 +12,7 @@ from talweg.solvers.descent.choice import Stage, direction_of, stages
 from talweg.solvers.descent.point import Point, first_point
 from talweg.solvers.descent.progress import FINEST, Progress
 from talweg.solvers.descent.settings import DescentMethod, Rated
-from talweg.solvers.descent.steps import Move, has_run_away, line_search, prescribed_step
+from talweg.solvers.descent.steps import LOWEST, Move, has_run_away, line_search, prescribed_step
 from talweg.solvers.driver import Driver
 
 #: A prescribed rate has diverged once the objective has risen by this many times its first size.
@@ -33,17 +33,24 @@ def descend(
 ) -> tuple[LocalAnswer, DescentMethod]:
     """The answer, and the method that gave it."""
     plan = stages(form) if method is None else [Stage(method)]
-    point = first = first_point(form, start)
-    if not point.defined:
-        what = "gradient is not finite" if math.isfinite(point.value) else f"value is {point.value}"
+    first = first_point(form, start)
+    if not first.defined:
+        what = "gradient is not finite" if math.isfinite(first.value) else f"value is {first.value}"
         message = f"The objective's {what} at the start. Give a start at which it is defined."
         return LocalAnswer(Status.FAILED, None, None, message=message), plan[0].method
+    best: _Run | None = None
     for stage in plan:
-        run = _Run(stage.method, first, point, driver)
-        answer, point = run.iterate(stage.iterations), run.point
-        if answer is not None:
+        if best is not None and best.is_final and not stage.afresh:
+            continue
+        run = _Run(stage.method, first, first if stage.afresh or not best else best.point, driver)
+        answer = run.iterate(stage.iterations)
+        if answer.status != Status.LIMIT:
             return answer, stage.method
-    return run.give_up(), stage.method
+        if best is None or run.point.value <= best.point.value:
+            best, outcome = run, (answer, stage.method)
+        if driver.limit_reached():
+            return (outcome[0] if best is run else best.stopped()), outcome[1]
+    return outcome
 
 
 class _Run:
@@ -55,22 +62,24 @@ class _Run:
         #: The settings, if they prescribe the steps' lengths.
         self.rated = method if isinstance(method, Rated) and method.prescribed else None
         level, patience = 1e-2 * driver.tol**2, direction.patience
-        if direction.finishes_quickly or self.form.size <= _SMALL:
+        if direction.quadratic or self.form.size <= _SMALL:
             level = min(level, FINEST)
         if self.rated is not None:  # Momentum or a high early rate may climb for a long time.
             patience, direction.allowance = 2000, 100_000
-        self.progress = Progress(level, patience)
+        self.progress = Progress(level, patience, direction.quadratic)
         self.steps = self.escapes = 0
+        self.milestone, self.next_milestone = point, 64
+        #: False if the method was merely slow, and another might go on from `point`.
+        self.is_final = True
 
-    def iterate(self, iterations: int | None) -> LocalAnswer | None:
-        """None if the method is too slow, and another might do better from `self.point`."""
+    def iterate(self, iterations: int | None) -> LocalAnswer:
         direction, driver, progress = self.direction, self.driver, self.progress
         if iterations is None and driver.max_iter is None:
             iterations = direction.allowance
         for _ in itertools.count() if iterations is None else range(iterations):
             point, limit = self.point, driver.limit_reached()
             if limit and (driver.stopped or driver.out_of_time()):
-                return self._stopped()
+                return self.stopped()
             step = direction.propose(point)
             slope = float(point.gradient.dot(step))
             fall = direction.predicted_fall(point, slope)
@@ -78,7 +87,7 @@ class _Run:
             if not 0 < fall < math.inf or progress.settled(point, step, direction.length, fall):
                 answer = self._review()
             elif limit:
-                return self._stopped()
+                return self.stopped()
             elif not stalled and (move := self._move(step, slope)):
                 direction.learn(point, move)
                 progress.gained -= slope * move.length
@@ -87,9 +96,11 @@ class _Run:
                 return self._unsuitable_rate()
             else:
                 answer = self._review()
-            if answer is not None or self.escapes > _MOST_ESCAPES:
+            if answer is not None:
                 return answer
-        return None
+            if self.escapes > _MOST_ESCAPES:
+                break
+        return self._give_up()
 
     def _move(self, step: Array, slope: float) -> Move | None:
         if self.rated is not None:
@@ -106,15 +117,22 @@ class _Run:
             size = first.magnitude + self.rated.rate(0) * first.gradient.dot(first.gradient)
             if point.value - first.value > _DIVERGENCE * size or has_run_away(point):
                 return self._unsuitable_rate()
-        elif (move.length > 1e3 or not self.steps % 4) and has_run_away(point):
+        elif point.value < LOWEST or (not self.steps % 8 and has_run_away(point)):
             return ran_off(self.form, first.x, point.evaluation)
+        elif self.steps == self.next_milestone and self.driver.max_iter is None:
+            # Steps of a bounded length would never reach the end of the numbers.
+            ray = ran_off(self.form, self.milestone.x, point.evaluation)
+            self.milestone, self.next_milestone = point, 2 * self.steps
+            return ray if ray.status == Status.UNBOUNDED else None
         return None
 
     def _review(self) -> LocalAnswer | None:
         """Ask the judge. If it finds a lower point, as it does at a saddle, go on from there."""
         point, driver = self.point, self.driver
         if driver.out_of_time():
-            return self._stopped()
+            return self.stopped()
+        if has_run_away(point) and self.steps:
+            return ran_off(self.form, self.first.x, point.evaluation)
         hessian = self.direction.hessian(point)
         verdict = judge(
             self.form, point.evaluation, None, driver.tol, hessian, expired=driver.out_of_time
@@ -124,7 +142,7 @@ class _Run:
         if verdict.escape is None:
             return self._unless_unbounded(verdict.answer())
         if driver.limit_reached():
-            return self._stopped()
+            return self.stopped()
         self.escapes += 1
         self.progress.tighten()
         move = prescribed_step(point, verdict.escape, 1.0)
@@ -133,25 +151,30 @@ class _Run:
         self.direction.restart(move.point)
         return self._arrive(move)
 
-    def give_up(self) -> LocalAnswer:
+    def _give_up(self) -> LocalAnswer:
+        self.is_final = False
         if self.driver.limit_reached():
-            return self._stopped()
+            return self.stopped()
         if self.escapes > _MOST_ESCAPES:
             cause = (
                 "The method stalls although lower points lie nearby: the objective may be noisy, "
-                "not smooth, or fall for ever along a curve."
+                "not smooth, or fall for ever into a pole or along a curve."
             )
         else:
-            if answer := self._review():
+            # A fixed rate only creeps towards a singular minimum, so the judge has to finish.
+            if self.rated is not None and (answer := self._review()):
                 return answer
-            cause = f"Stopped after {self.steps:,} iterations. Set a higher max_iter to go on."
+            cause = (
+                f"The objective was still improving after {self.steps:,} iterations, and may have "
+                "no best point. Set a higher max_iter to go on."
+            )
         return self._unless_unbounded(self._unfinished(cause))
 
     def _unless_unbounded(self, answer: LocalAnswer) -> LocalAnswer:
         ray = ran_off(self.form, self.first.x, self.point.evaluation)
         return ray if ray.status == Status.UNBOUNDED else answer
 
-    def _stopped(self) -> LocalAnswer:
+    def stopped(self) -> LocalAnswer:
         cause = f"Stopped at {self.driver.limit_reached()}."
         if not self.driver.stopped:
             cause += " Raise the limit to go on."

@@ -26,7 +26,7 @@ class Factored(Direction):
     """
 
     wolfe = Wolfe(0.2, 0.25)
-    patience, finishes_quickly = 4, True
+    patience, quadratic = 4, True
 
     def __init__(self, form: Smooth, driver: Driver) -> None:
         super().__init__(form, driver)
@@ -107,8 +107,7 @@ class MatrixFree(Scaled):
         self.truncated, self.review, self.damping = Truncated(driver), 1, 0.0
 
     def propose(self, point: Point) -> Array:
-        if self.review_is_due():
-            self.rescale(point)
+        self.grow_older(point)
         scaling = self.known_gain(point) * self.diagonal
         held = near_bounds(point, scaling) if self.form.bounded else None
         multiply = point.evaluation.hessian_product(OBJECTIVE)

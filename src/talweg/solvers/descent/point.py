@@ -17,8 +17,10 @@ _INDISTINCT = 1e-12
 class Point:
     """Making one computes the gradient, so a trial that fails on its value never becomes one."""
 
-    def __init__(self, form: Smooth, evaluation: Evaluation) -> None:
+    def __init__(self, form: Smooth, evaluation: Evaluation, last_noise: float = np.inf) -> None:
         self.form, self.evaluation = form, evaluation
+        #: The `noise` of the latest iterate that had to work it out.
+        self.last_noise = last_noise
         self.x, self.value = evaluation.x, float(evaluation.value[0])
         gradient = evaluation.gradient(OBJECTIVE)
         #: The coordinates that the gradient presses against a bound; None if there are none.
@@ -41,7 +43,13 @@ class Point:
 
     @property
     def noise(self) -> float:
-        return _INDISTINCT * self.magnitude
+        self.last_noise = _INDISTINCT * self.magnitude
+        return self.last_noise
+
+    def hides(self, difference: float) -> bool:
+        """Whether rounding could. Finding out costs a pass, which a clear difference is spared."""
+        rough = max(self.last_noise, _INDISTINCT * abs(self.value))
+        return difference <= 1e4 * rough and difference <= self.noise
 
     def moved(self, step: Array) -> Array:
         """x + step, stopped coordinate by coordinate at the bounds."""

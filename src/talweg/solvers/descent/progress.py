@@ -12,9 +12,9 @@ FINEST = 1e-19
 class Progress:
     """Watches the fall that each proposal predicts, against what the steps so far have gained."""
 
-    def __init__(self, level: float, patience: int) -> None:
-        self.level, self.patience = level, patience
-        self.gained = 0.0
+    def __init__(self, level: float, patience: int, quadratic: bool) -> None:
+        self.level, self.patience, self.quadratic = level, patience, quadratic
+        self.gained, self.last_fall = 0.0, math.inf
         self.idle, self.least_value, self.least_fall = 0, math.inf, math.inf
 
     def stalled(self, value: float, fall: float) -> bool:
@@ -29,9 +29,15 @@ class Progress:
     def settled(self, point: Point, step: Array, length: float, fall: float) -> bool:
         """A constant in the objective must not hasten this, nor a minimum of zero delay it."""
         size, level = abs(point.value), self.level
+        previous, self.last_fall = self.last_fall, fall
         if fall > 1e6 * level * max(size, self.gained):
             return False
-        if fall <= level * min(size, self.gained) or fall <= 1e-9 * level * self.gained:
+        # A method that should converge quadratically and does not is at a singular minimum,
+        # where the same fall means a much greater distance.
+        share = 1e-12 * level if self.quadratic and fall > 1e-3 * previous else level
+        if fall <= share * min(size, self.gained):
+            return True
+        if 1e-3 * size < fall <= 1e-9 * level * self.gained:
             return True
         return bool((abs(step) <= math.sqrt(level) / length * abs(point.x)).all())
 

@@ -41,8 +41,7 @@ class QuasiNewton(Scaled):
         return completed(point, step, held)
 
     def learn(self, before: Point, move: Move) -> None:
-        if self.review_is_due():
-            self.rescale(move.point)
+        self.grow_older(move.point)
         step, change = move.point.change_since(before)
         curvature = float(step.dot(change))
         if not -EPSILON * step.dot(before.gradient) < curvature < np.inf:

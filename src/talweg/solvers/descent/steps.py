@@ -86,7 +86,7 @@ def line_search(
                 break
             length = _stretched(previous, short, factor)
         elif short.length == 0:
-            length = min(max(_interpolated(short, long), 0.2 / factor), 1 / factor) * long.length
+            length = min(max(_interpolated(short, long), 0.8 / factor**2), 1 / factor) * long.length
         elif long.length < 1.01 * short.length or (
             wolfe.rising == math.inf and short.slope > 0.9 * slope
         ):
@@ -117,9 +117,9 @@ def _attempt(
         return _Trial(length, math.inf)
     promised = float(start.gradient.dot(x - start.x)) if form.bounded else length * slope
     lower = change <= wolfe.decrease * promised < 0 and change <= best
-    if not lower and max(change, abs(promised)) > start.noise:
+    if not lower and not start.hides(max(change, abs(promised))):
         return _Trial(length, change)
-    point = Point(form, evaluation)
+    point = Point(form, evaluation, start.last_noise)
     if not point.defined:
         return _Trial(length, math.inf)
     new_slope = float(point.gradient.dot(point.inward(step)))

@@ -11,12 +11,11 @@ from scipy.linalg import lapack
 from talweg.arrays import Array
 from talweg.linear.conjugate_gradients import conjugate_gradient
 from talweg.linear.ldl import SparseLDL
+from talweg.linear.ordering import banded_places, fills_in
 from talweg.solvers.driver import Driver
 
 #: A band is used if it is at most this wide, and holds at most this many times the entries.
 _WIDEST_BAND, _MOST_PADDING = 128, 32
-#: Elimination makes a dense block about as large as its widest front. Beyond this it is too slow.
-_WIDEST_FRONT = 700
 
 
 class System(ABC):
@@ -177,15 +176,9 @@ def system_for(hessian: Any, driver: Driver) -> System:
     rows, columns = np.arange(size).repeat(np.diff(hessian.indptr)), hessian.indices.astype(np.intp)
     width, places = int((rows - columns).max()), None
     if width > 4:
-        from scipy.sparse.csgraph import reverse_cuthill_mckee
-
-        reordered = np.argsort(reverse_cuthill_mckee(hessian, symmetric_mode=True))
+        reordered = banded_places(hessian)
         if (narrower := int((reordered[rows] - reordered[columns]).max())) < width:
             width, places = narrower, reordered
     if width <= _WIDEST_BAND and size * width <= _MOST_PADDING * hessian.nnz:
         return Banded(rows, columns, places, width)
-    # Row i is in the front from the elimination of its first neighbour until its own.
-    first = np.minimum.reduceat(reordered[columns], hessian.indptr[:-1])
-    if (np.bincount(first, minlength=size) - 1).cumsum().max() > _WIDEST_FRONT:
-        return Iterative(rows, columns, driver)
-    return Sparse(rows, columns)
+    return Iterative(rows, columns, driver) if fills_in(hessian) else Sparse(rows, columns)

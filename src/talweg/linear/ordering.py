@@ -1,0 +1,27 @@
+"""How hard a sparse symmetric matrix is to factorise, seen from its pattern alone."""
+
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import Array
+
+#: Elimination makes a dense block about as large as its widest front. Beyond this it is too slow.
+_WIDEST_FRONT = 700
+
+
+def banded_places(matrix: Any) -> Array:
+    """The place of each row of a CSR matrix in an order that keeps entries near the diagonal."""
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    return np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
+
+
+def fills_in(matrix: Any) -> bool:
+    """Whether factors would take seconds or more. `matrix` is CSR, with its whole diagonal."""
+    size = matrix.shape[0]
+    if size <= _WIDEST_FRONT:
+        return False
+    # A row is in the front from the elimination of its first neighbour until its own.
+    first = np.minimum.reduceat(banded_places(matrix)[matrix.indices], matrix.indptr[:-1])
+    return bool((np.bincount(first, minlength=size) - 1).cumsum().max() > _WIDEST_FRONT)
