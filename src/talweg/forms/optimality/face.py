@@ -64,6 +64,8 @@ class Face:
             self.defined = not np.isnan(point.value).any() and np.isfinite(self.jacobian.sum())
         if self.defined:
             self._measure()
+            self.defined = self.energy < np.inf
+        if self.defined:
             self.lengths = self._lengths()
             self.held = self.weak = self.walls
             if self.count:
@@ -126,8 +128,7 @@ class Face:
     @staticmethod
     def rounding(magnitude: float, stiffness: float) -> float:
         """The objective's error: from its terms, and from the last bits of the coordinates."""
-        hidden = magnitude**0.5 * stiffness**0.5 + ROUNDING * stiffness
-        return ROUNDING * (magnitude + hidden) + 1e-290
+        return ROUNDING * (magnitude + ROUNDING * stiffness) + 1e-290
 
     def _lengths(self) -> Array:
         """For each coordinate, a move that changes the objective or a constraint appreciably."""
@@ -138,7 +139,11 @@ class Face:
             self.row_sizes = sizes + steepness @ abs(self.x)
             reach = largest(scaled(steepness, reciprocal(self.row_sizes), np.ones(len(self.x))), 0)
             sized = (self.row_sizes > 0) @ steepness > 0
-            lengths = np.minimum(lengths, np.where(sized, 1 / reach, np.inf))
+            by_rows = np.where(sized, 1 / reach, np.inf)
+            # Rows whose terms are all but zero say little, if the objective says otherwise.
+            by_objective = np.minimum(lengths, self.unit / abs(self._finite(self.slope)))
+            by_rows[(by_objective > 1e8 * by_rows) & (by_objective < np.inf)] *= 1e6
+            lengths = np.minimum(lengths, by_rows)
             lengths = np.maximum(lengths, np.where(sized, abs(self.x), 0.0))
         if not np.isfinite(lengths.sum()):
             fallback = np.where(self.gradient != 0, self.unit / abs(self.gradient), abs(self.x))
@@ -149,9 +154,9 @@ class Face:
             rows = scaled(steepness, np.ones(self.count), lengths)
             felt = largest(scaled(rows, reciprocal(largest(rows, 1)), np.ones(len(lengths))), 0)
             felt = np.maximum(felt, lengths * np.sqrt(self.diagonal / self.unit))
-            if felt.min() > 1e-3:
+            if not ((0 < felt) & (felt < 1e-4)).any():
                 break
-            lengths = lengths * reciprocal(np.minimum(felt, 1.0))
+            lengths = lengths * reciprocal(np.minimum(1e3 * felt, 1.0))
         return lengths
 
     def _bind_bounds(self, terms: Array) -> None:
@@ -160,7 +165,8 @@ class Face:
         priced = (self.at_lower & (gradient > 0)) | (self.at_upper & (gradient < 0))
         self.prices = np.where(priced, gradient, 0.0)
         self.residual = gradient - self.prices
-        self.held = abs(self.prices) > self._doubt(terms)
+        self.pressed = abs(gradient) > self._doubt(terms)
+        self.held = priced & self.pressed
         self.held |= self.walls | (self.at_lower & self.at_upper)
         self.weak = (self.at_lower | self.at_upper) & ~self.held
 
@@ -239,6 +245,34 @@ class Face:
         multipliers = np.zeros(self.count)
         multipliers[met] = own * scales * self.unit
         return multipliers
+
+    def landing(self) -> Array | None:
+        """The step onto bounds that are a hair away and pressed against, if there are any."""
+        if not self.form.bounded:
+            return None
+        way = np.where(self.gradient > 0, self.form.lower, self.form.upper) - self.x
+        steep, gap = abs(self.gradient), abs(way)
+        near = (gap * steep <= 1e-8 * self.unit) & (gap * self.diagonal < 1e-3 * steep)
+        near &= self.pressed & (0 < gap) & (gap <= 1e-6 * self.lengths)
+        return np.where(near, way, 0.0) if near.any() else None
+
+    def kink(self) -> str:
+        """A function with a kink here, unless the bounds leave only one smooth side of it."""
+        name = self.point.kink()
+        inward = self.at_lower * 1.0 - self.at_upper if name else _EMPTY
+        if not inward.any():
+            return name
+        gaps = inward * np.where(self.x == 0, 1e-100, 1e-8 * abs(self.x))
+        shares = np.random.default_rng(0).random(len(gaps))
+        for factors in 1 + shares, 2 - shares:
+            inside = self.form.rows.at(self.x + gaps * factors)
+            jump = abs(self.gradient_at(inside) - self.gradient) * abs(inward)
+            if (
+                inside.kink()
+                or not (jump <= 1e-3 * (abs(self.prices) + self.unit / self.lengths)).all()
+            ):
+                return name
+        return ""
 
     def reduced(self, gradient: Array) -> Array:
         """What is left of a gradient once the held rows have cancelled what they can."""

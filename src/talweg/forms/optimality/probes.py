@@ -7,6 +7,7 @@ import numpy as np
 from talweg.arrays import EPSILON, Array
 from talweg.forms.optimality.curvature import Curvature, curvature_on, scatter
 from talweg.forms.optimality.terrain import Probe, Terrain
+from talweg.forms.optimality.valley import follow
 
 #: At a minimum like x**(k + 1), the way to go is k Newton steps.
 _MULTIPLES = (1, 2, 3, 5, 7, 16, 64)
@@ -14,6 +15,7 @@ _MULTIPLES = (1, 2, 3, 5, 7, 16, 64)
 _MOST_WEAK = 7
 #: Of more flat directions than this, only mixtures are probed.
 _MOST_SINGLE = 40
+_MOST_VALLEYS = 4
 
 
 def lowest(*probes: Probe | None) -> Probe | None:
@@ -29,13 +31,15 @@ class Search:
         self.plateau = False
         self.complete = curvature.complete
         self.dense = isinstance(self.face.hessian, np.ndarray)
+        #: Whether the last walks were in a valley that curves; and the directions of such valleys.
+        self._bent, self._curved = False, list[Array]()
 
     def descent(self, newton: Array) -> Probe | None:
         curvature = self.curvature
         found = self._downhill(newton)
         if found is None and curvature.negative is not None:
             found = self._both_ways(curvature.negative, judging=False)[0]
-        found = found or self._along_flats() or self._within_cone()
+        found = found or self._along_flats() or self._within_cone() or self._along_valleys()
         return found and self._zeroed(found)
 
     def _downhill(self, newton: Array) -> Probe | None:
@@ -110,8 +114,9 @@ class Search:
                 break
             previous = probe.point.x
             if probe.higher:
-                rise = min(rise, length)
+                rise, straight = min(rise, length), probe.height
                 probe = self._floor(probe, direction)
+                self._bent |= probe.height < 0.5 * straight
             if probe.lower:
                 return self._further(probe, direction, length, own), level, rise
             if probe.higher:
@@ -181,23 +186,46 @@ class Search:
         return bool(felt)
 
     def _along_flats(self) -> Probe | None:
-        flats, turning = self.curvature.flat, []
+        flats = self.curvature.flat
         if len(flats) > _MOST_SINGLE:
             mixtures = [scatter(len(flats), draw) @ np.array(flats) for draw in range(8)]
             flats = flats[: _MOST_SINGLE // 2] + flats[-_MOST_SINGLE // 2 :] + mixtures
         rises = []
         for direction in flats:
+            self._bent = False
             found, rise = self._both_ways(direction)
+            if self._bent and self.dense:
+                self._curved.append(direction)
             if found is not None:
                 return found
             rises.append(rise)
         if len(flats) < 2:
             return None
-        # Mixtures are fair only of directions scaled to have the same effect.
-        for direction, rise in zip(flats, rises, strict=True):
-            own = self._extent(direction)[2]
-            turning.append(direction * (rise if rise < np.inf else own * 1e-4 or 1e-10))
-        return self._among(np.array(turning))
+        return self._among(self._evened(flats, rises))
+
+    def _along_valleys(self) -> Probe | None:
+        for direction in self._curved[:_MOST_VALLEYS]:
+            found, fades = follow(self.terrain, direction)
+            self.plateau |= fades
+            if found is not None:
+                return found
+        return None
+
+    def _evened(self, flats: list[Array], rises: list[float]) -> Array:
+        """Mixtures are fair only of directions that raise the objective about equally."""
+        lengths, heights = np.array(rises), np.full((len(flats), 2), np.nan)
+        for k, direction in enumerate(flats):
+            if rises[k] == np.inf:
+                lengths[k] = 1e-4 * self._extent(direction)[2] or 1e-10 / abs(direction).max()
+                continue
+            for column, factor in enumerate((1, 2)):
+                sides = (self.terrain.at(side * factor * rises[k] * direction) for side in (1, -1))
+                heights[k, column] = max((p.height for p in sides if p is not None), default=0.0)
+        powers = np.log2(heights[:, 1] / heights[:, 0])
+        known = (powers > 0.5) & (heights[:, 0] > 0)
+        if known.any():
+            lengths[known] *= (heights[known, 0].max() / heights[known, 0]) ** (1 / powers[known])
+        return np.array(flats) * lengths[:, None]
 
     def _among(self, flats: Array) -> Probe | None:
         """Mixtures of flat directions, each turned towards where the objective rises least."""

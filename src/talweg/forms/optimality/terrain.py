@@ -48,10 +48,16 @@ class Terrain:
         return np.minimum(np.maximum(x, self.form.lower), self.form.upper)
 
     def moved(self, x: Array, step: Array) -> Array:
-        """x + step within the bounds. What cancels to rounding error is exactly zero."""
+        """x + step within the bounds. What all but arrives at zero or a bound arrives exactly."""
         moved = x + step
-        moved[abs(moved) <= 1e-12 * abs(step)] = 0.0
-        return self.within_bounds(moved) if self.form.bounded else moved
+        doubt = 1e-12 * abs(step)
+        moved[abs(moved) <= doubt] = 0.0
+        if self.form.bounded:
+            lower, upper = self.form.lower, self.form.upper
+            moved = np.where(
+                moved <= lower + doubt, lower, np.where(moved >= upper - doubt, upper, moved)
+            )
+        return moved
 
     def at(self, step: Array, origin: Array | None = None) -> Probe | None:
         """None where the objective is undefined or the feasible set is not regained."""

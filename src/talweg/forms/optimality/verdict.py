@@ -87,7 +87,7 @@ def judge(
                 finding = _Finding(Status.LIMIT, "Time ran out while the point was being checked.")
             if finding.better is None:
                 return _verdict(face, finding, None)
-            if not _is_short(face, finding.better.x):
+            if not _is_short(face, finding.better):
                 break
             polished |= finding.regular
             face = Face(form, finding.better, face.weights[1:], tol, None)
@@ -111,11 +111,13 @@ def _verdict(face: Face, finding: _Finding, escape: Array | None) -> Verdict:
     )
 
 
-def _is_short(face: Face, target: Array) -> bool:
+def _is_short(face: Face, better: Evaluation) -> bool:
     """Coordinates change by a small share of the point's size, or arrive at zero."""
-    change = abs(target - face.x) / face.lengths
-    size = max(abs(face.x / face.lengths).max(), (face.noise / face.unit) ** 0.5 * 1e3)
-    return bool(((change <= 0.02 * size) | (abs(target) <= 1e-3 * abs(face.x))).all())
+    change = abs(better.x - face.x) / face.lengths
+    size = abs(face.x / face.lengths).max()
+    if abs(better.value[0] - face.point.value[0]) <= 1e-8 * face.energy:
+        size = max(size, 1e-4)
+    return bool(((change <= 0.02 * size) | (abs(better.x) <= 1e-3 * abs(face.x))).all())
 
 
 def _examine(face: Face, polished: bool, expired: Callable[[], bool]) -> _Finding:
@@ -124,6 +126,10 @@ def _examine(face: Face, polished: bool, expired: Callable[[], bool]) -> _Findin
     terrain = Terrain(face, expired)
     if face.violation > face.tol:
         return _regained(terrain)
+    if (landing := face.landing()) is not None:
+        landed = terrain.at(landing)
+        if landed is not None and not landed.higher:
+            return _Finding(Status.LIMIT, "A bound is all but met.", landed.point)
     curvature = curvature_on(face, face.tangent, face.held, expired)
     newton = curvature.newton(face.residual)
     gain = -0.5 * float(face.residual @ newton)
@@ -131,7 +137,7 @@ def _examine(face: Face, polished: bool, expired: Callable[[], bool]) -> _Findin
         values = face.point.value[1:][face.held_rows]
         newton = newton + face.tangent.restoring(values)
         gain += float(abs(values) @ abs(face.weights[1:][face.held_rows]))
-    kink = face.point.kink()
+    kink = face.kink()
 
     # Curvature proves a minimum only if it stays the same well beyond the Newton step. The
     # second radius keeps the comparison clear of the gradient's rounding error.
@@ -160,7 +166,7 @@ def _regular(terrain: Terrain, newton: Array, gain: float, polished: bool) -> _F
     """There is a strict minimum about a Newton step away. Is that near enough?"""
     face = terrain.face
     placed = (abs(newton) <= face.tol * abs(face.x)).all()
-    if placed and gain <= face.tol * face.magnitude + face.noise:
+    if placed and gain <= face.tol * abs(face.point.value[0]) + face.noise:
         return _Finding(Status.LOCAL)
     if polished and gain <= face.noise:
         return _Finding(Status.LOCAL)
@@ -175,7 +181,7 @@ def _regular(terrain: Terrain, newton: Array, gain: float, polished: bool) -> _F
 def _regained(terrain: Terrain) -> _Finding:
     """A row whose terms all tend to zero looks violated until they are exactly zero."""
     face = terrain.face
-    faint = abs(face.x) <= 1e-8 * face.lengths
+    faint = abs(face.x) <= 1e-5 * face.lengths
     probe = terrain.at(-face.x * faint) or terrain.at(np.zeros(len(faint)))
     message = f"A constraint is violated by {face.violation:.1e} of its size."
     return _Finding(Status.LIMIT, message, probe and probe.point)

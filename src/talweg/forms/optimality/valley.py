@@ -1,0 +1,94 @@
+"""Follow a curved valley far, to tell a curve of minima from a slope that never ends.
+
+Two exponentials whose rates merge while their amplitudes grow are the usual example. The floor's
+slope is then lost in rounding at any one point, and shows only over a long way.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.derivatives.base import Evaluation
+from talweg.forms.optimality.curvature import curvature_on
+from talweg.forms.optimality.face import Face
+from talweg.forms.optimality.terrain import Probe, Terrain
+
+#: The leading coordinate is multiplied, or divided, by each of these in turn.
+_FACTORS = 2.0 ** np.array([1 / 64, 1 / 8, 1 / 2, 1, 2, 3, 4, 6, 8, 10, 12, 14, 16, 18, 20])
+#: How many of those the level side has to last for.
+_LEVEL = 4
+
+
+def follow(terrain: Terrain, direction: Array) -> tuple[Probe | None, bool]:
+    """A lower point on the floor; else whether it rises one way and stays level the other."""
+    face = terrain.face
+    felt = abs(direction) / face.lengths
+    shares = np.where((felt > 1e-3 * felt.max()) & (face.x != 0), abs(direction / face.x), 0.0)
+    lead = int(shares.argmax())
+    if not shares[lead]:
+        return None, False
+    tangent = direction * (face.x[lead] / direction[lead])
+    sides = []
+    for factors in _FACTORS, 1 / _FACTORS:
+        floor = _floor_points(terrain, tangent, lead, factors)
+        best = min(floor, key=lambda probe: probe.height, default=None)
+        if best is not None and best.lower:
+            return best, False
+        sides.append(floor)
+    level = [len(floor) >= _LEVEL and not any(p.higher for p in floor[:8]) for floor in sides]
+    return None, (level[0] and _climbs(sides[1])) or (level[1] and _climbs(sides[0]))
+
+
+def _climbs(floor: list[Probe]) -> bool:
+    """Gradually, that is. Where a curve of minima ends, the objective leaps."""
+    risen = [probe for probe in floor if probe.higher]
+    return len(risen) > 1 and risen[0].height < min(1e5 * risen[0].noise, risen[1].height)
+
+
+def _floor_points(terrain: Terrain, tangent: Array, lead: int, factors: Array) -> list[Probe]:
+    face = terrain.face
+    known, floor = {1.0: face.x}, list[Probe]()
+    for factor in factors:
+        # Coordinates in such valleys go as a + b * factor + c / factor.
+        last = np.array(list(known)[-3:])
+        if len(last) == 3:
+            weights = np.linalg.solve([np.ones(3), last, 1 / last], [1, factor, 1 / factor])
+            x = weights @ np.array([known[each] for each in last])
+        else:
+            x = known[last[-1]] + (factor - last[-1]) * tangent
+        if not face.form.lower[lead] <= x[lead] <= face.form.upper[lead]:
+            break
+        probe = _settled(terrain, terrain.at(x - face.x), lead)
+        if probe is None or (floor and floor[-1].lower and probe.height >= floor[-1].height):
+            break
+        known[factor] = probe.point.x
+        floor.append(probe)
+        if sum(each.higher for each in floor) > 1:
+            break
+    return floor
+
+
+def _settled(terrain: Terrain, probe: Probe | None, lead: int) -> Probe | None:
+    """Newton's method with the leading coordinate held; None unless it gets to the floor."""
+    for _ in range(8):
+        if probe is None or probe.height <= probe.noise:
+            return probe
+        face = _holding(terrain.face, probe.point, lead)
+        if not face.defined:
+            return None
+        curvature = curvature_on(face, face.tangent, face.held, terrain.expired)
+        step = curvature.newton(face.residual)
+        if -(face.residual @ step) < 0.01 * probe.height:
+            return probe
+        trials = (terrain.at(length * step, face.x) for length in (1, 0.3, 0.1))
+        height = probe.height
+        probe = next((p for p in trials if p is not None and p.height < height), None)
+    return None
+
+
+def _holding(face: Face, point: Evaluation, lead: int) -> Face:
+    lower, upper = face.form.lower.copy(), face.form.upper.copy()
+    lower[lead] = upper[lead] = point.x[lead]
+    form = replace(face.form, lower=lower, upper=upper)
+    return Face(form, point, face.weights[1:], face.tol, None)
