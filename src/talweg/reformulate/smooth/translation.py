@@ -184,6 +184,9 @@ class Translation:
 
     def _port(self, source: Any, linear: LinearMap) -> Port:
         first, *rest = algebra.factors_of(linear)
+        if type(first) is Selection and rest and type(rest[0]) is Dense:  # Some rows of a design.
+            linear = algebra.compose(first, algebra.chain(tuple(rest)))
+            first, *rest = algebra.factors_of(linear)
         ports = self._known.setdefault((source, linear.shape, type(first)), [])
         for other, port in ports[-_SHORT:]:
             if algebra.same(other, linear):
