@@ -135,7 +135,7 @@ NO_MINIMA = {
         lambda x: x[0] * x[1], [1e-9, 1e-18], equal=lambda x: [x[1] - x[0] ** 2]
     ),
     "merging exponentials": case(merging, [10000.5, -9999.5, 1 - 5e-5, 1 + 5e-5]),
-    "hyperbolic valley": case(lambda x: (x[0] * x[1] - 1) ** 2 + (x[0] + 1e-4) ** 2, [1e-14, 1e14]),
+    "hyperbolic valley": case(lambda x: (x[0] * x[1] - 1) ** 2 + (x[0] + 1e-4) ** 2, [1e-10, 1e10]),
     "kink": case(lambda x: abs(x[0] - 1) + np.cos(x[1]), [1, np.pi]),
     "concave kink": case(lambda x: x[0] ** 2 - abs(x[0]), [0]),
     "infeasible": case(tw.sum, [-2, -2], equal=circle),

@@ -215,8 +215,14 @@ class _Sample(Evaluation):
         return abs(self.value) + self.box.terms
 
     def kink(self) -> str:
-        kinked = self.box.jacobian is None and any(s.kinked for s in self._slopes.values())
-        return "the function" if kinked else ""
+        if self.box.jacobian is not None:
+            return ""
+        sizes = np.maximum(abs(self.x), abs(self.box.start))
+        scale = abs(self.value).max() + max(
+            (abs(slope.second).max() * sizes[i] ** 2 for i, slope in self._slopes.items()), default=0
+        )
+        rough = any(slope.kinked or slope.noise > 1e-4 * scale for slope in self._slopes.values())
+        return "the function, or in its noise" if rough else ""
 
 
 class Stacked(Differentiable):

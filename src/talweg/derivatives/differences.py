@@ -42,6 +42,8 @@ class Slope(NamedTuple):
     #: By what factor a longer step would do better against rounding.
     shortfall: float
     kinked: bool = False
+    #: The error in the values, if that is well above rounding and forced a longer step.
+    noise: float = 0.0
 
     @property
     def error(self) -> float:
@@ -80,7 +82,9 @@ class Line:
                 self._lengthen(trials)
         valid = [trial for trial in trials if trial.reach >= 4]
         if valid:
-            return min(valid, key=lambda trial: trial.error)
+            best = min(valid, key=lambda trial: trial.error)
+            noise = max((t.roughness for t in trials if t.step < best.step), default=0.0)
+            return best._replace(noise=noise) if 100 * best.rounding < noise < np.inf else best
         finite = [trial for trial in trials if trial.roughness < np.inf] or trials
         if not finite[0].reach:
             return finite[0]
