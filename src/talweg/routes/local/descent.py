@@ -5,6 +5,7 @@ from talweg.forms.smooth import LocalAnswer
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.smooth.lowering import lower
+from talweg.reformulate.smooth.thinning import thinned
 from talweg.routes.local.plan import LocalPlan
 from talweg.solvers.descent.settings import NAMED, DescentMethod
 from talweg.solvers.driver import Driver
@@ -38,6 +39,9 @@ class DescentRoute(LocalPlan):
     def search(self, start: Array, driver: Driver) -> LocalAnswer:
         from talweg.solvers.descent.loop import descend
 
-        answer, used = descend(self.model.remember(lower), start, self.method, driver)
+        # Steps on a sample are not iterations of the problem, so they could not be counted.
+        may_sample = self.method is None and driver.max_iter is None
+        sample = self.model.remember(thinned) if may_sample else None
+        answer, used = descend(self.model.remember(lower), start, self.method, driver, sample)
         self.name = used.name
         return answer

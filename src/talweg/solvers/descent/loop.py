@@ -11,6 +11,7 @@ from talweg.results.certificate import Status
 from talweg.solvers.descent.choice import Stage, direction_of, stages
 from talweg.solvers.descent.point import Point, first_point
 from talweg.solvers.descent.progress import FINEST, Progress
+from talweg.solvers.descent.rehearsal import rehearsed
 from talweg.solvers.descent.settings import DescentMethod, Rated
 from talweg.solvers.descent.steps import LOWEST, Move, has_run_away, line_search, prescribed_step
 from talweg.solvers.driver import Driver
@@ -29,10 +30,18 @@ def solve(form: Smooth, start: Array, method: DescentMethod | None, driver: Driv
 
 
 def descend(
-    form: Smooth, start: Array, method: DescentMethod | None, driver: Driver
+    form: Smooth,
+    start: Array,
+    method: DescentMethod | None,
+    driver: Driver,
+    sample: Smooth | None = None,
 ) -> tuple[LocalAnswer, DescentMethod]:
-    """The answer, and the method that gave it."""
+    """The answer, and the method that gave it. `sample` imitates `form` with fewer terms."""
     plan = stages(form) if method is None else [Stage(method)]
+    if sample is not None and (near := rehearsed(form, sample, start, driver)):
+        answer = _Run(plan[0].method, near, near, driver).iterate(plan[0].iterations)
+        if answer.status != Status.LIMIT or driver.limit_reached():
+            return answer, plan[0].method
     first = first_point(form, start)
     if not first.defined:
         what = "gradient is not finite" if math.isfinite(first.value) else f"value is {first.value}"

@@ -35,6 +35,7 @@ class Factored(Direction):
         self.point: Point | None = None
         self.matrix: Any = None
         self.metric: Array | None = None
+        self.recent: Array | float = 0.0
         self.shift, self.last_needed = 0.0, _FIRST_SHIFT
 
     def hessian(self, point: Point) -> Any:
@@ -61,21 +62,34 @@ class Factored(Direction):
                 return -point.gradient / self._metric(point)
             self.shift = self.last_needed = 4 * self.shift or self.last_needed / 4 + _LEAST_SHIFT
 
+    def fall_at(self, point: Point) -> float:
+        """The fall that the latest Hessian predicts from another point's gradient."""
+        assert self.system is not None
+        free = None if point.pinned is None else ~point.pinned
+        diagonal = self.system.diagonal
+        diagonal = diagonal if free is None else np.where(free, diagonal, 1.0)
+        step = self.system.solve(diagonal, free, point.gradient)
+        return np.inf if step is None else float(step.dot(point.gradient))
+
     def _metric(self, point: Point) -> Array:
         """A curvature for each coordinate that is at least as large as its row suggests."""
         if self.metric is not None:
             return self.metric
         assert self.system is not None
         metric = abs(self.system.diagonal)
-        if point.magnitude:  # This curvature would stop a step before it used up the objective.
-            metric = metric + point.gradient * (point.gradient / point.magnitude)
+        if point.magnitude:  # This curvature would stop a step before it used up its share.
+            metric = metric + point.gradient * (point.gradient * (len(metric) / point.magnitude))
         if not 0 < metric.min() <= metric.max() < np.inf:
             guess = np.where(point.x, abs(point.gradient / point.x), point.gradient**2)
             for other in guess, 1.0:
                 metric = np.where((metric > 0) & (metric < np.inf), metric, other)
-        # A coordinate that curves only together with others takes its curvature from them.
-        root = np.sqrt(metric)
-        self.metric = np.maximum(metric, root * self.system.row_sums(1 / root))
+        # At an inflection a coordinate only seems flat, so its recent curvature counts too.
+        self.recent = metric = np.clip(self.recent / 2, metric, 1e3 * metric)
+        # One that curves only together with others takes its curvature from them.
+        for _ in range(2):
+            root = np.sqrt(metric)
+            metric = np.maximum(metric, root * self.system.row_sums(1 / root))
+        self.metric = metric
         return self.metric
 
     def learn(self, before: Point, move: Move) -> None:
@@ -84,7 +98,7 @@ class Factored(Direction):
             step = move.point.x - before.x
             metric_length = step.dot(self._metric(before) * step)
             extra = (move.length - 1) * step.dot(before.gradient) / metric_length
-            self.shift += min(extra, 1.0) if extra > 0 else 0.0
+            self.shift += min(extra, 1 + 3 * self.shift) if extra > 0 else 0.0
         elif self.shift:
             step = move.point.x - before.x
             damped = self.shift * step.dot(self._metric(before) * step)
