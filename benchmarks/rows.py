@@ -10,6 +10,7 @@ NAMES = [
     "fits",
     "convex",
     "family",
+    "likelihoods",
     "curves",
 ]
 GROUPS = {name: import_module(f"benchmarks.groups.{name}").ROWS for name in NAMES}

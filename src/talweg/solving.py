@@ -36,7 +36,12 @@ class Statement:
             raise ModelError(f"There is nothing to choose: `{objective}` has no tw.Variable in it.")
 
     def result(
-        self, outcome: Outcome, method: str, values: dict[int, Array], driver: Driver
+        self,
+        outcome: Outcome,
+        method: str,
+        values: dict[int, Array],
+        driver: Driver,
+        solved: tuple[Model, Forms] | None = None,
     ) -> Result:
         layout, sense, history = self.layout, self.sense, driver.next_problem()
         if sense < 0:
@@ -55,7 +60,7 @@ class Statement:
             None if multipliers is None else Values(layout.rows, multipliers),
             None if direction is None else Values(layout.slots, direction),
             outcome.conflict,
-            Fit(self),
+            Fit(self, None, solved),
         )
 
     def model(self, forms: Forms) -> Model:
@@ -102,7 +107,9 @@ class Instance:
             raise UnsupportedModelError("\n".join(["No route can solve this model.", *reasons]))
         chosen = best(attempts)
         driver.history = chosen.history
-        return self.statement.result(chosen.outcome, chosen.route, self.values, driver)
+        # A local route has compiled the derivatives that standard errors need.
+        solved = None if chosen.route in routes.ROUTES else (self.model, self.forms)
+        return self.statement.result(chosen.outcome, chosen.route, self.values, driver, solved)
 
     def reporter(self, callback: Callable[[Snapshot], Any]) -> Callable[[Iterate, Any], Any]:
         """The user's callback, as a driver calls it."""

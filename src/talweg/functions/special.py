@@ -161,10 +161,10 @@ class Within(Elementwise):
         return np.where((u >= 0) & (u <= self.upper), u, np.nan)
 
     def derivative(self, u: Array, value: Array) -> Any:
-        return 1.0
+        return np.ones_like(u)
 
     def second_derivative(self, u: Array, value: Array) -> Any:
-        return 0.0
+        return np.zeros_like(u)
 
 
 #: From here on, Stirling's series is exact to rounding.

@@ -73,7 +73,8 @@ class LogBetween(Entrywise):
     def second_partials(self, *ends: Array) -> tuple[Any, ...]:
         slopes = self.partials(*ends)
         left, right = slopes[0] * slopes[1], slopes[2] * slopes[3]
-        return left, -left, left, 0.0, 0.0, right, 0.0, 0.0, -right, right
+        zero = np.zeros_like(left)
+        return left, -left, left, zero, zero, right, zero, zero, -right, right
 
 
 # The exp-sinh rule on (0, inf), which copes with tails of very different lengths.
@@ -143,7 +144,7 @@ class _LogTail(Entrywise):
     def _in_shapes(self, value: Array, args: tuple[Array, ...]) -> tuple[Any, Any]:
         count = len(args) - 1
         if not self.shapes_vary:
-            return np.zeros(count), np.zeros((count, count))
+            return np.zeros((count, *value.shape)), np.zeros((count, count, *value.shape))
         flat = _chosen(args, np.ones(value.shape, bool))
         upper, log_tail, first, second = self._outer_tail(flat)
         second -= np.array(self._information(*flat[1:]))

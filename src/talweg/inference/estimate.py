@@ -1,7 +1,7 @@
 """The covariance of a fit, after checking everything that its validity rests on."""
 
 import math
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from talweg.expressions.data import dense
 from talweg.inference import covariance
 from talweg.inference.covariance import Singular
 from talweg.inference.reading import Likelihood, Reading, Sandwich, Squares, refuse_kinks
+from talweg.inference.spelling import is_close
 from talweg.reformulate.affine import Affine
 from talweg.reformulate.model import Model
 from talweg.reformulate.smooth.lowering import differentiable, lower
@@ -80,9 +81,12 @@ class Solution:
 
     def is_unchanged(self, violation: float) -> bool:
         """Whether the data still gives the objective and the `violation` that were reported."""
-        values, sizes = self.point.value, self.point.magnitudes()
+        values = self.point.value
+        if len(values) == 1 and is_close(values[0], self.objective, 1e-13):
+            return True
+        sizes = self.point.magnitudes()
         excess = np.where(self.form.is_equality, abs(values[1:]), values[1:])
-        allowed = 1e-11 * abs(self.objective) + 1e-13 * sizes[0]
+        allowed = 1e-11 * abs(self.objective) + 1e-14 * sizes[0]
         feasible = (excess <= (10 * violation + 1e-9) * sizes[1:]).all()
         return bool(feasible and abs(values[0] - self.objective) <= allowed)
 
@@ -159,8 +163,15 @@ class Solution:
         gradient, equalities = point.gradient(weights), self._equalities(point)
         if equalities is not None and (rows := 1 + self.form.is_equality.nonzero()[0]).size:
             weights[rows] = covariance.multipliers(equalities, gradient)[: len(rows)]
-        hessian = point.hessian(weights)
-        root = covariance.from_information(hessian, equalities, point.hessian_product(weights))
+        hessian, multiplication = (
+            point.hessian(weights),
+            cache(lambda: point.hessian_product(weights)),
+        )
+
+        def product(direction: Array) -> Array:
+            return multiplication()(direction)
+
+        root = covariance.from_information(hessian, equalities, product)
         inflation = abs(hessian.diagonal()) * np.einsum("ij,ij->i", root, root)
         return root, -root @ (gradient @ root), float(inflation.max())
 

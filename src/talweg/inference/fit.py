@@ -51,10 +51,16 @@ class Fit:
     It needs no lock: threads that race work out the same estimate.
     """
 
-    __slots__ = ("kind", "known_estimate", "source")
+    __slots__ = ("kind", "known_estimate", "solved", "source")
 
-    def __init__(self, source: Source | None, kind: str | None = None) -> None:
-        self.source, self.kind = source, kind
+    def __init__(
+        self,
+        source: Source | None,
+        kind: str | None = None,
+        solved: tuple[Model, Forms] | None = None,
+    ) -> None:
+        """Without the `solved` model and its forms, they are worked out again."""
+        self.source, self.kind, self.solved = source, kind, solved
         self.known_estimate: Estimate | str | None = None
 
     @staticmethod
@@ -67,7 +73,7 @@ class Fit:
     def assuming(self, kind: str) -> "Fit":
         if kind not in KINDS:
             raise ModelError(f"There is no kind {kind!r}. Choose from {', '.join(KINDS)}.")
-        return Fit(self.source, kind)
+        return Fit(self.source, kind, self.solved)
 
     def detached(self, result: Result) -> "Fit":
         """The same answers without the model, for pickling."""
@@ -101,10 +107,10 @@ class Fit:
             "build the model on a copy"
         )
         try:
-            forms = source.analysis.run(result._parameters)
+            forms = self.solved[1] if self.solved else source.analysis.run(result._parameters)
         except ModelError:
             raise changed from None
-        model, x = source.model(forms), result._values.flat()
+        model, x = self.solved[0] if self.solved else source.model(forms), result._values.flat()
 
         def value(form: Affine) -> Array:
             return differentiable([form], model.layout).at(x).value

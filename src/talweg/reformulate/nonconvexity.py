@@ -6,7 +6,7 @@ from talweg.functions.base import Curvature, Sign
 from talweg.functions.elementary import Identity, Times
 from talweg.functions.piecewise import Nonzero
 from talweg.functions.spectral import Rank
-from talweg.linear.algebra import Chain, Sum
+from talweg.linear.algebra import Chain, Sum, factors_of
 from talweg.linear.maps import Entries, LinearMap, Selection
 from talweg.linear.matrices import Dense
 from talweg.reformulate.affine import Affine, Call
@@ -30,7 +30,10 @@ def is_plainly_nonconvex(model: Model) -> bool:
         pending.append(excess)
     seen = set()
     while pending:
-        for call in _varying_calls(pending.pop()):
+        calls = _varying_calls(pending.pop())
+        if len(calls) == 1 and _scales_a_design(calls[0]):
+            return True
+        for call in calls:
             if _has_no_curvature(call):
                 return True
             if call not in seen:
@@ -47,6 +50,18 @@ def _has_no_curvature(call: Call) -> bool:
     if isinstance(function, Identity | QuadraticForm | Nonzero | Rank):
         return False
     return function.facts_given(Sign.NONNEGATIVE).curvature == Curvature.UNKNOWN
+
+
+def _scales_a_design(call: Call) -> bool:
+    """Whether it is one unknown times data @ others, as a Weibull regression's exponent is."""
+    if type(call.function) is not Times or call.size == 1:
+        return False
+    for number, other in call.args, call.args[::-1]:
+        first, *rest = number.terms.values()
+        if not rest and type(first) is Selection and np.ptp(first.positions()) == 0:
+            factors = [factor for each in other.terms.values() for factor in factors_of(each)]
+            return any(type(factor) is Dense and min(factor.shape) > 1 for factor in factors)
+    return False
 
 
 def _varying_calls(form: Affine) -> list[Call]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from talweg.errors import ModelError
 from talweg.reformulate.model import Declined, Model
 from talweg.routes import conic, fitting, piecewise, trade_off
-from talweg.routes.local import annealing, multistart
+from talweg.routes.local import annealing, common_scale, multistart
 from talweg.routes.local.choice import DESCENDING, Routes
 from talweg.routes.plan import Plan
 from talweg.solvers.method import Method
@@ -19,7 +19,12 @@ ROUTES: dict[str, Callable[[Model], Plan]] = {
     "conic": conic.ConeProgram,
 }
 #: The routes for a model that none of those takes.
-LOCAL: Routes = (*DESCENDING, annealing.AnnealingRoute, multistart.MultistartRoute)
+LOCAL: Routes = (
+    common_scale.CommonScaleRoute,
+    *DESCENDING,
+    annealing.AnnealingRoute,
+    multistart.MultistartRoute,
+)
 
 
 def check(method: Method | str | None) -> None:

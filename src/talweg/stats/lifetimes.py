@@ -78,24 +78,21 @@ class weibull(_Shaped):
             shape, links.one_of(self.name, 1.0, scale=scale, log_scale=log_scale)[1], loc
         )
 
-    def _logs(self, y: Any) -> tuple[Any, Any]:
-        """The logarithms of the time elapsed and of the cumulative hazard."""
-        log_time = links.log(self._elapsed(y))
-        return log_time, links.guarded(self.shape) * (log_time - links.log(self.scale))
-
     def _logpdf(self, y: Any) -> Any:
-        log_time, log_hazard = self._logs(y)
-        return links.log(self.shape) - log_time + log_hazard - atoms.exp(log_hazard)
+        return self._right_censored(y, 1.0)
 
     def _log_tail(self, y: Any, upper: bool) -> Any:
-        log_hazard = self._logs(y)[1]
+        log_age = links.log(self._elapsed(y)) - links.log(self.scale)
+        log_hazard = links.guarded(self.shape) * log_age
         if upper:
             return -atoms.exp(log_hazard)
         return atoms.entrywise(LogCdfOfHazard, "logcdf", log_hazard)
 
-    def _right_censored(self, y: Array, observed: Array) -> Any:
-        log_time, log_hazard = self._logs(y)
-        return observed * (links.log(self.shape) - log_time + log_hazard) - atoms.exp(log_hazard)
+    def _right_censored(self, y: Array, observed: Any) -> Any:
+        shape, log_time = self.shape, links.log(self._elapsed(y))
+        log_age = log_time - links.log(self.scale)
+        log_rate = observed * (links.log(shape) - log_time) + shape * (observed * log_age)
+        return log_rate - atoms.exp((links.guarded(shape) if shape.shape else shape) * log_age)
 
 
 class gamma(_Shaped):
