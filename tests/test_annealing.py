@@ -93,6 +93,14 @@ def test_a_minimum_at_the_edge_of_a_jump():
     assert answer.objective == pytest.approx(0.3, abs=1e-7)
 
 
+def test_the_tip_of_a_cone():
+    x = tw.Variable(8, lower=-30, upper=30)
+    ripples = tw.exp(tw.mean(tw.cos(2 * np.pi * (x - SHIFT))))
+    objective = -20 * tw.exp(-tw.norm2(x - SHIFT) / 14) - ripples
+    result = tw.Problem(minimize=objective).solve(method="annealing")
+    assert result.objective == pytest.approx(-20 - np.e, abs=1e-9)
+
+
 def test_kinks():
     x = tw.Variable(3, lower=-9, upper=9)
     z = x - SHIFT[:3]

@@ -49,6 +49,19 @@ def test_a_frequency_with_its_standard_error():
     np.testing.assert_allclose(result.standard_error(p), np.sqrt(np.diag(covariance)), rtol=1e-4)
 
 
+def test_a_start_where_the_objective_cancels_to_zero_still_gives_a_scale():
+    def function(x):
+        return x**2 / 20 + x * np.sin(x) / 2 - np.cos(3 * x) + 1
+
+    result = tw.Problem(minimize=function(tw.Variable())).solve(method="multistart")
+    assert result.objective == pytest.approx(function(np.linspace(0, 20, 10**6)).min())
+
+
+def test_an_unbounded_descent_is_reported():
+    x = tw.Variable(2)
+    assert tw.Problem(minimize=x[0] + tw.sin(x[1])).solve(method="multistart").status == "unbounded"
+
+
 def test_multipliers():
     x = tw.Variable(lower=-3, upper=3, start=1.5)
     apart = x**2 >= 1

@@ -86,6 +86,13 @@ class Region(NamedTuple):
     def width(self) -> Array:
         return self.upper - self.lower
 
+    def widened(self, form: Smooth) -> "Region":
+        """Several times as wide where there are no bounds, since its size there is a guess."""
+        margin = np.where(np.isinf(form.upper - form.lower), 3 * self.width, 0.0)
+        return Region(
+            np.maximum(self.lower - margin, form.lower), np.minimum(self.upper + margin, form.upper)
+        )
+
     def sizes(self, point: Array) -> Array:
         """What a small change of each coordinate is small against, even in a far too wide box."""
         width = self.width
@@ -115,11 +122,13 @@ def _reach(start: Array, coordinates: Array, sampler: Sampler) -> Array:
     origin = sampler.values(start[None])[0]
     if not np.isfinite(origin).all():
         return np.zeros(len(coordinates))
+    # A row whose terms cancel at the start is as large as they are; at zero it has no size.
+    sizes = np.fmax(abs(origin), form.rows.at(start).magnitudes())
     moved, signs = np.tile(coordinates, 2), np.repeat([-1.0, 1.0], len(coordinates))
     lengths = np.where(start[moved] == 0, _RUNG**-_RUNGS, abs(start[moved]))
     reach, largest = np.zeros(len(moved)), np.zeros((len(moved), len(origin)))
     stalls, going = np.zeros(len(moved), int), np.arange(len(moved))
-    has_size = origin != 0  # A row that is zero has nothing to measure a change against.
+    has_size = (0 < sizes) & (sizes < np.inf)
     for _ in range(2 * _RUNGS if has_size.any() else 0):
         places = moved[going]
         targets = start[places] + signs[going] * lengths[going]
@@ -128,7 +137,7 @@ def _reach(start: Array, coordinates: Array, sampler: Sampler) -> Array:
             break
         points = np.tile(start, (len(going), 1))
         points[np.arange(len(going)), places[inside]] = targets[inside]
-        changes = abs(sampler.values(points) - origin) / np.where(has_size, abs(origin), np.inf)
+        changes = abs(sampler.values(points) - origin) / np.where(has_size, sizes, np.inf)
         is_open = largest[going] < 1
         grew = (is_open & (changes > 1.5 * largest[going]) & (changes > 1e-9)).any(axis=1)
         is_defined = np.isfinite(changes).all(axis=1)
@@ -147,6 +156,11 @@ def inner_driver(driver: Driver, max_iter: int | None = None) -> Driver:
     inner = Driver(driver.tol, driver.time_limit, max_iter, progress=False)
     inner.started, inner.random = driver.started, driver.random
     return inner
+
+
+def trial_iterations(form: Smooth) -> int:
+    """Enough for most descents. One that creeps along an endless valley gets more only if low."""
+    return 200 + 5 * form.size
 
 
 def excesses(form: Smooth, values: Array) -> Array:

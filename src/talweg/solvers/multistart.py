@@ -20,11 +20,14 @@ from talweg.solvers.exploration import (
     counted,
     inner_driver,
     is_same_level,
+    trial_iterations,
 )
 from talweg.solvers.method import Method
 
-#: Starts at which the model is undefined are replaced from at most this many samples.
-_SAMPLES = 30
+#: Starts at which the model is undefined are replaced from at most this many pairs of samples.
+_SAMPLES = 15
+#: At most this many of the lowest descents that were cut short are taken up again.
+_RESUMPTIONS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,18 +85,13 @@ def solve(
             region = Region.around(start, sampler)
             points, objectives = _spread(start, settings.starts, region, sampler)
             skipped = 0
-        answers: list[LocalAnswer] = []
-        best = LocalAnswer(Status.FAILED, None, None, violation=np.inf, message=NOWHERE_DEFINED)
-        for point in points:
-            answer = local(form, point, inner_driver(driver, settings.max_iter))
-            if answer.status == Status.UNBOUNDED:
-                return answer
-            best = min(best, answer, key=_rank) if answers else answer
-            answers.append(answer)
-            driver.record(np.nan if best.objective is None else best.objective, x=best.x)
-            if driver.limit_reached():
-                break
-        if not answers:
+        if not len(points):
+            limit = driver.limit_reached()
+            cause = f"Stopped at {limit}, before any descent." if limit else NOWHERE_DEFINED
+            return LocalAnswer(Status.FAILED, None, None, message=cause)
+        answers = _descents(form, points, settings, driver, local)
+        best = min(answers, key=_rank)
+        if best.status == Status.UNBOUNDED:
             return best
         typical = float(abs(objectives).min())
         others = [
@@ -110,6 +108,31 @@ def solve(
         return best._replace(message=" ".join(filter(None, notes)))
 
 
+def _descents(
+    form: Smooth, points: Array, settings: Multistart, driver: Driver, local: LocalSolver
+) -> list[LocalAnswer]:
+    """An answer for each start, up to a limit or to one that is unbounded."""
+    is_trial = settings.method is None and settings.max_iter is None
+    answers: list[LocalAnswer] = []
+    best, cut_short = LocalAnswer(Status.FAILED, None, None), []
+    for point in points:
+        inner = inner_driver(driver, trial_iterations(form) if is_trial else settings.max_iter)
+        answers.append(answer := local(form, point, inner))
+        if is_trial and answer.status == Status.LIMIT and inner.limit_reached():
+            cut_short.append(len(answers) - 1)
+        best = min(best, answer, key=_rank)
+        driver.record(np.nan if best.objective is None else best.objective, x=best.x)
+        if driver.limit_reached() or answer.status == Status.UNBOUNDED:
+            return answers
+    for place in sorted(cut_short, key=lambda place: _rank(answers[place]))[:_RESUMPTIONS]:
+        answer, best = answers[place], min(answers, key=_rank)
+        is_promising = _rank(best)[0] > 0 or _rank(answer) < (1, *_rank(best)[1:])
+        if answer.x is not None and is_promising and not driver.out_of_time():
+            resumed = local(form, answer.x[: form.size], inner_driver(driver))
+            answers[place] = min(resumed, answer, key=_rank)
+    return answers
+
+
 def _defined(points: Array, sampler: Sampler) -> tuple[Array, Array]:
     """Those points at which the model has a value, and the objective there."""
     values = sampler.values(points)
@@ -121,19 +144,22 @@ def _spread(start: Array, count: int, region: Region, sampler: Sampler) -> tuple
     """`count` starts, or as many as can be found within the model's domain."""
     found, random = [_defined(start[None], sampler)], sampler.driver.random
     missing = count - len(found[0][0])
-    for _ in range(_SAMPLES):
-        if missing <= 0 or sampler.driver.out_of_time():
-            break
-        # The first sample is used whole, which keeps it evenly spread.
-        drawn = missing if len(found) == 1 else max(count, 30)
-        found.append(_defined(region.sample(drawn, random), sampler))
-        missing -= len(found[-1][0])
+    wide = region.widened(sampler.form)
+    distant = 0 if np.array_equal(wide.width, region.width) else missing // 3
+    # Samples that are used whole stay evenly spread. Later ones make up for undefined starts.
+    plan = [(region, missing - distant), (wide, distant)]
+    for box, drawn in plan + [(region, max(count, 30)), (wide, max(count, 30))] * _SAMPLES:
+        if missing > 0 and drawn and not sampler.driver.out_of_time():
+            found.append(_defined(box.sample(drawn, random), sampler))
+            missing -= len(found[-1][0])
     points, objectives = (np.concatenate(parts)[:count] for parts in zip(*found, strict=True))
     return points, objectives
 
 
 def _rank(answer: LocalAnswer) -> tuple[float, ...]:
     """Finished answers come first, then feasible ones, each lowest first."""
+    if answer.status == Status.UNBOUNDED:
+        return (-1,)
     if answer.x is None or answer.objective is None or np.isnan(answer.objective):
         return (np.inf,)
     if answer.status in (*VERIFIED, Status.BEST_FOUND):

@@ -10,6 +10,7 @@ from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.reformulate.smooth.lowering import limits
 from talweg.reformulate.smooth.start import defined_start
 from talweg.results.certificate import Status
+from talweg.routes.conflicts import evident_conflict
 from talweg.routes.local.plan import LocalPlan
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
@@ -23,11 +24,8 @@ class ExploringPlan(LocalPlan):
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
         """A start outside the model's domain is an error only if no other point is inside."""
-        lower, upper = limits(self.model)
-        if (lower > upper).any():
-            return (
-                self.plans[0].solve(start, driver) if self.plans else super().solve(start, driver)
-            )
+        if (conflict := evident_conflict(self.model, {})) is not None:
+            return Outcome.infeasible(conflict)
         point, fault = self.completed(start)
         answer = self.search(point, driver)
         if fault is not None and answer.message == NOWHERE_DEFINED:

@@ -12,6 +12,7 @@ from talweg.solvers.exploration import (
     LocalSolver,
     excesses,
     inner_driver,
+    trial_iterations,
 )
 
 _NOTHING = LocalAnswer(Status.FAILED, None, None, violation=np.inf)
@@ -44,12 +45,15 @@ class Findings:
     def __init__(self, form: Smooth, driver: Driver, finish: LocalSolver | None) -> None:
         self.form, self.driver, self.finish = form, driver, finish
         self.best = _NOTHING
+        self.cut_short = False
 
-    def descend(self, point: Array) -> LocalAnswer:
+    def descend(self, point: Array, *, patient: bool = False) -> LocalAnswer:
         """The better of `point` and of where the finish leads from it."""
         answer = self._checked(point)
         if self.finish is not None and answer.x is not None and not self.driver.limit_reached():
-            finished = self.finish(self.form, point, inner_driver(self.driver))
+            inner = inner_driver(self.driver, None if patient else trial_iterations(self.form))
+            finished = self.finish(self.form, point, inner)
+            self.cut_short |= bool(inner.limit_reached())
             if finished.status not in (*VERIFIED, Status.UNBOUNDED):
                 end = finished.x
                 finished = _NOTHING if end is None else self._checked(end[: self.form.size])
@@ -57,12 +61,16 @@ class Findings:
         self.best = lowest(self.best, answer)
         return answer
 
-    def is_beaten_by(self, objective: float) -> bool:
-        """Whether a feasible point with this objective would be better than the best."""
+    def conclude(self, point: Array | None, objective: float) -> None:
+        """Weigh the lowest feasible point seen on the way, and see the best descent through."""
         best = self.best
-        if best.objective is None or best.status == Status.FAILED:
-            return best.status != Status.UNBOUNDED
-        return is_lower(objective, best.objective)
+        if best.status == Status.UNBOUNDED:
+            return
+        is_usable = best.status != Status.FAILED
+        if point is not None and (not is_usable or is_lower(objective, best.objective or 0.0)):
+            self.descend(point, patient=True)
+        elif best.x is not None and best.status not in VERIFIED and self.cut_short:
+            self.descend(best.x, patient=True)
 
     def _checked(self, point: Array) -> LocalAnswer:
         evaluation, violation = self.form.rows.at(point), 0.0

@@ -95,6 +95,12 @@ class AdaptiveMoves(Moves):
 
         shifts = np.zeros((count, size))
         shifts[np.arange(count), places] = lengths
+        if self.form.is_equality.any():
+            # One coordinate cannot move alone on a constraint: another often has to give way.
+            (some,) = np.nonzero(random.random(count) < 0.5)
+            partners = self.free[random.integers(len(self.free), size=len(some))]
+            shares = lengths[some] / self.width[places[some]]
+            shifts[some, partners] -= shares * self.width[partners]
         (some,) = np.nonzero(kinds == SHAKE)
         shifts[some] = (random.random((len(some), size)) - 0.5) * (3 * self.shake * self.strides)
         (some,) = np.nonzero(kinds == FOLLOW)
@@ -132,7 +138,9 @@ class AdaptiveMoves(Moves):
         self.calm_stages = self.calm_stages + 1 if is_calm else 0
 
     def is_frozen(self, point: Array, precision: float) -> bool:
-        return bool((self.strides <= precision * self.region.sizes(point)).all())
+        shares = self.strides[self.free] / self.region.sizes(point)[self.free]
+        # Coordinates that the objective ignores never freeze, so the others get a limit too.
+        return bool(shares.max() <= precision or np.median(shares) <= precision**2)
 
 
 def _correction(accepted: Array) -> float:

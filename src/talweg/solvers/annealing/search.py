@@ -86,8 +86,7 @@ class _Search:
                 or budget.most - self.spent < (self.spent - before) / 2
             ):
                 break
-        if self.landscape.best is not None and findings.is_beaten_by(self.landscape.lowest):
-            findings.descend(self.landscape.best)
+        findings.conclude(self.landscape.best, self.landscape.lowest)
         runs = f"{max(len(self.winners()), 1)} of {counted(len(self.ends), 'run')}"
         work = counted(self.sampler.evaluations, "evaluation")
         return findings.report(f"{runs} reached this value, in {work} besides the finish.")
@@ -135,8 +134,9 @@ class _Search:
         random, count, neighbour = self.driver.random, self.budget.chains, self.settings.neighbour
         moves: Moves
         if neighbour is None:
-            moves = AdaptiveMoves(self.form, self.region, random)
-            points = self.region.sample(count, random)
+            region = self.region.widened(self.form) if len(self.ends) % 2 else self.region
+            moves = AdaptiveMoves(self.form, region, random)
+            points = region.sample(count, random)
         else:
             moves = GivenMoves(neighbour, self.form, random)
             points = np.tile(self.start, (count, 1))
@@ -187,12 +187,13 @@ class _Search:
         for place in np.flatnonzero(region.width):
             if self.driver.limit_reached():
                 break
-            points = np.tile(point, (count, 1))
+            points = np.tile(point, (count + 3, 1))
             shares = (np.arange(count) + self.driver.random.random()) / count
-            line = region.lower[place] + shares * region.width[place]
-            points[:, place] = np.minimum(line, region.upper[place])
+            low, high = region.lower[place], region.upper[place]
+            # Minima often lie exactly at an end or at zero, which no random draw would hit.
+            points[:, place] = np.r_[low + shares * (high - low), low, high, 0].clip(low, high)
             objectives, infeasibilities = self.landscape.measure(points)
-            self.spent += count
+            self.spent += len(points)
             if infeasibilities is not None:
                 objectives[infeasibilities > 0] = np.inf
             if objectives.min() < level:
