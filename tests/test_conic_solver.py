@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 import talweg as tw
 from talweg.forms.conic import Cones, Conic
-from talweg.forms.conic_certificate import Judge
+from talweg.forms.conic_certificate import Dual, Judge
 from talweg.reformulate.conic import lower
 from talweg.solvers.conic import apart, attempts, backends, choice, conflict, solve
 from talweg.solvers.conic.presolve import Presolved
@@ -151,6 +151,7 @@ NO_MINIMISER = {
     "log of log": lambda x, y: (-tw.log(tw.log(x)), [], -np.inf),
     "root": lambda x, y: (-tw.sqrt(x), [], -np.inf),
     "power": lambda x, y: (y**2 - x**0.3, [], -np.inf),
+    "log_det": lambda x, y: (-tw.log_det(tw.diag(tw.stack([x, y])) + 1), [], -np.inf),
     "parabola": lambda x, y: (-y, [y**2 <= x], -np.inf),
 }
 
@@ -164,6 +165,16 @@ def test_an_infimum_without_a_minimiser(name, unit, scale):
     assert result.status == ("unbounded" if infimum == -np.inf else "unattained")
     assert result.objective / scale == pytest.approx(infimum, rel=1e-9, abs=0)
     assert result.direction(x) > 0
+
+
+def test_a_needlessly_large_point_does_not_pass_for_an_exact_fit():
+    x = tw.Variable(2)
+    program = lower(Instance(tw.Problem(abs(x[0] - x[1] - 0.3))._statement, {}).model).form
+    judge = Judge(program)
+    zero = Dual(0.0, np.zeros(len(program.offset)), np.zeros(3))
+    with np.errstate(all="ignore"):
+        gaps = [judge.gap(judge.primal(np.array([y + 0.3, y])), zero, 1e-6) for y in (1.0, 1e12)]
+    assert gaps[0] <= 1e-6 < gaps[1]
 
 
 def test_a_ray_that_gains_nothing_leaves_the_minimum_attained():

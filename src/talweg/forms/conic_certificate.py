@@ -23,6 +23,8 @@ BALANCED = 256 * EPSILON
 SUSPECT = 64 * EPSILON
 #: Rounding in the objective is excused up to this share of the bound's terms.
 _MOST_EXCUSED = 1e-10
+#: If this share of a point is feasible too, the constraints do not account for its size.
+_SHRUNK = 1e-6
 
 
 class Primal(NamedTuple):
@@ -151,7 +153,21 @@ class Judge:
             return math.inf
         if difference <= tol * abs(primal.objective):
             return float(difference and difference / abs(primal.objective))
-        return float(relative_gap(difference, primal.objective, self._rounding(primal.x, dual)))
+        rounding = self._excusable(primal.x, dual, tol)
+        return float(relative_gap(difference, primal.objective, rounding))
+
+    def _excusable(self, x: Array, dual: Dual, tol: float) -> float:
+        """The objective's rounding error, but not what comes of a needlessly large point."""
+        rounding = self._rounding(x, dual)
+        if dual.terms:
+            return min(rounding, _MOST_EXCUSED * dual.terms)
+        # A bound of plain zero gives no scale. A far smaller point does, if it is feasible.
+        small = self.primal(_SHRUNK * x)
+        if small.violation > tol:
+            return rounding
+        least = self.primal(0 * x)
+        forced = self._rounding(least.x, dual) if math.isfinite(least.objective) else 0.0
+        return min(rounding, _MOST_EXCUSED * abs(small.objective) + forced)
 
     def _responses(self, x: Array) -> Array:
         """A term is known no better than it responds to rounding in the user's coordinates."""
@@ -180,8 +196,7 @@ class Judge:
         total = ROUNDING * abs(form.constant) + abs(form.linear) @ errors
         if self.curvature is not None:
             total += (abs(x) + errors / 2) @ (self.quadratic_sizes @ errors)
-        # Cancellation that the bound does not share is the point's fault: it is needlessly large.
-        return float(min(total, _MOST_EXCUSED * dual.terms) if dual.terms else total)
+        return float(total)
 
     def refutation(self, duals: Array) -> Dual | None:
         """Farkas's proof that no point is feasible, if `duals` give one: 0 >= bound > 0."""

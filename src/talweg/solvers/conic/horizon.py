@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from talweg.arrays import Array
-from talweg.forms.cones import Curved
+from talweg.forms.cones import Curved, triangle
 from talweg.forms.conic import Cones, Conic
 from talweg.forms.conic_certificate import Judge
 from talweg.solvers.conic.attempts import Budget
@@ -70,10 +70,19 @@ def horizon(form: Conic, budget: Budget) -> Horizon | None:
     """The form with every cone opened that can be, or None if none can."""
     if budget.exhausted() or form.cones.zero + form.cones.nonnegative == len(form.offset):
         return None
-    form, width = _variable_tails_first(form), len(form.linear)
+    form = _variable_tails_first(form)
+    found = _furthest(form, budget, matrices=True) if form.cones.semidefinite else None
+    # What is left of an opened matrix would have to be definite, which `strict` does not check.
+    if found is None or found.form.cones.semidefinite:
+        found = _furthest(form, budget, matrices=False)
+    return found
+
+
+def _furthest(form: Conic, budget: Budget, *, matrices: bool) -> Horizon | None:
+    width = len(form.linear)
     found = Horizon(form, np.zeros(0), 0, (form.matrix.tocsr()[:0], np.zeros(0)), np.zeros(0, int))
     while len(found.form.offset) > found.rows.stop and not budget.exhausted():
-        wedged = _wedged(found.form)
+        wedged = _wedged(found.form, matrices)
         if (ray := _widest_ray(wedged, budget)) is None:
             break
         first = found.direction if len(found.direction) == width else ray[0]
@@ -98,12 +107,14 @@ class _Wedged(NamedTuple):
     signs: Array
 
 
-def _wedged(form: Conic) -> _Wedged:
+def _wedged(form: Conic, matrices: bool) -> _Wedged:
     curved, height = Curved(form.cones), len(form.offset)
     signs, flat = np.zeros(curved.size), height - curved.size
     heads = curved.heads[curved.lengths > 1]
     signs[np.r_[heads, heads + 1, curved.exponential + 2, curved.power, curved.power + 1]] = 1.0
     signs[curved.exponential] = -1.0
+    for rows, side in curved.matrices if matrices else ():
+        signs[rows] = triangle(side)[2] == 1
     diagonal, heads = np.ones(height), flat + heads
     diagonal[heads + 1] = -1.0
     crossing = np.ones(2 * len(heads)), (np.r_[heads, heads + 1], np.r_[heads + 1, heads])
@@ -159,7 +170,15 @@ def _opened(before: Horizon, wedged: _Wedged, moved: Array) -> Horizon:
     bounded = means & (places >= 2)
     bounded[first + 1] = True
     bounded &= owners[labels] >= 0
+    sides = []
+    for rows, side in curved.matrices:
+        # A matrix keeps the rows and columns whose diagonal entries stay.
+        i, j, factors = triangle(side)
+        stays = ~moved[rows][factors == 1]
+        kept[rows] = stays[i] & stays[j]
+        sides.append(int(stays.sum()))
     cones = form.cones._replace(
+        semidefinite=tuple(side for side in sides if side),
         nonnegative=form.cones.nonnegative + int(left.sum()),
         second_order=tuple(curved.lengths[kept[curved.heads]].tolist()),
         exponential=int(kept[curved.exponential].sum()),

@@ -17,7 +17,7 @@ class Substitution:
         self.program, (rows, columns, values, (_, width)) = program, program.entries
         squares, alone = np.zeros(width), np.zeros(width, bool)
         if (curvature := program.curvature) is not None:
-            squares = np.bincount(curvature.columns, curvature.values, width)
+            squares[:] = np.bincount(curvature.columns, curvature.values, width)
             alone = np.bincount(curvature.columns, minlength=width) == 1
         alone &= (np.bincount(columns, minlength=width) == 1) & (squares > 0)
         alone &= np.isinf(program.lower) & np.isinf(program.upper)

@@ -158,7 +158,7 @@ def _without_optimum(evidence: Evidence, budget: Budget) -> ConicAnswer | None:
     judge, form = evidence.judge, evidence.judge.form
     if (not evidence.feasible or _is_loose(evidence)) and (found := refute(form, budget)):
         return _infeasible(form, found, budget)
-    if evidence.dual is not None and math.isfinite(evidence.dual.bound):
+    if evidence.gap < 1e-2:  # A bound far from any point may be only the rounding in huge duals.
         return None
     if (ray := find_ray(judge, budget)) is None:
         return None
