@@ -12,6 +12,7 @@ NAMES = [
     "family",
     "likelihoods",
     "curves",
+    "annealing",
 ]
 GROUPS = {name: import_module(f"benchmarks.groups.{name}").ROWS for name in NAMES}
 ROWS = {name: row for rows in GROUPS.values() for name, row in rows.items()}
