@@ -11,6 +11,7 @@ NAMES = [
     "convex",
     "family",
     "likelihoods",
+    "descent",
     "curves",
     "annealing",
 ]
