@@ -43,6 +43,10 @@ class Evaluation(ABC):
     def magnitudes(self) -> Array:
         """For each row, the size of the terms that add up to it: the scale of its rounding."""
 
+    def hessian_diagonal(self, weights: Array) -> Array | None:
+        """The diagonal of `hessian`, if it comes much cheaper than the whole."""
+        return None
+
     def kink(self) -> str:
         """The name of a function that has no derivative at or very near this point, if any."""
         return ""

@@ -13,6 +13,8 @@ from talweg.derivatives.differences import Line, Slope
 
 #: The most calls, of the function or of its Jacobian, to spend on one written-out Hessian.
 _MOST_VALUES, _MOST_JACOBIANS = 15_000, 300
+#: How many Jacobians by forward differences may follow a careful one.
+_SHORTCUTS = 8
 
 
 class BlackBox(Differentiable):
@@ -36,8 +38,9 @@ class BlackBox(Differentiable):
         self.lower, self.upper = lower, upper
         self.jacobian, self.hessian, self.product = jacobian, hessian, product
         self.precision = 1e-11 if jacobian is None else 16 * EPSILON
-        # Both are hints from the last differences, so threads may overwrite each other's.
+        # These are hints from the last differences, so threads may overwrite each other's.
         self.steps, self.terms = np.zeros(shape[1]), np.zeros(shape[0])
+        self.previous, self.shortcuts = start, 0
 
     def call(self, x: Array) -> Array:
         inside = np.minimum(np.maximum(x, self.lower), self.upper)
@@ -60,7 +63,7 @@ class BlackBox(Differentiable):
             return 2.0
         if self.jacobian is not None:
             return 4.0 * size if size <= _MOST_JACOBIANS else np.inf
-        return size / 4 if size**2 <= _MOST_VALUES else np.inf
+        return max(size, 30.0) if size**2 <= _MOST_VALUES else np.inf
 
     def jacobian_holds_at(self, x: Array) -> bool:
         """False if the given Jacobian clearly differs from the values along one mixed direction."""
@@ -102,11 +105,14 @@ class _Sample(Evaluation):
     @cached_property
     def _slopes(self) -> dict[int, Slope]:
         slopes = self.box.slopes(self.box.call, self.x, self.value)
-        terms = np.zeros(len(self.value))
-        for slope in slopes.values():
+        terms, sizes = np.zeros(len(self.value)), np.maximum(abs(self.x), abs(self.box.start))
+        for i, slope in slopes.items():
             # The value may be a small difference of terms as large as its change over this length.
             length = slope.step * min(slope.reach, 1e3)
+            length = min(length, sizes[i] or length) if slope.noise else length
             terms = np.fmax(terms, abs(slope.first) * length + abs(slope.second) * length * length)
+        clean = all(slope.reach >= 200 and not slope.noise for slope in slopes.values())
+        self.box.shortcuts = _SHORTCUTS if clean else 0
         self.box.terms = terms
         return slopes
 
@@ -122,10 +128,36 @@ class _Sample(Evaluation):
             return np.full(self.box.shape, np.nan)
         if self.box.jacobian is not None:
             return self._given_jacobian(self.x)
+        box = self.box
+        previous, box.previous = box.previous, self.x
+        # While the point moves in long strides, seven digits of the slope are plenty.
+        if box.shortcuts and "_slopes" not in vars(self) and (abs(self.x - previous) > 8 * box.steps).any():
+            box.shortcuts -= 1
+            if (jacobian := self._forward_differences()) is not None:
+                return jacobian
+        return self._careful_jacobian()
+
+    def _careful_jacobian(self) -> Array:
         jacobian = np.zeros(self.box.shape, order="F")
         for i, slope in self._slopes.items():
             jacobian[:, i] = slope.first
         return jacobian
+
+    def _forward_differences(self) -> Array | None:
+        """None unless the steps that served before evidently still do."""
+        box, x = self.box, self.x
+        free = np.flatnonzero(box.lower < box.upper)
+        steps = np.maximum(box.steps / 8192, 1e-12 * abs(x))
+        targets = np.maximum(np.where(x + steps <= box.upper, x + steps, x - steps), box.lower)
+        changes = np.zeros(box.shape, order="F")
+        for i in free.tolist():
+            moved = x.copy()
+            moved[i] = targets[i]
+            changes[:, i] = np.ravel(box.function(moved))
+        changes[:, free] -= self.value[:, None]
+        if not 1e6 * EPSILON * abs(self.value).max() < abs(changes).max() < np.inf:
+            return None
+        return changes / np.where(targets != x, targets - x, 1.0)
 
     def gradient(self, weights: Array) -> Array:
         return weights @ self._jacobian
@@ -159,6 +191,7 @@ class _Sample(Evaluation):
         return (hessian + hessian.T) / 2
 
     def _second_differences(self, weights: Array) -> Array:
+        self._jacobian = self._careful_jacobian()
         hessian = np.zeros((len(self.x), len(self.x)))
         slopes = list(self._slopes.items())
         for done, (i, slope) in enumerate(slopes):
@@ -183,7 +216,9 @@ class _Sample(Evaluation):
         if box.hessian is not None:
             given = box.hessian(x.copy(), weights.copy())
             return lambda way: np.asarray(given @ way, float).ravel()
-        gradient = self.gradient(weights)
+        if box.jacobian is None:
+            self._jacobian = self._careful_jacobian()
+        gradient = self._gradient_at(x, weights)
         typical = np.maximum(abs(x), np.minimum(abs(box.start), np.median(abs(x))))
         reach = box.steps / 30 if box.jacobian is None else 1e-7 * typical
         reach = np.where(reach > 0, reach, reach.max() or 1e-7)
@@ -207,7 +242,21 @@ class _Sample(Evaluation):
     def _gradient_at(self, x: Array, weights: Array) -> Array:
         if self.box.jacobian is not None:
             return weights @ self._given_jacobian(x)
-        return self.box.at(x).gradient(weights)
+        # The same stencils at every point, so that their errors cancel.
+        gradient = np.zeros(len(x))
+        for i, slope in self._slopes.items():
+            ends = np.array([x, x])
+            ends[:, i] += slope.offsets
+            rise = self.box.call(ends[0]) - self.box.call(ends[1])
+            gradient[i] = weights @ rise / (slope.offsets[0] - slope.offsets[1])
+        return gradient
+
+    def hessian_diagonal(self, weights: Array) -> Array | None:
+        if self.box.jacobian is not None:
+            return None
+        diagonal = np.zeros(len(self.x))
+        diagonal[list(self._slopes)] = [weights @ slope.second for slope in self._slopes.values()]
+        return diagonal
 
     def magnitudes(self) -> Array:
         if self.box.jacobian is not None and "_jacobian" in vars(self):

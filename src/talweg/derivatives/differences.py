@@ -72,10 +72,11 @@ class Line:
 
     def slope(self) -> Slope:
         own, hint = _FIRST * abs(self.position), self.hint
-        step = min(own, hint) if own and hint else own or hint or _FIRST
-        if step < own / 4:
-            step *= 2  # What called for a short step may have been left behind.
-        trials = [self._try(step)]
+        # What called for a short step may have been left behind.
+        trials = [self._try(2 * hint if hint < own / 4 and hint else hint or own or _FIRST)]
+        if 0 < 8 * own < hint and trials[0].shortfall < 1 / 64:
+            # And so may what called for a long one.
+            trials = [self._try(max(own, 8 * trials[0].shortfall * hint * (hint < 1e3 * own)))]
         if not _is_good(trials[0]):
             self._shorten(trials)
             if not _is_good(trials[-1]):

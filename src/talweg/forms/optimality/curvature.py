@@ -11,6 +11,7 @@ from scipy.linalg import lapack
 from talweg.arrays import Array
 from talweg.forms.optimality.face import Face
 from talweg.forms.optimality.tangent import Saddle, Tangent, largest, reciprocal, scaled
+from talweg.linear.ordering import fills_in
 
 _MOST_PRODUCTS = 5000
 
@@ -66,7 +67,7 @@ def curvature_on(
 ) -> Curvature:
     if isinstance(face.hessian, np.ndarray):
         return _Dense(face, tangent, held)
-    if face.hessian is None:
+    if face.hessian is None or (tangent is None and fills_in(face.hessian)):
         return _Implicit(face, tangent, held, expired)
     return _Sparse(face, tangent, held)
 
@@ -174,8 +175,9 @@ class _Sparse(_Large):
         super().__init__(face, tangent, held)
         top = scaled(face.hessian, self.scales, self.scales) + sp.diags_array(held * 1.0)
         rows = sp.csr_array((0, len(held))) if tangent is None else tangent.rows
+        least = shift = max(1e-13, face.precision**0.8)
         # Eliminating a constraint multiplies rounding errors by the inverse of its slack.
-        least = shift = max(1e-12 if tangent is None else 1e-7, face.precision**0.7)
+        doubt = least if tangent is None else max(least, 1e-7)
         ceiling = 10 * abs(top).sum(axis=1).max() + 1
         while True:
             try:
@@ -185,7 +187,8 @@ class _Sparse(_Large):
             except np.linalg.LinAlgError:
                 if shift > ceiling:
                     raise
-            shift = max(8 * shift, 1e-6)
+            shift = doubt if shift < doubt else max(8 * shift, 1e-6)
+        least = min(shift, doubt)
         self.passes = 3 if shift == least else 0
         for draw in range(3):
             vector = scatter(len(held), draw) * self.free

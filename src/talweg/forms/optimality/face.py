@@ -48,6 +48,8 @@ class Face:
         self.row_sizes = _EMPTY
 
         self.at_lower, self.at_upper = self.x <= form.lower, self.x >= form.upper
+        # First, because finite differences refine their gradient on the way.
+        self._take_hessian(hessian)
         self.slope = point.gradient(np.eye(1, self.count + 1)[0] if self.count else self.weights)
         #: Infinitely steep into a bound, as sqrt(x) is at zero.
         self.walls = np.zeros(form.size, bool)
@@ -56,7 +58,6 @@ class Face:
             self.walls |= self.at_upper & (self.slope == -np.inf)
         self.gradient = self.residual = self._finite(self.slope)
         self.prices = np.zeros(form.size)
-        self._take_hessian(hessian)
         if self.count:
             self.jacobian = self.row_jacobian(point)
         self.defined = bool(np.isfinite(self.gradient.sum() + point.value[0]))
@@ -99,7 +100,8 @@ class Face:
         self.product: Callable[[Array], Array]
         if hessian is None:
             self.hessian, self.product = None, self.point.hessian_product(self.weights)
-            self.diagonal = _estimated_diagonal(self.product, self.x)
+            known = self.point.hessian_diagonal(self.weights)
+            self.diagonal = _estimated_diagonal(self.product, self.x) if known is None else abs(known)
             self.curved = bool(np.isfinite(self.diagonal.sum()))
             self.diagonal = np.nan_to_num(self.diagonal, posinf=0.0)
             return

@@ -14,8 +14,8 @@ _MULTIPLES = (1, 2, 3, 5, 7, 16, 64)
 #: Up to this many weak constraints, every choice of those to hold is examined.
 _MOST_WEAK = 7
 #: Of more flat directions than this, only mixtures are probed.
-_MOST_SINGLE = 40
-_MOST_VALLEYS = 4
+_MOST_SINGLE = 24
+_SMALL, _MOST_VALLEYS = 24, 4
 
 
 def lowest(*probes: Probe | None) -> Probe | None:
@@ -29,8 +29,12 @@ class Search:
         self.terrain, self.face, self.curvature = terrain, terrain.face, curvature
         #: The objective merely fades along some direction, and does not turn upward.
         self.plateau = False
+        #: A probe left the objective's domain almost at once.
+        self.cut_off = False
         self.complete = curvature.complete
         self.dense = isinstance(self.face.hessian, np.ndarray)
+        #: On a small problem every flat direction is examined, and with more care.
+        self.small = self.dense and len(self.face.x) <= _SMALL
         #: Whether the last walks were in a valley that curves; and the directions of such valleys.
         self._bent, self._curved = False, list[Array]()
 
@@ -109,7 +113,9 @@ class Search:
         length, last, own = self._extent(direction)
         level, rise, previous = 0.0, np.inf, self.face.x
         while length <= last:
+            undefined = self.terrain.undefined
             probe = self.terrain.at(length * direction)
+            self.cut_off |= self.terrain.undefined > undefined and length < 1e-3 * own
             if probe is None or (level and (probe.point.x == previous).all()):
                 break
             previous = probe.point.x
@@ -122,7 +128,7 @@ class Search:
             if probe.higher:
                 break
             level = length if rise == np.inf else level
-            length *= 4 if length > 1e-9 * own and own else 16
+            length *= 4 if 1e-3 * own < length < 16 * own else 16
         return None, level, rise
 
     def _floor(self, probe: Probe, direction: Array) -> Probe:
@@ -176,9 +182,8 @@ class Search:
         face = self.face
         if rise < np.inf:
             return level > 1e3 * rise and level > 30 * self._extent(direction)[2]
-        terms = float((face.diagonal * direction) @ direction)
-        if terms:
-            return bool(abs(direction @ face.product(direction)) > 1e-3 * terms)
+        if (face.diagonal * direction).any():
+            return not self._cancels(direction)
         if face.product(direction).any() or face.gradient[direction != 0].any():
             return bool(face.residual @ direction) and not face.count
         felt = face.form.rows.feels(face.x, direction != 0, face.weights != 0)
@@ -187,9 +192,14 @@ class Search:
 
     def _along_flats(self) -> Probe | None:
         flats = self.curvature.flat
-        if len(flats) > _MOST_SINGLE:
-            mixtures = [scatter(len(flats), draw) @ np.array(flats) for draw in range(8)]
-            flats = flats[: _MOST_SINGLE // 2] + flats[-_MOST_SINGLE // 2 :] + mixtures
+        if len(flats) > (_MOST_SINGLE if self.small else 2):
+            # Those whose terms cancel are symmetries, as a rule: a few mixtures stand for them all.
+            cancelling = [way for way in flats if self._cancels(way)]
+            others = [way for way in flats if not self._cancels(way)]
+            picks = np.linspace(0, len(others) - 1, min(len(others), _MOST_SINGLE)).astype(int)
+            flats = [others[pick] for pick in picks]
+            for group in cancelling, others[_MOST_SINGLE:]:
+                flats += [scatter(len(group), draw) @ np.array(group) for draw in (0, 1) if group]
         rises = []
         for direction in flats:
             self._bent = False
@@ -203,8 +213,12 @@ class Search:
             return None
         return self._among(self._evened(flats, rises))
 
+    def _cancels(self, direction: Array) -> bool:
+        terms = (self.face.diagonal * direction) @ direction
+        return bool(abs(direction @ self.face.product(direction)) < 1e-3 * terms)
+
     def _along_valleys(self) -> Probe | None:
-        for direction in self._curved[:_MOST_VALLEYS]:
+        for direction in self._curved[: _MOST_VALLEYS if self.small else 1 * (len(self.face.x) <= 200)]:
             found, fades = follow(self.terrain, direction)
             self.plateau |= fades
             if found is not None:
@@ -229,11 +243,11 @@ class Search:
 
     def _among(self, flats: Array) -> Probe | None:
         """Mixtures of flat directions, each turned towards where the objective rises least."""
-        for draw in range(min(2 + 2 * len(flats), 12) if self.dense else 1):
+        for draw in range(min(2 + 2 * len(flats), 12) if self.small else 1):
             mix = scatter(len(flats), draw)
             mix = abs(mix) if not draw else mix
             found, rise = self._both_ways(mix @ flats, judging=False)
-            if found is None and rise < np.inf and self.dense:
+            if found is None and rise < np.inf and self.small:
                 found = self._turned(flats, 4 * rise * mix)
             if found is not None:
                 return found

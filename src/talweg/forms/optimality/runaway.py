@@ -29,17 +29,18 @@ def ran_off(form: Smooth, start: Array, point: Evaluation) -> LocalAnswer:
                 return LocalAnswer(
                     Status.UNBOUNDED, None, -np.inf, message=message, direction=direction
                 )
-        violation = _violation(form, point)
+        excess = violation(form, point)
     message = (
         "The iterates run off while the objective keeps falling, but no ray to minus infinity "
         "was found: it may level off towards a value that no point attains, or fall along a "
         "curve or into a pole. Add bounds, or start elsewhere."
     )
     objective = float(point.value[0])
-    return LocalAnswer(Status.LIMIT, point.x, objective, violation=violation, message=message)
+    return LocalAnswer(Status.LIMIT, point.x, objective, violation=excess, message=message)
 
 
-def _violation(form: Smooth, point: Evaluation) -> float:
+def violation(form: Smooth, point: Evaluation) -> float:
+    """The worst constraint row's excess, relative to its terms."""
     values = point.value[1:]
     excess = np.where(form.is_equality, values, np.maximum(values, 0.0))
     return share(excess, np.nan_to_num(point.magnitudes()[1:])) if len(values) else 0.0
@@ -47,7 +48,7 @@ def _violation(form: Smooth, point: Evaluation) -> float:
 
 def _falls_forever(form: Smooth, point: Evaluation, ray: Array) -> bool:
     """Each tenfold stretch must gain as much as the last, which -log(x) just does."""
-    if not _violation(form, point) <= 1e-9:
+    if not violation(form, point) <= 1e-9:
         return False
     height, drop, length, seen = float(point.value[0]), 0.0, 1.0, 0
     while length < _HORIZON and np.isfinite(x := point.x + length * ray).all():
@@ -60,7 +61,7 @@ def _falls_forever(form: Smooth, point: Evaluation, ray: Array) -> bool:
             return True
         if not (value < height and height - value >= 0.999 * drop):
             return False
-        if not _violation(form, trial) <= 1e-12:
+        if not violation(form, trial) <= 1e-12:
             return False
         height, drop, length, seen = value, height - value, 10 * length, seen + 1
     return seen > 1

@@ -39,6 +39,8 @@ class Terrain:
         self.face, self.form, self.expired = face, face.form, expired
         self.priced = np.flatnonzero(face.weights)
         self.level = self._merit(face.point)
+        #: How many probes fell outside the objective's domain.
+        self.undefined = 0
 
     def _merit(self, point: Evaluation) -> float:
         """The Lagrangian, so that what is left of a violation buys no descent."""
@@ -68,7 +70,10 @@ class Terrain:
         if not np.isfinite(x).all():
             return None
         point = self._restored(x) if face.count else self.form.rows.at(x)
-        if point is None or not np.isfinite(height := self._merit(point) - self.level):
+        if point is None:
+            return None
+        if not np.isfinite(height := self._merit(point) - self.level):
+            self.undefined += 1
             return None
         magnitude = float(abs(face.weights[self.priced]) @ point.magnitudes()[self.priced])
         noise = face.rounding(magnitude, float((face.diagonal * point.x) @ point.x))

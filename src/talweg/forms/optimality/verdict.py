@@ -8,14 +8,14 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.derivatives.base import Evaluation
 from talweg.forms.optimality.curvature import Curvature, curvature_on
-from talweg.forms.optimality.face import Face
+from talweg.forms.optimality.face import Face, share
 from talweg.forms.optimality.probes import Search
 from talweg.forms.optimality.terrain import ExpiredError, Terrain
 from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.results.certificate import Status
 
 _MOST_MOVES = 40
-#: Above this many variables, a step whose gain is lost in rounding is not worth taking.
+#: Above this many variables, a last step that `tol` does not call for is not worth taking.
 _LARGE = 1000
 
 PLATEAU = (
@@ -58,8 +58,6 @@ class _Finding(NamedTuple):
     status: Status
     message: str = ""
     better: Evaluation | None = None
-    #: Whether `better` is a Newton step away, under a quadratic model that was seen to hold.
-    regular: bool = False
 
 
 def judge(
@@ -79,17 +77,18 @@ def judge(
     """
     with np.errstate(all="ignore"):
         first = face = Face(form, point, multipliers, tol, hessian)
-        polished = form.size > _LARGE
         for _ in range(_MOST_MOVES):
             try:
-                finding = _examine(face, polished, expired)
+                finding = _examine(face, expired)
             except ExpiredError:
                 finding = _Finding(Status.LIMIT, "Time ran out while the point was being checked.")
             if finding.better is None:
                 return _verdict(face, finding, None)
+            if finding.status == Status.LOCAL:  # The Hessian was seen to hold that far.
+                face = Face(form, finding.better, face.weights[1:], tol, face.hessian)
+                return _verdict(face, finding, None)
             if not _is_short(face, finding.better):
                 break
-            polished |= finding.regular
             face = Face(form, finding.better, face.weights[1:], tol, None)
         assert finding.better is not None
         lowers = first.violation <= tol
@@ -120,12 +119,14 @@ def _is_short(face: Face, better: Evaluation) -> bool:
     return bool(((change <= 0.02 * size) | (abs(better.x) <= 1e-3 * abs(face.x))).all())
 
 
-def _examine(face: Face, polished: bool, expired: Callable[[], bool]) -> _Finding:
+def _examine(face: Face, expired: Callable[[], bool]) -> _Finding:
     if not face.defined:
         return _Finding(Status.LIMIT, "A value or a derivative is not finite at this point.")
     terrain = Terrain(face, expired)
     if face.violation > face.tol:
         return _regained(terrain)
+    if face.count and not face.slope.any() and _is_constant(face):
+        return _Finding(Status.LOCAL)
     if (landing := face.landing()) is not None:
         landed = terrain.at(landing)
         if landed is not None and not landed.higher:
@@ -144,7 +145,7 @@ def _examine(face: Face, polished: bool, expired: Callable[[], bool]) -> _Findin
     radius = max(8 * abs(2 * gain) ** 0.5, 1e4 * face.precision * face.energy**0.5)
     steady = not radius or _is_steady(terrain, curvature, radius)
     if steady and curvature.complete and not (curvature.flat or kink) and face.curved:
-        finding = _regular(terrain, newton, gain, polished)
+        finding = _regular(terrain, newton, gain)
         if finding is not None:
             return finding
     elif not steady:
@@ -157,24 +158,31 @@ def _examine(face: Face, polished: bool, expired: Callable[[], bool]) -> _Findin
     return _without_descent(search, kink)
 
 
+def _is_constant(face: Face) -> bool:
+    everything, objective = np.ones(len(face.x), bool), np.arange(face.count + 1) == 0
+    return face.form.rows.feels(face.x, everything, objective) is False
+
+
 def _is_steady(terrain: Terrain, curvature: Curvature, radius: float) -> bool:
     errors = curvature.components(terrain.model_error(radius * curvature.mixture()))
     return bool(abs(errors).max(initial=0.0) <= 0.1 * radius)
 
 
-def _regular(terrain: Terrain, newton: Array, gain: float, polished: bool) -> _Finding | None:
+def _regular(terrain: Terrain, newton: Array, gain: float) -> _Finding | None:
     """There is a strict minimum about a Newton step away. Is that near enough?"""
     face = terrain.face
-    placed = (abs(newton) <= face.tol * abs(face.x)).all()
-    if placed and gain <= face.tol * abs(face.point.value[0]) + face.noise:
-        return _Finding(Status.LOCAL)
-    if polished and gain <= face.noise:
+    error = share(newton, abs(face.x))
+    placed = error <= face.tol and gain <= face.tol * abs(face.point.value[0])
+    near = placed or gain <= face.noise
+    if near and (error <= 1e-11 or len(newton) > _LARGE or face.hessian is None):
         return _Finding(Status.LOCAL)
     probe = terrain.at(newton)
+    if near:
+        return _Finding(Status.LOCAL, "", None if probe is None or probe.higher else probe.point)
     if probe is None or probe.height > (0.0 if gain > 30 * face.noise else probe.noise):
         return None
-    if gain <= face.noise or probe.height < -0.1 * gain or face.count:
-        return _Finding(Status.LIMIT, "The gradient is not yet zero.", probe.point, regular=True)
+    if gain <= 30 * face.noise or probe.height < -0.1 * gain or face.count:
+        return _Finding(Status.LIMIT, "The gradient is not yet zero.", probe.point)
     return None
 
 
@@ -193,6 +201,9 @@ def _without_descent(search: Search, kink: str) -> _Finding:
     if kink:
         message = f"The point is on a kink of {kink}, where derivatives cannot show a minimum."
         return _Finding(Status.STATIONARY if balanced else Status.LIMIT, message)
+    if search.cut_off:
+        message = "The point is next to where the objective is undefined or infinite: a pole, perhaps."
+        return _Finding(Status.LIMIT, f"{message} Add bounds that keep the variables away from it.")
     if search.plateau:
         return _Finding(Status.LIMIT, PLATEAU)
     if not balanced:
