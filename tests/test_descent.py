@@ -137,7 +137,7 @@ def test_bounds_are_met_exactly(method, seed):
 
 @pytest.mark.parametrize("method", [None, LBFGS(), GradientDescent(), GradientDescent(0.05)])
 def test_a_black_box_is_never_called_outside_its_bounds(method):
-    lower, upper, start = np.array([0.0, -1.0]), np.array([3.0, 0.5]), np.array([0.9, 0.0])
+    lower, upper, start = np.array([0.0, -1.0]), np.array([3.0, 0.5]), np.array([0.8, 0.0])
 
     def objective(x):
         assert ((lower <= x) & (x <= upper)).all()
@@ -180,7 +180,8 @@ def test_prescribed_rates_can_be_followed_by_hand(method, rate, momentum):
         GradientDescent(0.1, momentum=0.9),
         GradientDescent(momentum=0.5),
         GradientDescent(2.0, "inverse", decay=0.3),
-        Newton(learning_rate=0.5),
+        Newton(learning_rate=0.05),
+        Descent([0.3, 0.5], learning_rate=1),
     ],
 )
 def test_suitable_rates_converge(method):
@@ -233,6 +234,12 @@ def test_a_bad_matrix_is_named(matrix, words):
 def test_bad_settings_are_named(kind, setting, value):
     with pytest.raises(tw.ModelError, match=setting):
         kind(**{setting: value})
+
+
+def test_a_damped_newton_step_is_exact():
+    best = np.linalg.solve(BOWL, TILT)
+    iterates = minimise(bowl, [2.0, 2.0], Newton(learning_rate=0.05))[2]
+    np.testing.assert_allclose(iterates[19], best + 0.95**20 * (2 - best), rtol=1e-12)
 
 
 def test_settings_can_be_pickled():
@@ -317,6 +324,8 @@ def test_constraints_are_declined_and_kinks_are_never_local():
         tw.Problem(minimize=rosenbrock(x), subject_to=[x[0] + x[1] == 1]).solve(method="bfgs")
     kinked = tw.Problem(minimize=abs(x[0] - 1) - tw.cos(x[1] - x[0]))
     assert "kink" in kinked.explain().declined["descent"]
+    rounded = tw.Problem(minimize=tw.sqrt(1 + (x[0] - 1) ** 2) - tw.cos(x[1] - x[0]))
+    assert rounded.solve().method == "newton"
     result = kinked.solve(method="bfgs")
     assert result.status == "stationary"
     np.testing.assert_allclose(result[x], 1, rtol=1e-6)

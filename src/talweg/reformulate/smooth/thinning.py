@@ -15,7 +15,7 @@ def thinned(model: Model) -> Smooth | None:
     """None if no sum is long enough. Terms without weight are never evaluated."""
     terms, is_thinned = dict(model.objective.terms), False
     for source, linear in terms.items():
-        # A linear term such as y @ X @ w has to keep the same rows as the others, which it balances.
+        # A linear term such as y @ X @ w has to keep the same rows as the terms it balances.
         row, *rest = algebra.factors_of(linear) if type(source) is not Call else (linear,)
         length = row.shape[1]
         if (index := sample_of(length, model.layout.size)) is not None:

@@ -1,8 +1,11 @@
 """The route for smooth models whose only constraints are bounds."""
 
-from talweg.arrays import Array
+import numpy as np
+
+from talweg.arrays import Array, spread
 from talweg.forms.smooth import LocalAnswer
-from talweg.reformulate.curvature import Convexity
+from talweg.functions.reductions import Norm
+from talweg.reformulate.affine import Call
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.smooth.lowering import lower
 from talweg.reformulate.smooth.thinning import thinned
@@ -27,14 +30,12 @@ class DescentRoute(LocalPlan):
         if method is not None:
             self.name, self.algorithm = method.name, method.description()
             return
-        for call, shape in model.remember(Convexity).shapes.items():
-            if not shape.smooth:
+        for call in model.calls:
+            if not (call.function.facts.smooth or _is_rounded_norm(call)):
                 raise Declined(f"`{call.origin}` has a kink")
 
     def recognised(self) -> str:
-        return (
-            f"a nonlinear objective {'within bounds' if self.model.box else 'with no constraints'}"
-        )
+        return f"a general objective {'within bounds' if self.model.box else 'with no constraints'}"
 
     def search(self, start: Array, driver: Driver) -> LocalAnswer:
         from talweg.solvers.descent.loop import descend
@@ -45,3 +46,14 @@ class DescentRoute(LocalPlan):
         answer, used = descend(self.model.remember(lower), start, self.method, driver, sample)
         self.name = used.name
         return answer
+
+
+def _is_rounded_norm(call: Call) -> bool:
+    """sqrt(1 + u**2) is the norm of (1, u), whose constant entry keeps it away from its kink."""
+    if call.function != Norm(2.0) or call.starts is None:
+        return False
+    argument, random = call.args[0], np.random.default_rng(0)
+    is_constant = spread(argument.offset, argument.size) != 0
+    for source, linear in argument.terms.items():
+        is_constant &= linear.apply(random.uniform(1, 2, source.size)) == 0
+    return bool(np.logical_or.reduceat(is_constant, call.starts).all())

@@ -21,7 +21,9 @@ _MOST_ENTRIES, _MOST_BFGS_ENTRIES = 2e7, 4e8
 #: Up to this many unknowns, a step of BFGS costs no more than one of L-BFGS.
 _FEW_UNKNOWNS = 150
 #: A Hessian that costs up to this many gradients repays them in fewer, safer steps.
-_CHEAP_HESSIAN = 25
+_CHEAP_HESSIAN = 5
+#: Beyond this many, conjugate gradients are likely to solve with it for less than it costs.
+_DEAREST_HESSIAN = 1000
 #: About how many steps Newton's method takes.
 _NEWTON_STEPS = 20
 
@@ -37,7 +39,7 @@ class Stage(NamedTuple):
 def stages(form: Smooth) -> list[Stage]:
     """The methods to run if none is asked for, until one finds a minimum."""
     secant = BFGS() if form.size <= _FEW_UNKNOWNS else LBFGS()
-    if not _hessian_fits(form):
+    if not hessian_fits(form):
         return [Stage(secant), Stage(Newton())]
     cost = _newton_cost(form)
     if cost <= _CHEAP_HESSIAN:
@@ -52,22 +54,22 @@ def preferred(form: Smooth) -> DescentMethod:
     return stages(form)[0].method
 
 
-def _hessian_fits(form: Smooth) -> bool:
+def hessian_fits(form: Smooth) -> bool:
     return form.rows.hessian_entries() <= _MOST_ENTRIES and form.rows.hessian_cost() < float("inf")
 
 
 def _newton_cost(form: Smooth) -> float:
     """In gradients, each of which is taken to cost as much as a product with the Hessian."""
     row_length = form.rows.hessian_entries() / form.size
-    return form.rows.hessian_cost() + row_length / 30
+    return form.rows.hessian_cost() + row_length / 50
 
 
 def direction_of(method: DescentMethod, form: Smooth, driver: Driver) -> directions.Direction:
     match method:
         case GradientDescent():
-            return directions.Steepest(form, driver, method.momentum, method.prescribed)
+            return directions.Steepest(form, driver, method.momentum)
         case Descent():
-            return directions.Given(form, driver, method.matrix, method.prescribed)
+            return directions.Given(form, driver, method.matrix)
         case ConjugateGradient():
             return directions.Conjugate(form, driver)
         case LBFGS():
@@ -80,5 +82,7 @@ def direction_of(method: DescentMethod, form: Smooth, driver: Driver) -> directi
                 )
             return quasi_newton.FullMemory(form, driver)
     assert isinstance(method, Newton)
-    matrix_free = not _hessian_fits(form) if method.matrix_free is None else method.matrix_free
+    matrix_free = method.matrix_free
+    if matrix_free is None:
+        matrix_free = not hessian_fits(form) or form.rows.hessian_cost() > _DEAREST_HESSIAN
     return newton.MatrixFree(form, driver) if matrix_free else newton.Factored(form, driver)

@@ -22,6 +22,8 @@ class Direction(ABC):
     patience = 30
     #: Whether it converges quadratically, so that going on to rounding error costs little.
     quadratic = False
+    #: Whether the user prescribes the steps' lengths, which then say nothing about the objective.
+    prescribed = False
 
     def __init__(self, form: Smooth, driver: Driver) -> None:
         self.form, self.driver = form, driver
@@ -121,9 +123,9 @@ class Scaled(Direction):
 class Steepest(Scaled):
     """The gradient, with momentum. It is scaled only after a line search has long been slow."""
 
-    def __init__(self, form: Smooth, driver: Driver, momentum: float, prescribed: bool) -> None:
+    def __init__(self, form: Smooth, driver: Driver, momentum: float) -> None:
         super().__init__(form, driver)
-        self.momentum, self.prescribed = momentum, prescribed
+        self.momentum = momentum
         self.velocity: Array | None = None
         self.allowance, self.patience, self.review = 100_000, 200, 500
 
@@ -150,7 +152,7 @@ class Steepest(Scaled):
         exact = -move.length * step.dot(before.gradient) / curvature
         if self.momentum:
             exact = step.dot(step / self.diagonal) / curvature
-        self.gain = float(exact) if 0 < exact < np.inf else 2 * move.length
+        self.gain = float(exact) if 0 < exact < np.inf else max(2 * move.length, self.gain)
         self.grow_older(move.point)
 
     def predicted_fall(self, point: Point, slope: float) -> float:
@@ -170,8 +172,8 @@ class Steepest(Scaled):
 class Given(Steepest):
     """-D @ gradient, for the user's D."""
 
-    def __init__(self, form: Smooth, driver: Driver, matrix: Any, prescribed: bool) -> None:
-        super().__init__(form, driver, 0.0, prescribed)
+    def __init__(self, form: Smooth, driver: Driver, matrix: Any) -> None:
+        super().__init__(form, driver, 0.0)
         self.varies = callable(matrix) and not hasattr(matrix, "shape")
         self.matrix = matrix if self.varies else self._checked(matrix)
         self.gain = 1.0
@@ -198,6 +200,8 @@ class Given(Steepest):
         if point.pinned is not None:
             weighted[point.pinned] = 0.0
         slope = gradient.dot(weighted)
+        if slope < 0 and self.varies:  # As an inverse Hessian may be, far from the minimum.
+            weighted, slope = -weighted, -slope
         if not np.isfinite(weighted).all() or slope < 0 or (gradient.any() and not weighted.any()):
             raise ModelError(
                 "The `matrix` of Descent has to be finite and positive definite, but "

@@ -8,11 +8,11 @@ from talweg.forms.optimality import judge, ran_off
 from talweg.forms.optimality.face import Face
 from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.results.certificate import Status
-from talweg.solvers.descent.choice import Stage, direction_of, stages
+from talweg.solvers.descent.choice import Stage, direction_of, hessian_fits, stages
 from talweg.solvers.descent.point import Point, first_point
 from talweg.solvers.descent.progress import FINEST, Progress
 from talweg.solvers.descent.rehearsal import rehearsed
-from talweg.solvers.descent.settings import DescentMethod, Rated
+from talweg.solvers.descent.settings import DescentMethod, Newton, Rated
 from talweg.solvers.descent.steps import LOWEST, Move, has_run_away, line_search, prescribed_step
 from talweg.solvers.driver import Driver
 
@@ -22,6 +22,8 @@ _DIVERGENCE = 1e30
 _MOST_ESCAPES = 40
 #: Up to this many unknowns, iterations are cheap enough to go on to rounding error.
 _SMALL = 50
+#: If the minimum of a sample needs more steps than this, it was a false lead.
+_STEPS_AFTER_SAMPLE = 30
 
 
 def solve(form: Smooth, start: Array, method: DescentMethod | None, driver: Driver) -> LocalAnswer:
@@ -38,10 +40,10 @@ def descend(
 ) -> tuple[LocalAnswer, DescentMethod]:
     """The answer, and the method that gave it. `sample` imitates `form` with fewer terms."""
     plan = stages(form) if method is None else [Stage(method)]
-    if sample is not None and (near := rehearsed(form, sample, start, driver)):
-        answer = _Run(plan[0].method, near, near, driver).iterate(plan[0].iterations)
+    if sample and hessian_fits(form) and (near := rehearsed(form, sample, start, driver)):
+        answer = _Run(Newton(), near, near, driver).iterate(_STEPS_AFTER_SAMPLE)
         if answer.status != Status.LIMIT or driver.limit_reached():
-            return answer, plan[0].method
+            return answer, Newton()
     first = first_point(form, start)
     if not first.defined:
         what = "gradient is not finite" if math.isfinite(first.value) else f"value is {first.value}"
@@ -74,7 +76,7 @@ class _Run:
         if direction.quadratic or self.form.size <= _SMALL:
             level = min(level, FINEST)
         if self.rated is not None:  # Momentum or a high early rate may climb for a long time.
-            patience, direction.allowance = 2000, 100_000
+            patience, direction.allowance, direction.prescribed = 2000, 100_000, True
         self.progress = Progress(level, patience, direction.quadratic)
         self.steps = self.escapes = 0
         self.milestone, self.next_milestone = point, 64

@@ -93,7 +93,9 @@ class Factored(Direction):
         return self.metric
 
     def learn(self, before: Point, move: Move) -> None:
-        if move.length < (0.6 if self.shift else 0.1):
+        if self.prescribed:
+            self.shift = 0.0
+        elif move.length < (0.6 if self.shift else 0.1):
             # This much more curvature along the step would have made it the right length.
             step = move.point.x - before.x
             metric_length = step.dot(self._metric(before) * step)
@@ -140,7 +142,7 @@ class MatrixFree(Scaled):
         gain = step.dot(change) / change.dot(self.diagonal * change)
         if 0 < gain < np.inf:
             self.gain = float(gain)
-        if move.length < 0.3:
+        if move.length < 0.3 and not self.prescribed:
             extra = (move.length - 1) * step.dot(before.gradient) / step.dot(step / self.diagonal)
             self.damping += float(extra) if 0 < extra < np.inf else 0.0
         else:

@@ -42,15 +42,15 @@ def coordinate_scales(point: Point, known: Array, driver: Driver) -> Array:
 def first_length(point: Point, step: Array) -> float:
     """A multiple of `step` to try when nothing is known: the most cautious of three guesses.
 
-    It goes as far as the point is from the origin, or as uses up the objective, or, if one of
-    those says nothing, as the curvature allows.
+    It goes a third as far as the point is from the origin, or as far as uses up the objective,
+    or, if one of those says nothing, as far as the curvature allows.
     """
     longest = abs(step).max()
     if not longest > 0:
         return 1.0
     unit = step / longest
     slope = -point.gradient.dot(unit)
-    guesses = [abs(point.x).max(), 2 * point.magnitude / slope]
+    guesses = [abs(point.x).max() / 3, 2 * point.magnitude / slope]
     if not all(guesses):
         guesses.append(slope / abs(unit.dot(point.evaluation.hessian_product(OBJECTIVE)(unit))))
     return float(min((guess for guess in guesses if 0 < guess < np.inf), default=1.0) / longest)

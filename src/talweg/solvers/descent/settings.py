@@ -146,7 +146,7 @@ class LBFGS(DescentMethod):
 
     def __post_init__(self) -> None:
         whole = isinstance(self.memory, Integral) and not isinstance(self.memory, bool)
-        self._require("memory", whole and self.memory >= 1, "a whole number, at least 1")
+        self._require("memory", whole and 1 <= self.memory <= 1000, "a whole number from 1 to 1000")
 
 
 @dataclass(frozen=True)
