@@ -28,6 +28,7 @@ from talweg.reformulate.model import Layout
 from talweg.results.certificate import Certificate, Iterate, Status
 from talweg.results.result import Result, Values
 from talweg.results.snapshot import Snapshot
+from talweg.routes.local.black_box import solve_black_box
 from talweg.solvers import gauss_newton
 from talweg.solvers.driver import Driver
 from talweg.solvers.gauss_newton import kinked
@@ -37,10 +38,7 @@ from talweg.solving import Instance, Statement
 _AGREEMENT = 1e-9
 #: Beyond this many points, finite differences are quicker than an expression for each.
 _MOST_TRACED_SINGLY = 100
-_NEEDS_TRACE = (
-    "needs a model that can be traced. Leave it out, or write the model with NumPy's functions and "
-    "without branching on the parameters."
-)
+_GAUSS_NEWTON = "gauss-newton"
 _KINKED = "the loss has a kink, so curvature does not give the estimate's spread. Use a bootstrap"
 
 
@@ -135,7 +133,7 @@ class Traced:
             error = abs(result[self.prediction] - prediction).max()
             if not error <= _AGREEMENT * abs(prediction).max():
                 raise UntraceableError
-        if loss.name in ("absolute", "minimax"):
+        if loss.is_kinked:
             return replace(result, _inference=Fit.known(_KINKED)), prediction
         if not loss.is_squares:
             return result.assuming("sandwich"), prediction
@@ -151,8 +149,6 @@ class Called:
 
     def __init__(self, task: Task) -> None:
         self.task, self.layout = task, Layout(task.variables, ())
-        if task.method not in (None, "gauss-newton"):
-            raise ModelError(f"`method={task.method!r}` {_NEEDS_TRACE}")
         if not np.isfinite(prediction := task.setup.prediction).all():
             raise ModelError(
                 f"At the start, the model's prediction is not finite at index "
@@ -169,27 +165,30 @@ class Called:
         task.watch(driver, self.layout)
         rows = BlackBox(residuals, (count, len(start)), limits[0], limits[1], start)
         estimate: Estimate | str = _KINKED
-        if loss.name == "minimax":
-            answer = kinked.solve(Largest(rows, limits, 0.0), start, driver)
-        elif loss.name == "absolute":
-            ones = np.ones(count)
-            answer = kinked.solve(Absolute(rows, limits, -ones, ones), start, driver)
-        elif loss.is_squares or loss.function:
+        if loss.is_squares or loss.function:
             robust = (
                 [RobustRows(slice(0, count), loss.function, 1.0, scale)] if loss.function else []
             )
             form = Residuals(rows, limits, tuple(robust))
-            answer = gauss_newton.solve(form, start, driver)
+            answer, name = self._solve(form, start, driver)
             try:
                 estimate = self._estimate(form, answer)
             except NoValueError as reason:
                 estimate = str(reason)
+        elif not loss.is_kinked or task.method not in (None, _GAUSS_NEWTON):
+            raise ModelError(
+                "The model cannot be traced, so it cannot be fitted with this loss and method. "
+                "Write it with NumPy's functions and without branching on the parameters."
+            )
         else:
-            raise ModelError(f"A loss that is a function {_NEEDS_TRACE}")
+            ones, name = np.ones(count), _GAUSS_NEWTON
+            summed = Absolute(rows, limits, -ones, ones)
+            deviations = Largest(rows, limits, 0.0) if loss.name == "minimax" else summed
+            answer = kinked.solve(deviations, start, driver)
         numbers = answer.violation, answer.stationarity, answer.complementarity
         result = Result(
             answer.status,
-            "gauss-newton",
+            name,
             Certificate("KKT conditions", -np.inf, np.inf, *numbers),
             driver.next_problem(),
             answer.message,
@@ -198,6 +197,19 @@ class Called:
             _inference=Fit.known(estimate),
         )
         return result, None if answer.x is None else task.predict(answer.x)
+
+    def _solve(self, form: Residuals, start: Array, driver: Driver) -> tuple[LocalAnswer, str]:
+        method = self.task.method
+        if method not in (None, _GAUSS_NEWTON):
+            return solve_black_box(form.smooth(), start, method, driver)
+        answer = gauss_newton.solve(form, start, driver)
+        if answer.status == Status.LIMIT and method is None and not driver.limit_reached():
+            history, driver.history = driver.history, []
+            other, name = solve_black_box(form.smooth(), start, None, driver)
+            if other.status == Status.LOCAL:
+                return other, name
+            driver.history = history
+        return answer, _GAUSS_NEWTON
 
     def _estimate(self, form: Residuals, answer: LocalAnswer) -> Estimate:
         if answer.status != Status.LOCAL or answer.x is None:

@@ -24,6 +24,10 @@ class Loss(NamedTuple):
     def is_squares(self) -> bool:
         return self.name == "squares"
 
+    @property
+    def is_kinked(self) -> bool:
+        return self.name in ("absolute", "minimax")
+
 
 def _scaled(function: Callable[[Any], Any]) -> Callable[[Any, float], Any]:
     return lambda residuals, scale: scale**2 * shaping.sum(function(residuals / scale))

@@ -16,6 +16,7 @@ from talweg.linear.matrices import Dense
 
 #: Under this many entries, a Gram matrix is one product; above, blocks are shared among threads.
 _ONE_PRODUCT = 2**16
+_FEW_COORDINATES, _WIDEST_SMALL = 30, 400
 
 
 class RobustRows(NamedTuple):
@@ -83,6 +84,11 @@ class Residuals(Differentiable):
     def hessian_cost(self) -> float:
         return self.rows.hessian_cost()
 
+    @cached_property
+    def has_hessian(self) -> bool:
+        """Whether second derivatives are worth writing out."""
+        return self.shape[1] <= _FEW_COORDINATES or self.hessian_cost() < np.inf
+
     def hessian_entries(self) -> float:
         full = float(self.shape[1]) ** 2
         return full if self.pattern is None else min(self.pattern.work, full)
@@ -143,7 +149,8 @@ class Misfit(Evaluation):
         return self.total + 2 * float(abs(self.pulls).dot(self.rows.magnitudes()))
 
     def gradient(self, weights: Array) -> Array:
-        slope = self.linear.slope if "linear" in vars(self) else self.rows.gradient(self.pulls)
+        known = "linear" in vars(self) and not self.linear.has_walls
+        slope = self.linear.slope if known else self.rows.gradient(self.pulls)
         return 2 * weights[0] * (slope + self.form.tilt)
 
     def tangent(self, direction: Array) -> Array:
@@ -183,15 +190,36 @@ class Linearised:
             form.pattern = GramPattern(columns)
         self.pattern = form.pattern
         self.weights = point.weights if form.robust else None
+        #: Whether the Gram matrix is sparse, or may not be worth forming.
+        self.is_large = self.pattern is not None or columns.shape[1] > _WIDEST_SMALL
+        #: The diagonal of the Gram matrix.
+        self.squares = self._squares()
+        #: Whether some residual is infinitely steep at a bound, as a root is at zero. Those
+        #: coordinates are given no slope here, and so stay where they are.
+        self.has_walls = form.bounded and self._drop_walls((point.x == form.limits).any(axis=0))
         #: Half the gradient of the losses.
         self.slope = self.adjoint(point.pulls if form.robust else point.residuals)
-        #: The diagonal of the Gram matrix.
-        self.squares: Array
+
+    def _squares(self) -> Array:
+        columns, weights = self.columns, self.weights
+        if self.pattern is not None:
+            return self.pattern.diagonal(columns, weights)
+        if self.is_large:
+            weights = np.ones(len(columns)) if weights is None else weights
+            return np.einsum("ij,ij,i->j", columns, columns, weights)
+        self.gram = self.weighted_gram(weights)
+        return self.gram.diagonal()
+
+    def _drop_walls(self, at_bounds: Array) -> bool:
+        walls = at_bounds & ~np.isfinite(self.squares)
+        if not np.count_nonzero(walls):
+            return False
         if self.pattern is None:
-            self.gram = self.weighted_gram(self.weights)
-            self.squares = self.gram.diagonal()
+            self.columns[:, walls] = 0.0
         else:
-            self.squares = self.pattern.diagonal(columns, self.weights)
+            self.columns.data[walls[self.pattern.columns]] = 0.0
+        self.squares = self._squares()
+        return True
 
     @cached_property
     def gram(self) -> Any:

@@ -8,8 +8,8 @@ import numpy as np
 from talweg.arrays import EPSILON, Array
 from talweg.forms.residuals import Misfit
 from talweg.solvers.gauss_newton import separable
+from talweg.solvers.gauss_newton.large import LargeSystems
 from talweg.solvers.gauss_newton.region import Step, Subproblem
-from talweg.solvers.gauss_newton.sparse import SparseSystems
 from talweg.solvers.gauss_newton.systems import DenseGram, DenseSystem
 
 #: A step's bend is the length of its correction over its own. These are the aim and the limit.
@@ -26,14 +26,19 @@ _MOST_TRIALS = 200
 class Iteration:
     """Carries the point and the trust region from one step to the next."""
 
-    def __init__(
-        self, point: Misfit, accuracy: float, out_of_time: Callable[[], bool], *, project: bool
-    ) -> None:
+    def __init__(self, point: Misfit, accuracy: float, out_of_time: Callable[[], bool]) -> None:
         """It ends when a full step promises to remove less than `accuracy` of the sum."""
-        self.form, self.point, self.accuracy = point.form, point, accuracy
-        self.limits = self.form.limits
-        self.out_of_time, linear = out_of_time, point.linear
-        self.sparse = None if linear.pattern is None else SparseSystems(linear, out_of_time)
+        self.form, self.accuracy, self.out_of_time = point.form, accuracy, out_of_time
+        linear = point.linear
+        self.large = LargeSystems(linear, out_of_time) if linear.is_large else None
+        self.restart(point)
+
+    @property
+    def can_project(self) -> bool:
+        return separable.linear_coordinates(self.point) is not None
+
+    def restart(self, point: Misfit, *, project: bool = False) -> None:
+        self.point, self.limits, linear = point, self.form.limits, point.linear
         #: The largest that each column's sum of squares, and each coordinate's square, have been.
         self.squares, self.sizes = np.maximum(linear.squares, 1e-300), point.x**2
         self.radius = math.sqrt(max(self.squares.dot(self.sizes), point.total))
@@ -57,13 +62,13 @@ class Iteration:
             self.limits, slope = part.limits, slope + part.tilt
         room = self.limits - point.x if part.bounded else None
         if self.exact:
-            system = self.sparse.exact(point) if self.sparse else DenseSystem(point.curvature)
+            system = self.large.exact(point) if self.large else DenseSystem(point.curvature)
             if system and self._search(Subproblem(system, slope, metric, room)):
                 return True
             if self.exact and system:
                 return False
             self._give_up_exact()
-        system = self.sparse.gram(linear) if self.sparse else DenseGram(linear)
+        system = self.large.gram(linear) if self.large else DenseGram(linear)
         return self._search(Subproblem(system, slope, metric, room))
 
     def _give_up_exact(self) -> None:
@@ -85,7 +90,7 @@ class Iteration:
         """
         point = self.point
         self.squares = np.maximum(self.squares, point.linear.squares)
-        if self.sparse:
+        if self.large:
             return self.squares
         self.sizes = np.maximum(self.sizes, point.x * point.x)
         relative = point.total / self.sizes
@@ -129,13 +134,10 @@ class Iteration:
                 self._accept(step, trial, gain, bend)
                 # Gauss-Newton's error falls by |gain - 1| a step, where residuals are large.
                 slow = trial.total > 0.9 * point.total and abs(first_gain - 1) > 0.05
-                self.exact |= slow and bend < 0.1 and self.wait <= 0 and self._can_be_exact()
+                self.exact |= slow and bend < 0.1 and self.wait <= 0 and self.form.has_hessian
                 return True
             self.radius, self.damping, shrunk = shrink * step.length, self.damping / shrink, True
         return False
-
-    def _can_be_exact(self) -> bool:
-        return math.isfinite(self.form.hessian_cost())
 
     def _moved(self, change: Array, room: Array | None) -> Misfit:
         x = self.point.x + change
@@ -183,7 +185,7 @@ class Iteration:
         """
         point = self.point
         least = _EVAPORATED * min(trial.total / point.total, 1.0)
-        if self.sparse or not np.count_nonzero(trial.linear.squares < least * point.linear.squares):
+        if self.large or not np.count_nonzero(trial.linear.squares < least * point.linear.squares):
             return False
         return not ((trial.x == self.limits) & (trial.x != point.x)).any()
 

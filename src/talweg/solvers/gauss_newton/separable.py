@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from talweg.arrays import Array
+from talweg.arrays import EPSILON, Array, PerEntry
+from talweg.forms.deviations import as_dense
 from talweg.forms.residuals import Misfit
 from talweg.solvers.gauss_newton.systems import DenseGram
 
@@ -16,11 +17,17 @@ from talweg.solvers.gauss_newton.systems import DenseGram
 def linear_coordinates(point: Misfit) -> Array | None:
     """Coordinates in which the residuals are jointly linear, if some but not all are."""
     form = point.form
-    if form.pattern is not None or form.l1 is not None or math.isinf(form.hessian_cost()):
+    if point.linear.is_large or form.l1 is not None or not form.has_hessian:
         return None
     # With irregular weights, no second derivative cancels by accident.
-    hessian = point.rows.hessian(2 + np.sin(np.arange(len(point.residuals))))
-    coupled = (hessian if isinstance(hessian, np.ndarray) else hessian.toarray()) != 0
+    weights = 2 + np.sin(np.arange(len(point.residuals)))
+    hessian = point.rows.hessian(weights)
+    noise: PerEntry = 0.0
+    if form.precision > EPSILON:  # Finite differences give no exact zeros.
+        reciprocals = np.where(point.x == 0, 0.0, 1 / abs(point.x))
+        lengths = np.sqrt(point.linear.squares * weights.dot(weights) * form.precision)
+        noise = np.outer(lengths, reciprocals) + np.outer(reciprocals, lengths)
+    coupled = ~(abs(as_dense(hessian)) <= noise)
     usable = ~coupled.diagonal() & (point.linear.squares > 0)
     chosen = []
     for coordinate in np.flatnonzero(usable):

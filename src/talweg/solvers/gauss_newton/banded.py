@@ -1,26 +1,20 @@
-"""Systems of sparse Jacobians: a band with a border where they have that shape, else iterations.
+"""Cholesky factors of sparse matrices that can be arranged as a band with a border.
 
 The shape covers chains, grids, and many small fits that share a few parameters.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from talweg.arrays import Array
-from talweg.forms.residuals import Linearised, Misfit
-from talweg.linear.conjugate_gradients import conjugate_gradient
-from talweg.solvers.gauss_newton.systems import DenseSystem, Solve, System, floored
+from talweg.solvers.gauss_newton.systems import Solve, System, floored
 
-#: A factor may store this many entries, and take this many multiplications.
-_MOST_STORED, _MOST_WORK = 6e7, 4e10
 #: A band this narrow is not worth reordering.
 _NARROW = 8
 #: A coordinate belongs to the border if it has this many times the median's neighbours.
 _CROWDED = 8
-_REDUCTION, _MOST_STEPS = 1e-12, 500
 
 
 class Arrangement:
@@ -40,8 +34,8 @@ class Arrangement:
             self.order, self.inner = np.concatenate([plain, np.flatnonzero(crowded)]), len(plain)
             self.width = _width(structure[plain][:, plain])
         self.places = np.argsort(self.order)
-        side = self.width + 1 + size - self.inner
-        self.affordable = size * side <= _MOST_STORED and size * side**2 <= _MOST_WORK
+        #: The length of a row of the factor.
+        self.side = self.width + 1 + size - self.inner
         self._known: tuple[Any, ...] = (None,)
 
     def storage(self, matrix: Any) -> tuple[Array, Array]:
@@ -84,7 +78,7 @@ class Banded(System):
         if failed:
             return None
         if inner == len(order):
-            return _masked(
+            return masked(
                 lambda force: lapack.dpbtrs(factor, force[order], lower=1)[0][places], free
             )
         coupling = lapack.dtbtrs(factor, self.border[:, :inner].T, uplo="L")[0]
@@ -98,28 +92,7 @@ class Banded(System):
             head = lapack.dtbtrs(factor, head - coupling @ tail, uplo="L", trans="T")[0]
             return np.concatenate([head, tail])[places]
 
-        return None if failed else _masked(solve, free)
-
-
-class Iterative(System):
-    """J.T @ J, which is never formed."""
-
-    def __init__(self, linear: Linearised, out_of_time: Callable[[], bool]) -> None:
-        self.linear, self.transposed, self.out_of_time = linear, linear.columns.T, out_of_time
-
-    def product(self, step: Array) -> Array:
-        change, weights = self.linear.columns @ step, self.linear.weights
-        return self.transposed @ (change if weights is None else weights * change)
-
-    def solver(self, shift: Array | None, free: Array | None) -> Solve:
-        shift = floored(shift, self.linear.squares)
-        scaling = _masked(lambda force: force / (self.linear.squares + shift), free)
-
-        def shifted(step: Array) -> Array:
-            # No curvature ends the iteration.
-            return 0 * step if self.out_of_time() else self.product(step) + shift * step
-
-        return lambda force: conjugate_gradient(shifted, force, scaling, 0, _REDUCTION, _MOST_STEPS)
+        return None if failed else masked(solve, free)
 
 
 def _held(shift: Array, free: Array | None) -> Array:
@@ -131,33 +104,10 @@ def _held(shift: Array, free: Array | None) -> Array:
     return stiff
 
 
-def _masked(solve: Solve, free: Array | None) -> Solve:
-    def masked(force: Array) -> Array:
+def masked(solve: Solve, free: Array | None) -> Solve:
+    def restricted(force: Array) -> Array:
         step = np.zeros(len(force))
         step[free] = solve(force)[free]
         return step
 
-    return solve if free is None else masked
-
-
-class SparseSystems:
-    """Makes the systems of one form's points."""
-
-    def __init__(self, linear: Linearised, out_of_time: Callable[[], bool]) -> None:
-        assert linear.pattern is not None
-        self.arrangement, self.out_of_time = None, out_of_time
-        if min(linear.pattern.work, linear.pattern.width**2) <= _MOST_STORED / 2:
-            arrangement = Arrangement(linear.pattern.structure(linear.columns))
-            self.arrangement = arrangement if arrangement.affordable else None
-
-    def gram(self, linear: Linearised) -> System:
-        if self.arrangement is None:
-            return Iterative(linear, self.out_of_time)
-        return Banded(linear.gram, self.arrangement, linear.squares)
-
-    def exact(self, point: Misfit) -> System | None:
-        if self.arrangement is None:
-            return None
-        if isinstance(point.curvature, np.ndarray):
-            return DenseSystem(point.curvature)
-        return Banded(point.curvature, self.arrangement, point.linear.squares)
+    return solve if free is None else restricted
