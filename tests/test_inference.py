@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from reference import DATA, needs_data
 from scipy import optimize, special, stats
 
 import talweg as tw
-from reference import DATA, needs_data
 
 rng = np.random.default_rng(0)
 N = 60
@@ -92,7 +92,18 @@ def test_an_estimate_of_exactly_zero(method):
 
 @needs_data
 @pytest.mark.parametrize(
-    "name", "Norris Pontius NoInt1 NoInt2 Filip Longley Wampler3 Wampler4 Wampler5".split()
+    "name",
+    [
+        "Norris",
+        "Pontius",
+        "NoInt1",
+        "NoInt2",
+        "Filip",
+        "Longley",
+        "Wampler3",
+        "Wampler4",
+        "Wampler5",
+    ],
 )
 def test_certified_linear_errors(name):
     lines = (DATA / "nist-lls" / f"{name}.dat").read_text().splitlines()
@@ -198,11 +209,11 @@ def test_weights_of_a_likelihood_count_observations():
 
 def test_an_ill_conditioned_likelihood_keeps_its_digits():
     plain = tw.Problem(LOGISTIC["margins"](A @ x)).solve()
-    far = tw.Problem(LOGISTIC["margins"]((A + [0, 2.0**24, 0]) @ x)).solve()
+    far = tw.Problem(LOGISTIC["margins"]((A + np.array([0, 2.0**24, 0])) @ x)).solve()
     close(far.standard_error(x[1:]), plain.standard_error(x[1:]), 1e-5)
 
 
-@pytest.mark.parametrize("total", [np.sum, np.mean])
+@pytest.mark.parametrize("total", [np.sum, np.mean, lambda v: np.sum(v / N), sum])
 def test_poisson_likelihood(total):
     result = tw.Problem(total(np.exp(A @ x) - COUNTS * (A @ x))).solve()
     close(result.covariance(), np.linalg.inv(A.T * np.exp(A @ result[x]) @ A), 1e-6)
@@ -320,6 +331,8 @@ INVALID = [
     (LOGISTIC["stats"](x[0] + x[1] * np.exp(x[2]) * A[:, 1]), [], "singular"),
     (tw.sum_squares(A[:3] @ x - Y[:3]), [], "degrees of freedom"),
     (tw.sum(x), [x >= 1], "neither"),
+    (tw.sum(50 * x - np.log(x)), [], "neither"),
+    (tw.sum(2 * (np.exp(A @ x) - COUNTS * (A @ x))), [], "multiplied by 2"),
     (tw.sum((A @ x - Y) ** 4), [], "neither"),
     (tw.sum_squares(A @ x), [tw.sum(x) == 1], "no data"),
     (7 * tw.sum(np.exp(A @ x) - COUNTS * (A @ x)), [], "multiplied by 7"),
@@ -360,7 +373,8 @@ def test_borrowed_data_is_checked_and_left_out_of_pickles():
         answers = list(pool.map(asked.standard_error, [x] * 4))
     expected = errors(ordinary(design, y)[1])
     close(answers, [expected] * 4)
-    assert len(stored := pickle.dumps(sent)) < 5000
+    stored = pickle.dumps(sent)
+    assert len(stored) < 5000
     design[17, 1] += 1
     refused(late, "has changed")
     for result in asked, pickle.loads(stored), copy.deepcopy(asked):

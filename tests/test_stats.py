@@ -5,10 +5,10 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from reference import DATA, needs_data
 from scipy import optimize, special, stats
 
 import talweg as tw
-from reference import DATA, needs_data
 
 #: Ours and SciPy's, from the same parameters; and values for those.
 FAMILIES = {
@@ -96,10 +96,11 @@ def test_fits_and_their_errors(name):
     close(result.aic, 2 * best.fun + 2 * len(values))
 
 
-def test_a_laplace_fit_has_criteria_but_no_errors():
-    y, loc, scale = sample("laplace", 101), tw.Variable(), tw.Variable()
+@pytest.mark.parametrize("unit", [1e-12, 1.0, 1e12])
+def test_a_laplace_fit_has_criteria_but_no_errors(unit):
+    y, loc, scale = unit * sample("laplace", 101), tw.Variable(), tw.Variable()
     result = tw.Problem(maximize=tw.stats.laplace(loc, scale).logpdf(y).sum()).solve()
-    close([result[loc], result[scale]], stats.laplace.fit(y), 1e-7)
+    close([result[loc], result[scale]], stats.laplace.fit(y), 1e-7, floor=0)
     close(result.aic, 4 - 2 * stats.laplace.logpdf(y, *stats.laplace.fit(y)).sum())
     with pytest.raises(tw.NoValueError, match="kink"):
         result.standard_error(loc)

@@ -1,6 +1,5 @@
 """NumPy's products of arrays, written with `*`, indexing and sums."""
 
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -23,8 +22,8 @@ def prod(x: Expression, axis: Any = None, keepdims: bool = False) -> Expression:
     return written(factors.reshape(shape), shaping.call_template("prod", axis), x)
 
 
-def cumprod(x: Expression, axis: int | None = None) -> Expression:
-    running: Any = x.ravel() if axis is None else np.moveaxis(x, axis, 0)  # type: ignore[call-overload]
+def cumprod(x: Any, axis: int | None = None) -> Expression:
+    running = x.ravel() if axis is None else np.moveaxis(x, axis, 0)
     reach = 1
     while reach < len(running):
         running = shaping.concatenate([running[:reach], running[reach:] * running[:-reach]])
@@ -63,17 +62,16 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Expression
     except ValueError as error:
         raise ModelError(f"In einsum({subscripts!r}): {error}") from None
     labels = inputs.split(",")
-
-    def multiplied(so_far: tuple[str, Any], position: int) -> tuple[str, Expression]:
-        pair = [(labels[position], arrays[position]), so_far][: 1 + bool(position)]
-        axes = "".join(dict.fromkeys(so_far[0] + labels[position]))
-        product = reduce(arithmetic.multiply, (_aligned(*each, axes) for each in pair))
+    kept, product = labels[0], arrays[0]
+    for position, (own, array) in enumerate(zip(labels, arrays, strict=True)):
+        axes = "".join(dict.fromkeys(kept + own))
+        factor = _aligned(own, array, axes)
+        product = _aligned(kept, product, axes) * factor if position else factor
         needed = output + "".join(labels[position + 1 :])
-        summed = tuple(i for i, letter in enumerate(axes) if letter not in needed)
         kept = "".join(letter for letter in axes if letter in needed)
-        return kept, shaping.sum(product, summed) if summed else product
-
-    return _aligned(*reduce(multiplied, range(len(arrays)), ("", None)), output)
+        if summed := tuple(i for i, letter in enumerate(axes) if letter not in needed):
+            product = shaping.sum(product, summed)
+    return _aligned(kept, product, output)
 
 
 def _aligned(own: str, x: Expression, axes: str) -> Expression:

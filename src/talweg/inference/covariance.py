@@ -80,7 +80,8 @@ def triangular_factor(matrix: Any) -> Array:
     rows = sp.csr_array(matrix) if sp.issparse(matrix) else matrix
     step, factor = max(4 * width, _BLOCK_ENTRIES // max(width, 1)), np.zeros((0, width))
     for first in range(0, count, step):
-        factor = np.linalg.qr(np.vstack([factor, dense(rows[first : first + step])]), "r")
+        stacked = np.vstack([factor, dense(rows[first : first + step])])
+        factor = np.asarray(np.linalg.qr(stacked, "r"))
     return factor
 
 
@@ -94,7 +95,8 @@ def tangents(constraints: Array) -> Array:
 
 def multipliers(constraints: Array, gradient: Array) -> Array:
     """The weights of the constraints' rows that cancel `gradient`, whatever their units."""
-    scaled, rows, columns = _finite(constraints), 1.0, 1.0
+    scaled = _finite(constraints)
+    rows, columns = map(np.ones, scaled.shape)
     for _ in range(8):
         across, down = (np.sqrt(abs(scaled).max(axis)) for axis in (1, 0))
         across, down = np.where(across > 0, across, 1.0), np.where(down > 0, down, 1.0)

@@ -181,7 +181,7 @@ class Solution:
         if inflation < _INFLATED and (abs(step) <= 1e-6 * abs(self.x)).all():
             return root, step
         # Beside a ridge of equally good points, the curvature along it is proportional to the
-        # distance from it. So that changes wholly under a Newton step, or a change in the last digits.
+        # distance from it. So it changes wholly under a Newton step, or with the last digits.
         jitter = 1e-13 * np.random.default_rng(0).standard_normal(len(self.x))
         moved = np.clip((self.x + step) * (1 + jitter), self.form.lower, self.form.upper)
         polished = self._newton(self.form.rows.at(moved))[0]

@@ -1,9 +1,8 @@
 """The statistics of one result, each worked out when it is first asked for."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import BORROWED, Expression
 from talweg.expressions.leaves import Variable, as_expression
 from talweg.inference.estimate import Estimate, Solution
-from talweg.inference.profile import crossing
-from talweg.inference.reading import KINDS, Likelihood, Reading, Squares, read
+from talweg.inference.profile import Held, Source, significant_rise
+from talweg.inference.reading import KINDS, Reading, read
 from talweg.inference.spelling import Spelling
 from talweg.linear.threads import own_threads
 from talweg.reformulate.affine import Affine
@@ -30,19 +29,6 @@ _MOST_COORDINATES = 8000
 _MOST_PICKLED = 200
 _CERTIFIED = Status.OPTIMAL, Status.LOCAL
 _LEFT_BEHIND = "a pickled result leaves its model and data behind. Ask before pickling it"
-
-
-class Source(Protocol):
-    """The problem that was solved."""
-
-    objective: Expression
-    sense: float
-    analysis: Analysis
-    layout: Layout
-
-    def model(self, forms: Forms) -> Model: ...
-
-    def refit(self, held: Constraint, values: Mapping[int, Array], start: Array) -> Result: ...
 
 
 class Fit:
@@ -118,9 +104,9 @@ class Fit:
         spelling = Spelling(source.analysis, source.objective, source.sense, forms)
         reading = read(model, spelling, self.kind, value)
         solution = Solution(model, x, source.sense * result.objective, result.status in _CERTIFIED)
-        if any(node.flags & BORROWED for node in source.analysis.changing):
-            if not solution.is_unchanged(result.certificate.violation):
-                raise changed
+        borrows = any(node.flags & BORROWED for node in source.analysis.changing)
+        if borrows and not solution.is_unchanged(result.certificate.violation):
+            raise changed
         return solution, reading
 
     def root(self, result: Result, expressions: Sequence[Any]) -> Array:
@@ -140,7 +126,9 @@ class Fit:
             raise ModelError(f"`level` is a probability such as 0.95, not {level}.")
         _, _, free, observations, studentised = self.estimate(result)
         tail = (1 - level) / 2
-        return -float(stdtrit(observations - free, tail) if studentised else ndtri(tail))
+        if studentised and observations is not None:
+            return -float(stdtrit(observations - free, tail))
+        return -float(ndtri(tail))
 
     def profile(self, result: Result, expression: Any, level: float) -> Array:
         """The lower and the upper limits of each entry, as two rows."""
@@ -150,88 +138,17 @@ class Fit:
         limits = np.array([centres, centres])
         with _working():
             solution, reading = self._read(result)
-            rise = _significant_rise(solution, reading, self.estimate(result), quantile)
+            assert self.source is not None
+            rise = significant_rise(solution, reading, self.estimate(result), quantile)
             for i in np.flatnonzero(rows.any(axis=1)):
                 entry, error = expression.ravel()[i], np.linalg.norm(rows[i])
                 for side, sign in enumerate((-1.0, 1.0)):
                     # Where the other coordinates would go, were the objective quadratic.
                     drift = sign * quantile * root @ rows[i] / error
                     width = sign * quantile * error
-                    held = _Held(self, result, solution, entry, width, drift, rise)
+                    held = Held(self.source, result, solution, entry, width, drift, rise)
                     limits[side, i] = held.limit()
         return limits
-
-
-class _Held:
-    """The fits that hold one quantity at some multiple of `width` from its estimate."""
-
-    def __init__(
-        self,
-        fit: Fit,
-        result: Result,
-        solution: Solution,
-        entry: Expression,
-        width: float,
-        drift: Array,
-        rise: Callable[[Array], float],
-    ) -> None:
-        assert fit.source is not None
-        self.source, self.result, self.solution = fit.source, result, solution
-        self.entry, self.width, self.drift, self.rise = entry, width, drift, rise
-        self.centre = float(result[entry])
-        self.solved = {0.0: solution.x}
-
-    def limit(self) -> float:
-        bound = self._bound()
-        reach = (bound - self.centre) / self.width
-        distance = crossing(self._height, reach)
-        return bound if distance == reach else self.centre + distance * self.width
-
-    def _bound(self) -> float:
-        """The end of the quantity's range, if it is a coordinate."""
-        form = Analysis([self.entry]).run(self.result._parameters)[id(self.entry)]
-        if not form.calls:
-            slopes = differentiable([form], self.source.layout).at(self.solution.x)
-            toward = slopes.gradient(np.ones(1))
-            box = self.solution.form
-            ends = np.where(toward * self.width > 0, box.upper, box.lower)
-            return float(toward[toward != 0] @ ends[toward != 0] + np.sum(form.offset))
-        return math.copysign(math.inf, self.width)
-
-    def _height(self, distance: float) -> float | None:
-        nearest = min(self.solved, key=lambda each: abs(each - distance))
-        near = self.solved[nearest]
-        drift = (near - self.solution.x) / nearest if nearest else self.drift
-        held = self.entry == self.centre + distance * self.width
-        for start in near + (distance - nearest) * drift, near:
-            with suppress(ModelError):  # The model is not defined there.
-                refit = self.source.refit(held, self.result._parameters, start)
-                if refit._values is not None and refit.status in (*_CERTIFIED, Status.STATIONARY):
-                    self.solved[distance] = refit._values.flat()
-                    break
-        else:
-            return None
-        rise = self.rise(self.solved[distance])
-        if rise < -1e-3:
-            raise NoValueError(
-                f"there is a better fit with `{held}`, so the estimate is only a local optimum"
-            )
-        return math.sqrt(max(rise, 0.0))
-
-
-def _significant_rise(
-    solution: Solution, reading: Reading, estimate: Estimate, quantile: float
-) -> Callable[[Array], float]:
-    """How much worse a point is than the solution, where one is the edge of the interval."""
-    if isinstance(reading, Likelihood):
-        rows, best = solution.form.rows, solution.point.value[0]
-        return lambda x: 2 * (rows.at(x).value[0] - best) / reading.unit / quantile**2
-    if not isinstance(reading, Squares):
-        raise NoValueError('a profile needs a likelihood or least squares. Use method="wald"')
-    residuals = differentiable(reading.residuals, solution.model.layout)
-    least = np.square(residuals.at(solution.x).value).sum()
-    variance = 1.0 if reading.known_variance else least / (residuals.shape[0] - estimate.free)
-    return lambda x: (np.square(residuals.at(x).value).sum() - least) / variance / quantile**2
 
 
 def _derived(expression: Any, root: Array, values: Values, given: Mapping[int, Array]) -> Array:

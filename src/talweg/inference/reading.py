@@ -72,7 +72,7 @@ def read(
     densities, alone = spelling.densities()
     if kind == "likelihood":
         counted = sum(weights[weights > 0].sum() for _, weights in densities)
-        return Likelihood(1.0, counted or scaling.count(spelling.summands()))
+        return Likelihood(1.0, counted or spelling.observations())
     if not alone:
         refuse_kinks(objective)
         _refuse_penalties(calls)
@@ -83,13 +83,13 @@ def read(
         return squares
     if _is_robust(objective, calls):
         return Sandwich([Affine.of(each).scaled(compact(weights)) for each, weights in calls])
-    if all(_is_log_cosh(each.node) for each in spelling.summands()):
+    if all(_is_log_cosh(each.node) for each in spelling.summands):
         return _sandwich(spelling)
     return Likelihood(*scaling.of_formula(model, calls, spelling, value))
 
 
 def refuse_kinks(objective: Affine) -> None:
-    """Refuse a term whose effect on the estimate lies in a kink, of which curvature says nothing."""
+    """Refuse a term that acts on the estimate through a kink, where curvature says nothing."""
     for each, _ in weighted_calls(objective):
         factors = [c for arg in each.args for c in arg.calls] if each.function == Times() else []
         for part in each, *factors:
@@ -205,7 +205,7 @@ def _sandwich(spelling: Spelling) -> Sandwich:
         used = [(form, weights, weights.nonzero()[0]) for form, weights in densities]
         return Sandwich([form.take(rows).scaled(-weights[rows]) for form, weights, rows in used])
     # Single terms, such as n * log(scale), are shared equally and so drop out of centred scores.
-    sums = [each for each in spelling.summands() if each.node.size > 1]
+    sums = [each for each in spelling.summands if each.node.size > 1]
     if len({each.node.size for each in sums}) != 1 or not scaling.is_whole(spelling, sums):
         raise NoValueError(
             "the sandwich needs each observation's share of the objective. Write it as "

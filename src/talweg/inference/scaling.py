@@ -47,15 +47,9 @@ def of_densities(weights: list[Array], alone: bool) -> tuple[float, float]:
     return 1.0, float(counts.sum())
 
 
-def count(summands: list[Summand]) -> float | None:
-    """The number of observations, if every sum runs over the same number."""
-    sizes = {each.node.size for each in summands} - {1}
-    return float(sizes.pop()) if len(sizes) == 1 else None
-
-
 def is_whole(spelling: Spelling, sums: list[Summand]) -> bool:
     """Whether no other term of the objective runs over the observations."""
-    others = [each.node for each in spelling.summands() if each.node.size == 1]
+    others = [each.node for each in spelling.summands if each.node.size == 1]
     return not any(n.flags & VARIABLE and n.size >= sums[0].node.size for n in in_order(others))
 
 
@@ -63,35 +57,38 @@ def of_formula(
     model: Model, calls: Weighted, spelling: Spelling, value: Callable[[Affine], Array]
 ) -> tuple[float, float | None]:
     """For a likelihood written out by hand."""
-    if not _resembles_likelihood(model, calls):
+    if not _resembles_likelihood(model, calls, spelling):
         raise NoValueError(
             "the objective is neither a sum of squares nor recognisably a log-likelihood. If it "
             'is one, use result.assuming("likelihood"); for any other sum of losses over '
             'independent observations, result.assuming("sandwich")'
         )
-    summands = spelling.summands()
     if (normal := _normal_unit(calls, value)) is None:
-        return _written_unit(model, calls, spelling, summands), count(summands)
+        return _written_unit(model, calls, spelling), spelling.observations()
     measured, size = normal
     for unit in 1.0, 2.0, 1 / size, 2 / size:
         if is_close(measured, unit, 1e-4):
             return unit, float(size)
-    unit = _written_unit(model, calls, spelling, summands)
+    unit = _written_unit(model, calls, spelling)
     if not 0.5 < measured / unit < 1.5:
         _ask(f"the objective looks like {measured:.2g} times a normal log-likelihood")
     return unit, float(size)
 
 
-def _resembles_likelihood(model: Model, calls: Weighted) -> bool:
+def _resembles_likelihood(model: Model, calls: Weighted, spelling: Spelling) -> bool:
     """A log-density has a logarithm in it; or a linear term, once its parameter is exp(...)."""
     factors = [each for each, _ in calls]
+    sizes = [each.size for each in factors] + [each.node.size for each in spelling.summands]
+    has_data = max(len(sizes) // 3, *sizes) > model.layout.size
+    # Where the data has been added up beforehand, its count is left as a weight.
+    if not has_data and not any(abs(weights).max() >= 2 for _, weights in calls):
+        return False
     for each in factors:  # The list grows by the factors of each product.
         if each.function == Times() and len(factors) < 100 * len(calls):
             factors += [inner for arg in each.args for inner in arg.calls]
     if any(each.function in _LOGARITHMS or type(each.function) is LogDet for each in factors):
         return True
     exponentials = [each for each in model.calls if isinstance(each.function, Exp)]
-    has_data = max((each.size for each, _ in calls), default=0) > model.layout.size
     return bool(exponentials) and has_data and len(model.objective.terms) > 1
 
 
@@ -115,18 +112,16 @@ def _normal_unit(calls: Weighted, value: Callable[[Affine], Array]) -> tuple[flo
     return 2 * float(weights @ value(Affine.of(term))) / len(residuals), len(residuals)
 
 
-def _written_unit(
-    model: Model, calls: Weighted, spelling: Spelling, summands: list[Summand]
-) -> float:
+def _written_unit(model: Model, calls: Weighted, spelling: Spelling) -> float:
     """One for a sum, and 1 / n for a mean."""
+    summands, outer = spelling.summands, spelling.outer_factor()
     sums = [each for each in summands if each.node.size > 1]
-    outer = spelling.outer_factor()
+    written = [outer] if len(summands) == 1 else [each.scale for each in sums or summands]
     sizes = [each.node.size for each in sums or summands]
     # Only a normal density has a half in front of it.
     multiples = [1.0, 2.0][: 1 + any(isinstance(c.function, Square) for c in model.calls)]
     for size in {max(sizes), sum(sizes)} - {1, 2}:
-        scales = [each.scale * size for each in sums or summands]
-        if all(any(is_close(scale * m, 1.0) for m in multiples) for scale in scales):
+        if all(any(is_close(scale * size * m, 1.0) for m in multiples) for scale in written):
             return 1 / size
     if any(s.node.size > 2 and is_close(s.scale * s.node.size, 1.0) for s in sums):
         _ask("the objective mixes means with other sums")

@@ -1,5 +1,6 @@
 """What the normal form forgets: how an objective adds up its observations."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ class Spelling:
     def __init__(self, analysis: Analysis, objective: Expression, sense: float, forms: Forms):
         self.analysis, self.objective, self.sense, self.forms = analysis, objective, sense, forms
 
+    @cached_property
     def summands(self) -> list[Summand]:
         found, factors = [], {id(self.objective): self.sense}
         for node in reversed(self.analysis.order):
@@ -46,22 +48,32 @@ class Spelling:
                     found.append(self._summand(node, factor))
         return found
 
+    def observations(self) -> float | None:
+        """Their number, if the sums that can run over them agree on it."""
+        unknowns = sum(variable.size for variable in self.analysis.variables)
+        sizes = {each.node.size for each in self.summands if each.node.size > unknowns}
+        return float(sizes.pop()) if len(sizes) == 1 else None
+
     def outer_factor(self) -> float:
         """The magnitude of the number that multiplies the whole objective."""
-        node, factor = self.objective, 1.0
+        summand = self._summand(*self._peeled(self.objective, 1.0))
+        return abs(self._peeled(summand.node, summand.scale)[1])
+
+    def _peeled(self, node: Expression, factor: float) -> tuple[Expression, float]:
         while len(parts := self._multiples(node)) == 1:
             factor, node = factor * parts[0][0], parts[0][1]
-        return self._summand(node, factor).scale
+        return node, factor
 
     def _multiples(self, node: Expression) -> list[tuple[float, Expression]]:
-        """A scalar as a sum of multiples of others, less any constant; empty if it is not that."""
+        """A node as a sum of multiples of others, less any constant; empty if it is not that."""
         varying = [bool(arg.flags & VARIABLE) for arg in node.args]
         if type(node) is Combination:
             pairs = zip(node.coefficients, node.args, strict=True)
             return [pair for pair, varies in zip(pairs, varying, strict=True) if varies]
         if type(node) is Apply and node.make in (Times, Divide) and not all(varying):
-            number = dense(self.forms[id(node.args[varying[0]])]).item()
-            if node.make is Times or varying[0]:
+            fixed = node.args[varying[0]]
+            if fixed.size == 1 and (node.make is Times or varying[0]):
+                number = dense(self.forms[id(fixed)]).item()
                 return [(number if node.make is Times else 1 / number, node.args[varying[1]])]
         return []
 

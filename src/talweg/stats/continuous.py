@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def log_beta_tail(logit: Any, a: Any, b: Any, upper: bool) -> Any:
 
 
 class _LocationScale(Distribution):
-    parameters: Any = "loc", "scale"
+    parameters: ClassVar[tuple[str, ...]] = "loc", "scale"
 
     def __init__(self, loc: Any = 0.0, scale: Any = None, *, log_scale: Any = None) -> None:
         self.loc = as_expression(loc, f"`loc` of {self.name}")

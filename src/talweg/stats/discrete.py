@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class binomial(_Counts):
     """The successes in `n` trials, each with probability `p`, or log-odds `logit`."""
 
     name, support = "binomial", "a whole number from 0 to `n`"
-    parameters: Any = "n", "p"
+    parameters: ClassVar[tuple[str, ...]] = "n", "p"
 
     def __init__(self, n: Any, p: Any = None, *, logit: Any = None) -> None:
         self.n = shaping.fixed_array(n, "`n` of binomial")

@@ -123,9 +123,9 @@ class Distribution(ABC):
         least, greatest = self._range()
         from_below = ~exact & (lower <= least - self.discrete)
         to_above = ~exact & (upper >= greatest)
-        if exact.any() and (exact | to_above).all() and (lower > least).all():
-            if (joint := self._right_censored(lower, exact)) is not None:
-                return joint
+        lifetimes = exact.any() and (exact | to_above).all() and (lower > least).all()
+        if lifetimes and (joint := self._right_censored(lower, exact)) is not None:
+            return joint
 
         def formula(kind: int, part: Self, pick: Callable[[Array], Array]) -> Any:
             low, high = pick(lower), pick(upper)

@@ -96,7 +96,7 @@ class weibull(_Shaped):
 
 
 class gamma(_Shaped):
-    """The gamma distribution. Give its `scale`, its `rate` or its `mean`, or the logarithm of one."""
+    """Give the `scale`, the `rate` or the `mean`, or the logarithm of one of them."""
 
     name = "gamma"
 

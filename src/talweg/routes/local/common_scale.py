@@ -10,7 +10,7 @@ from talweg.arrays import Array, spread
 from talweg.functions.elementary import Times
 from talweg.functions.piecewise import Abs, Pinball
 from talweg.linear.maps import Selection
-from talweg.reformulate.affine import Affine, Call, call, combine
+from talweg.reformulate.affine import Affine, Call, Source, call, combine
 from talweg.reformulate.curvature import revised
 from talweg.reformulate.model import Box, Declined, Model
 from talweg.reformulate.smooth.lowering import differentiable, limits
@@ -43,6 +43,7 @@ class CommonScaleRoute(LocalPlan):
         ).any():
             raise Declined("the scale of the deviations depends on their coefficients")
         self.inner = InteriorPoint(revised(model, self.deviations, []))
+        # This declines unless what is left is smooth.
         DescentRoute(revised(model, combine([(1.0, self.factor), (1.0, self.rest)], 1), []))
 
     def recognised(self) -> str:
@@ -102,18 +103,21 @@ def _products(term: Call) -> list[tuple[Affine, Affine]]:
     return ways
 
 
-def _uniform(source: object, linear: Selection) -> Affine | None:
+def _uniform(source: Source, linear: Selection) -> Affine | None:
     """The one entry that `linear` reads from `source`, or that all those entries equal."""
     positions = linear.positions()
     if (positions == positions[0]).all():
-        return Affine.of(source).take(positions[:1])  # type: ignore[arg-type]
+        return Affine.of(source).take(positions[:1])
     if isinstance(source, Call) and len(source.args) == 1 and source.starts is None:
         argument = source.args[0]
         if len(argument.terms) == 1 and np.ptp(spread(argument.offset, argument.size)) == 0:
             ((inner, broadcast),) = argument.terms.items()
-            if type(broadcast) is Selection and np.ptp(broadcast.scale) == 0:
-                if _uniform(inner, broadcast):
-                    return call(source.function, source.origin, argument.take(positions[:1]))
+            if (
+                type(broadcast) is Selection
+                and np.ptp(broadcast.scale) == 0
+                and _uniform(inner, broadcast)
+            ):
+                return call(source.function, source.origin, argument.take(positions[:1]))
     return None
 
 
