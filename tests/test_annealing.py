@@ -83,6 +83,18 @@ def test_a_black_box_is_never_called_outside_its_bounds(finish):
     assert answer.objective == pytest.approx(-0.2154703786, abs=1e-9)
 
 
+def test_the_finish_of_a_black_box_with_a_kink_is_rationed():
+    calls = []
+
+    def function(x):
+        calls.append(None)
+        return np.linalg.norm(x - SHIFT) - np.mean(np.cos(6 * (x - SHIFT)))
+
+    answer = anneal_function(function, [0] * 8, -9, 9, local)
+    assert answer.objective == pytest.approx(-1, abs=1e-7)
+    assert len(calls) < 70_000
+
+
 def test_jumps_and_plateaus():
     answer = anneal_function(lambda x: np.sum(np.floor(x - SHIFT[:4]) ** 2), [5] * 4, -9, 9, local)
     assert answer.objective == 0

@@ -59,6 +59,10 @@ class Differentiable(ABC):
     #: The relative error of first derivatives: larger if they come from finite differences.
     precision: float = EPSILON
 
+    def calls(self) -> int:
+        """How often a Python function of the user's has been called so far."""
+        return 0
+
     @abstractmethod
     def at(self, x: Array) -> Evaluation:
         """The value at `x`, which must not be changed afterwards, and the way to derivatives."""

@@ -41,11 +41,16 @@ class BlackBox(Differentiable):
         # These are hints from the last differences, so threads may overwrite each other's.
         self.steps, self.terms = np.zeros(shape[1]), np.zeros(shape[0])
         self.previous, self.shortcuts = start, 0
+        self._calls = 0
+
+    def calls(self) -> int:
+        return self._calls
 
     def call(self, x: Array) -> Array:
         inside = np.minimum(np.maximum(x, self.lower), self.upper)
         if not np.isfinite(inside).all():
             return np.full(self.shape[0], np.nan)
+        self._calls += 1
         return np.array(self.function(inside), float).reshape(self.shape[0])
 
     def at(self, x: Array) -> Evaluation:
@@ -285,6 +290,9 @@ class Stacked(Differentiable):
 
     def at(self, x: Array) -> Evaluation:
         return _Stack([part.at(x) for part in self.parts], self.ends)
+
+    def calls(self) -> int:
+        return max(part.calls() for part in self.parts)
 
     def feels(self, x: Array, coordinates: Array, rows: Array) -> None:
         return None

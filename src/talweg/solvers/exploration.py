@@ -1,5 +1,6 @@
 """What the global searches share: where to look, how to sample it, and which answer is better."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from talweg.solvers.driver import Driver
 LocalSolver = Callable[[Smooth, Array, Driver], LocalAnswer]
 
 VERIFIED = Status.LOCAL, Status.STATIONARY
+NOTHING = LocalAnswer(Status.FAILED, None, None, violation=np.inf)
 NOWHERE_DEFINED = (
     "The model is NaN or infinite at every point tried. "
     "Give a start at which it is defined, or bounds around its domain."
@@ -24,6 +26,7 @@ NOWHERE_DEFINED = (
 _GLANCE_SECONDS = 0.05
 #: Probes of an unbounded coordinate grow by this factor, this many times each way from its size.
 _RUNG, _RUNGS = 4.0, 24
+_MOST_PROBED = 200
 #: The most numbers in one array of points.
 BLOCK_ENTRIES = 2**20
 
@@ -67,16 +70,16 @@ class Region(NamedTuple):
     @staticmethod
     def around(start: Array, sampler: Sampler) -> "Region":
         form = sampler.form
-        radius = np.zeros(form.size)
-        (unbounded,) = np.nonzero(np.isinf(form.upper - form.lower))
-        share = max(BLOCK_ENTRIES // (2 * form.size), 1)
-        for first in range(0, len(unbounded), share):
-            some = unbounded[first : first + share]
-            radius[some] = 2 * np.maximum(_reach(start, some, sampler), abs(start[some]))
+        is_open = _is_open(form)
+        radius = np.where(is_open, 2 * abs(start), 0.0)
+        # Each probe evaluates a whole point, so a large problem has only some coordinates probed.
+        most = max(min(BLOCK_ENTRIES // (2 * form.size), _MOST_PROBED), 1)
+        if len(probed := np.flatnonzero(is_open)):
+            probed = probed[:: math.ceil(len(probed) / most)]
+            radius[probed] = np.maximum(radius[probed], 2 * _reach(start, probed, sampler))
         # Where nothing hints at a coordinate's size, it is taken to be like the others.
         known = radius[radius > 0]
         radius[radius == 0] = np.median(known) if len(known) else 1.0
-        is_open = np.isinf(form.upper - form.lower)
         return Region(
             np.where(is_open, np.maximum(form.lower, start - radius), form.lower),
             np.where(is_open, np.minimum(form.upper, start + radius), form.upper),
@@ -88,7 +91,7 @@ class Region(NamedTuple):
 
     def widened(self, form: Smooth) -> "Region":
         """Several times as wide where there are no bounds, since its size there is a guess."""
-        margin = np.where(np.isinf(form.upper - form.lower), 3 * self.width, 0.0)
+        margin = np.where(_is_open(form), 3 * self.width, 0.0)
         return Region(
             np.maximum(self.lower - margin, form.lower), np.minimum(self.upper + margin, form.upper)
         )
@@ -103,7 +106,7 @@ class Region(NamedTuple):
     def is_same_point(self, one: LocalAnswer, other: LocalAnswer) -> bool:
         if one.x is None or other.x is None:
             return False
-        here, there = (answer.x[: len(self.lower)] for answer in (one, other))
+        here, there = one.x[: len(self.lower)], other.x[: len(self.lower)]
         return bool((abs(here - there) <= 1e-4 * self.sizes(here)).all())
 
     def sample(self, count: int, random: np.random.Generator) -> Array:
@@ -111,6 +114,11 @@ class Region(NamedTuple):
         slices = random.permuted(np.tile(np.arange(count), (len(self.lower), 1)), axis=1).T
         shares = (slices + random.random(slices.shape)) / count
         return np.minimum(self.lower + shares * self.width, self.upper, order="C")
+
+
+def _is_open(form: Smooth) -> Array:
+    """Which coordinates lack a bound. By a widespread convention, 1e20 stands for infinity."""
+    return np.isinf(form.upper - form.lower) | (form.lower == -1e20) | (form.upper == 1e20)
 
 
 def _reach(start: Array, coordinates: Array, sampler: Sampler) -> Array:
@@ -151,22 +159,48 @@ def _reach(start: Array, coordinates: Array, sampler: Sampler) -> Array:
     return reach.reshape(2, -1).max(axis=0)
 
 
-def inner_driver(driver: Driver, max_iter: int | None = None) -> Driver:
-    """For a local solve within a search: it shares only the clock and the random numbers."""
-    inner = Driver(driver.tol, driver.time_limit, max_iter, progress=False)
-    inner.started, inner.random = driver.started, driver.random
-    return inner
+class InnerDriver(Driver):
+    """For a local solve within a search: it shares only the clock and the random numbers.
 
+    Its time is also up once it has called a black box `most_calls` times.
+    """
 
-def trial_iterations(form: Smooth) -> int:
-    """Enough for most descents. One that creeps along an endless valley gets more only if low."""
-    return 200 + 5 * form.size
+    def __init__(
+        self, outer: Driver, form: Smooth, max_iter: int | None = None, most_calls: float = math.inf
+    ) -> None:
+        super().__init__(outer.tol, outer.time_limit, max_iter, progress=False)
+        self.started, self.random = outer.started, outer.random
+        self._rows, self._last_call = form.rows, form.rows.calls() + most_calls
+
+    @staticmethod
+    def on_trial(outer: Driver, form: Smooth) -> "InnerDriver":
+        """Enough for most descents, but not for one that creeps along an endless valley."""
+        return InnerDriver(outer, form, 200 + 5 * form.size, 300 * (form.size + 5))
+
+    def out_of_time(self) -> bool:
+        return self._rows.calls() > self._last_call or super().out_of_time()
+
+    def limit_reached(self) -> str:
+        is_spent = self._rows.calls() > self._last_call
+        return "its share of the evaluations" if is_spent else super().limit_reached()
 
 
 def excesses(form: Smooth, values: Array) -> Array:
     """By how much each constraint is missed, given the rows' values at one or many points."""
     rows = values[..., 1:]
     return np.where(form.is_equality, abs(rows), np.maximum(rows, 0))
+
+
+def checked(form: Smooth, point: Array, tol: float) -> LocalAnswer:
+    """A point as it stands: `best_found` if it is feasible, and otherwise `failed`."""
+    evaluation, violation = form.rows.at(point), 0.0
+    if not np.isfinite(evaluation.value).all():
+        return NOTHING
+    if (missed := excesses(form, evaluation.value)).any():
+        sizes = np.maximum(evaluation.magnitudes()[1:], missed)
+        violation = float(np.max(missed[missed > 0] / sizes[missed > 0]))
+    status = Status.BEST_FOUND if violation <= tol else Status.FAILED
+    return LocalAnswer(status, point, float(evaluation.value[0]), violation=violation)
 
 
 def is_same_level(one: LocalAnswer, other: LocalAnswer, typical: float) -> bool:

@@ -13,14 +13,14 @@ from talweg.solvers.driver import Driver
 from talweg.solvers.exploration import (
     NOWHERE_DEFINED,
     VERIFIED,
+    InnerDriver,
     LocalSolver,
     Region,
     Sampler,
     check_count,
+    checked,
     counted,
-    inner_driver,
     is_same_level,
-    trial_iterations,
 )
 from talweg.solvers.method import Method
 
@@ -82,13 +82,16 @@ def solve(
             skipped = len(listed) - len(points)
         else:
             start = np.clip(start, form.lower, form.upper)
-            region = Region.around(start, sampler)
-            points, objectives = _spread(start, settings.starts, region, sampler)
+            region, points, objectives = _spread(start, settings.starts, sampler)
             skipped = 0
+        limit = driver.limit_reached()
+        cause = f"Stopped at {limit}, before any descent." if limit else NOWHERE_DEFINED
         if not len(points):
-            limit = driver.limit_reached()
-            cause = f"Stopped at {limit}, before any descent." if limit else NOWHERE_DEFINED
             return LocalAnswer(Status.FAILED, None, None, message=cause)
+        if limit:  # The lowest start stands in, unless constraints make "lowest" meaningless.
+            chosen = 0 if len(form.is_equality) else objectives.argmin()
+            answer = checked(form, points[chosen], driver.tol)
+            return answer._replace(status=Status.LIMIT, message=cause)
         answers = _descents(form, points, settings, driver, local)
         best = min(answers, key=_rank)
         if best.status == Status.UNBOUNDED:
@@ -116,7 +119,11 @@ def _descents(
     answers: list[LocalAnswer] = []
     best, cut_short = LocalAnswer(Status.FAILED, None, None), []
     for point in points:
-        inner = inner_driver(driver, trial_iterations(form) if is_trial else settings.max_iter)
+        inner = (
+            InnerDriver.on_trial(driver, form)
+            if is_trial
+            else InnerDriver(driver, form, settings.max_iter)
+        )
         answers.append(answer := local(form, point, inner))
         if is_trial and answer.status == Status.LIMIT and inner.limit_reached():
             cut_short.append(len(answers) - 1)
@@ -128,7 +135,7 @@ def _descents(
         answer, best = answers[place], min(answers, key=_rank)
         is_promising = _rank(best)[0] > 0 or _rank(answer) < (1, *_rank(best)[1:])
         if answer.x is not None and is_promising and not driver.out_of_time():
-            resumed = local(form, answer.x[: form.size], inner_driver(driver))
+            resumed = local(form, answer.x[: form.size], InnerDriver(driver, form))
             answers[place] = min(resumed, answer, key=_rank)
     return answers
 
@@ -140,9 +147,10 @@ def _defined(points: Array, sampler: Sampler) -> tuple[Array, Array]:
     return points[is_defined], values[is_defined, 0]
 
 
-def _spread(start: Array, count: int, region: Region, sampler: Sampler) -> tuple[Array, Array]:
+def _spread(start: Array, count: int, sampler: Sampler) -> tuple[Region, Array, Array]:
     """`count` starts, or as many as can be found within the model's domain."""
     found, random = [_defined(start[None], sampler)], sampler.driver.random
+    region = Region.around(start, sampler)
     missing = count - len(found[0][0])
     wide = region.widened(sampler.form)
     distant = 0 if np.array_equal(wide.width, region.width) else missing // 3
@@ -153,7 +161,7 @@ def _spread(start: Array, count: int, region: Region, sampler: Sampler) -> tuple
             found.append(_defined(box.sample(drawn, random), sampler))
             missing -= len(found[-1][0])
     points, objectives = (np.concatenate(parts)[:count] for parts in zip(*found, strict=True))
-    return points, objectives
+    return region, points, objectives
 
 
 def _rank(answer: LocalAnswer) -> tuple[float, ...]:

@@ -1,21 +1,20 @@
 """The points that a search ends at: finished locally, checked, and compared."""
 
-import numpy as np
-
 from talweg.arrays import Array
 from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.results.certificate import Status
 from talweg.solvers.driver import Driver
 from talweg.solvers.exploration import (
+    NOTHING,
     NOWHERE_DEFINED,
     VERIFIED,
+    InnerDriver,
     LocalSolver,
-    excesses,
-    inner_driver,
-    trial_iterations,
+    checked,
 )
 
-_NOTHING = LocalAnswer(Status.FAILED, None, None, violation=np.inf)
+#: After this many descents in a row have failed, as on noise, only the best point gets another.
+_MOST_FAILURES = 4
 
 
 def is_lower(value: float, other: float) -> bool:
@@ -44,19 +43,29 @@ class Findings:
 
     def __init__(self, form: Smooth, driver: Driver, finish: LocalSolver | None) -> None:
         self.form, self.driver, self.finish = form, driver, finish
-        self.best = _NOTHING
-        self.cut_short = False
+        self.best = NOTHING
+        #: Whether a descent was spared or stopped early, and how many in a row verified nothing.
+        self.cut_short, self.failures = False, 0
+
+    def take(self, point: Array) -> LocalAnswer:
+        self.best = lowest(self.best, answer := self._checked(point))
+        return answer
 
     def descend(self, point: Array, *, patient: bool = False) -> LocalAnswer:
         """The better of `point` and of where the finish leads from it."""
         answer = self._checked(point)
-        if self.finish is not None and answer.x is not None and not self.driver.limit_reached():
-            inner = inner_driver(self.driver, None if patient else trial_iterations(self.form))
+        if self.failures >= _MOST_FAILURES and not patient:
+            self.cut_short = True
+        elif self.finish is not None and answer.x is not None and not self.driver.limit_reached():
+            inner = InnerDriver.on_trial(self.driver, self.form)
+            if patient:
+                inner = InnerDriver(self.driver, self.form, most_calls=1_000 * (self.form.size + 5))
             finished = self.finish(self.form, point, inner)
             self.cut_short |= bool(inner.limit_reached())
+            self.failures = 0 if finished.status in VERIFIED else self.failures + 1
             if finished.status not in (*VERIFIED, Status.UNBOUNDED):
                 end = finished.x
-                finished = _NOTHING if end is None else self._checked(end[: self.form.size])
+                finished = NOTHING if end is None else self._checked(end[: self.form.size])
             answer = lowest(answer, finished)
         self.best = lowest(self.best, answer)
         return answer
@@ -73,14 +82,7 @@ class Findings:
             self.descend(best.x, patient=True)
 
     def _checked(self, point: Array) -> LocalAnswer:
-        evaluation, violation = self.form.rows.at(point), 0.0
-        if not np.isfinite(evaluation.value).all():
-            return _NOTHING
-        if (missed := excesses(self.form, evaluation.value)).any():
-            sizes = np.maximum(evaluation.magnitudes()[1:], missed)
-            violation = float(np.max(missed[missed > 0] / sizes[missed > 0]))
-        status = Status.BEST_FOUND if violation <= self.driver.tol else Status.FAILED
-        return LocalAnswer(status, point, float(evaluation.value[0]), violation=violation)
+        return checked(self.form, point, self.driver.tol)
 
     def report(self, work: str) -> LocalAnswer:
         best, limit = self.best, self.driver.limit_reached()
@@ -93,7 +95,7 @@ class Findings:
             message = f"Stopped at {limit}, before the search was over. Raise the limit to go on."
             return best._replace(status=Status.LIMIT, message=message)
         if best.status == Status.FAILED:
-            return _NOTHING._replace(
+            return NOTHING._replace(
                 violation=best.violation,
                 message=f"No feasible point was found: the least violation is {best.violation:.1e}."
                 " The constraints may contradict each other; if not, give a feasible start.",

@@ -127,7 +127,9 @@ class _Search:
                 chains.place(np.tile(end.x, (len(chains.points), 1)))
             overtime = 1.25 if self.settings.steps is None else 1.0
             self.anneal(chains, _FIRST_PACE, _FINE, overtime * budget.most)
-            end = lowest(end, descend(chains.leader))
+            # A finish that has just failed from a feasible point is not tried again.
+            again = descend if end.status == Status.FAILED else self.findings.take
+            end = lowest(end, again(chains.leader))
         return end
 
     def begin(self) -> Chains:
