@@ -10,6 +10,7 @@ NAMES = [
     "fits",
     "convex",
     "family",
+    "constrained",
     "likelihoods",
     "descent",
     "curves",

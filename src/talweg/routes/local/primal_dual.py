@@ -1,15 +1,129 @@
-"""Placeholder."""
+"""The route for any smooth or piecewise smooth model: Newton's method on the Lagrangian."""
 
-from talweg.reformulate.model import Declined, Model
+from functools import partial
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.forms.optimality import judge
+from talweg.forms.smooth import LocalAnswer
+from talweg.reformulate.affine import Affine
+from talweg.reformulate.curvature import Convexity, revised
+from talweg.reformulate.model import Condition, Declined, Model
+from talweg.reformulate.smooth.kinks import Smoothed, kinks_of
+from talweg.reformulate.smooth.lowering import lower
+from talweg.results.certificate import Status
+from talweg.routes.conic import ConeProgram
 from talweg.routes.local.plan import LocalPlan
+from talweg.routes.plan import Outcome
+from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
+from talweg.solvers.primal_dual import solve
+
+_SOLVED = Status.LOCAL, Status.STATIONARY
+_MOST_REALIGNMENTS, _MOST_NAMED = 4, 3
 
 
 class PrimalDualRoute(LocalPlan):
-    name, algorithm = "primal-dual", ""
+    name = "primal-dual"
+    algorithm = "interior-point Newton steps on the Lagrangian, with an active-set finish"
 
     def __init__(self, model: Model, method: Method | None = None) -> None:
-        raise Declined("it is not built")
+        super().__init__(model, method)
+        self.kinks = kinks_of(model)
 
     def recognised(self) -> str:
-        return ""
+        counts = [0, 0]
+        for condition in self.model.conditions:
+            counts[condition.is_equality] += condition.excess.size
+        text = (
+            f"nonlinear program (variables: {self.model.layout.size:,}, "
+            f"equalities: {counts[True]:,}, inequalities: {counts[False]:,})"
+        )
+        return f"{text}, with kinks rewritten as constraints" if self.kinks else text
+
+    def solve(self, start: Array | None, driver: Driver) -> Outcome:
+        model = self.model
+        lowest, highest = (0.0, 0.0) if model.box is None else model.box.limits
+        if np.any((lowest > highest) | (lowest == np.inf) | (highest == -np.inf)):
+            return self._refuted(driver) or Outcome.failed("The bounds leave no point.")
+        outcome = super().solve(start, driver)
+        if outcome.violation <= driver.tol or driver.limit_reached():
+            return outcome
+        if refutation := self._refuted(driver):
+            return refutation
+        if outcome.status != Status.FAILED or outcome.entries is None:
+            return outcome
+        return Outcome.failed(
+            f"{outcome.message} Most violated: {self._most_violated(outcome.entries)}. "
+            "That does not prove the model infeasible: check these constraints, or try another start."
+        )._replace(violation=outcome.violation)
+
+    def search(self, start: Array, driver: Driver) -> LocalAnswer:
+        if not self.kinks:
+            return solve(self.model.remember(lower), start, driver)
+        smoothed = self.model.remember(Smoothed)
+        with np.errstate(all="ignore"):
+            answer = _solve_smoothed(smoothed, start, driver)
+            if (
+                answer.status in (Status.LOCAL, Status.UNBOUNDED)
+                or not smoothed.partial
+                or driver.limit_reached()
+            ):
+                return answer
+            smoothed = self.model.remember(partial(Smoothed, thorough=True), "thoroughly smoothed")
+            again = _solve_smoothed(smoothed, start if answer.x is None else answer.x, driver)
+        return again if again.status in _SOLVED or answer.status == Status.FAILED else answer
+
+    def _refuted(self, driver: Driver) -> Outcome | None:
+        """A proof that the bounds and the convex constraints alone leave no point, if they do."""
+        model, nothing = self.model, Affine({}, 0.0, 1)
+
+        def is_convex(condition: Condition) -> bool:
+            alone = revised(model, nothing, [condition])
+            return not condition.excess.calls or not Convexity(alone).obstacle
+
+        convex = list(filter(is_convex, model.conditions))
+        if not convex and model.box is None:
+            return None
+        try:
+            plan = ConeProgram(revised(model, nothing, convex))
+        except Declined:
+            return None
+        outcome = plan.solve(None, Driver(driver.tol, driver.time_left(), progress=False))
+        return outcome if outcome.status == Status.INFEASIBLE else None
+
+    def _most_violated(self, x: Array) -> str:
+        with np.errstate(all="ignore"):
+            point = self.model.remember(lower).rows.at(x)
+            shares = point.value / point.magnitudes()
+        found, taken = [], 1
+        for excess, is_equality, _, constraint in self.model.conditions:
+            own = np.nan_to_num(shares[taken : taken + excess.size])
+            own = abs(own) if is_equality else own
+            worst = int(own.argmax())
+            place = list(map(int, np.unravel_index(worst, constraint.excess.shape)))
+            where = f" at {place}" if excess.size > 1 else ""
+            found.append(
+                (own[worst], f"`{constraint}`{where} by {abs(point.value[taken + worst]):.3g}")
+            )
+            taken += excess.size
+        found.sort(reverse=True)
+        return ", ".join(text for share, text in found[:_MOST_NAMED] if share >= 1e-3 * found[0][0])
+
+
+def _solve_smoothed(smoothed: Smoothed, start: Array, driver: Driver) -> LocalAnswer:
+    """A minimum of the rewriting counts only if it is still one with the extra variables tight."""
+    form, x = smoothed.form, smoothed.extended(start)
+    for _ in range(_MOST_REALIGNMENTS):
+        answer = smoothed.restored(solve(form, x, driver))
+        if answer.status not in _SOLVED:
+            return answer
+        x = smoothed.realigned(answer)
+        if np.array_equal(x, answer.x):
+            return answer
+        point = form.rows.at(x)
+        verdict = judge(form, point, answer.multipliers, driver.tol)
+        if verdict.status in _SOLVED:
+            return smoothed.restored(verdict.answer(point))
+    return smoothed.restored(verdict.answer(point))

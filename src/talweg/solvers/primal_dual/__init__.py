@@ -1,0 +1,5 @@
+"""A primal-dual interior-point method for the standard form, with an active-set finish."""
+
+from talweg.solvers.primal_dual.search import solve
+
+__all__ = ["solve"]

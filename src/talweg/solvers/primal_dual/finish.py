@@ -1,0 +1,99 @@
+"""Hold the bounds and rows that seem active, and solve for the rest by Newton's method."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array
+from talweg.derivatives.base import Evaluation
+from talweg.solvers.primal_dual.interior import Path
+from talweg.solvers.primal_dual.program import Program
+
+_MOST_STEPS, _MOST_REVISIONS, _MOST_MISTAKES = 60, 4, 20
+#: On their scales: a gap or dual that counts as negative, and a step that ends the search.
+_NEGATIVE, _SETTLED = 1e-11, 1e-11
+#: A step of more lengths than this has left the minimum that the path was approaching.
+_TOO_FAR = 0.5
+
+
+def finish(path: Path) -> tuple[Evaluation, Array] | None:
+    """A point on its active bounds, with multipliers; None if the guess does not work out."""
+    program, scales = path.program, path.program.scales
+    bounds, rows, units = program.bounds, program.inequalities, program.gap_scales()
+    # Of a gap and its dual, the one that is bound for zero is falling faster.
+    lead = path.trend[1] - path.trend[0]
+    active = np.where(
+        abs(lead) > 0.3, lead > 0, path.now.gaps / units < path.duals * units / scales.objective
+    )
+    point, weights, jacobian = path.now.point, path.weights.copy(), path.jacobian
+    nothing = np.zeros(len(point.x)), np.zeros(len(weights) - 1)
+    revisions, last, revised = 0, math.inf, True
+    for _ in range(_MOST_STEPS):
+        if path.driver.out_of_time():
+            return None
+        if revised:
+            held, idle, x = program.places[active[:bounds]], rows[~active[bounds:]], point.x.copy()
+            absent = program.absent.copy()
+            absent[held], absent[len(x) + idle], weights[1 + idle] = True, True, 0.0
+            x[held] = program.limits[active[:bounds]]
+            if len(held):
+                point = program.at(x)
+                jacobian = point.jacobian()
+        hessian, values = point.hessian(weights), program.values(point)
+        if not np.isfinite(values).all():
+            return None
+        system = program.system(hessian, jacobian)
+        system.load(hessian, jacobian, *nothing, absent, scales)
+        # The least shift keeps flat directions still. A saddle is left for the judge to escape.
+        if (
+            not system.factor(1e-12 if revised else min(1e-12, last**2))
+            and system.singular
+            and not system.convexify(1e-10)
+        ):
+            return None
+        gradient = np.where(absent[: len(x)], 0.0, weights @ jacobian)
+        move, change = system.solve(-gradient, -values)
+        reach = program.reach(move)
+        if not reach <= _TOO_FAR:
+            return None
+        if not revised and reach > 0.95 * last:
+            break
+        x = point.x + move
+        weights[1:] += change
+        point = program.at(x)
+        jacobian = point.jacobian()
+        gaps = program.clearances(point)
+        gaps[:bounds] = program.signs * (x[program.places] - program.limits)
+        prices = program.signs * (weights @ jacobian)[program.places]
+        duals = np.concatenate([prices, weights[1:][rows]])
+        wrong = np.where(active, duals * units / scales.objective, gaps / units) < -_NEGATIVE
+        if revised := bool(wrong.any()):
+            revisions += 1
+            # Revisions mend a few mistakes. Many are mended sooner by going on along the path.
+            if revisions > _MOST_REVISIONS or np.count_nonzero(wrong) > _MOST_MISTAKES:
+                return None
+            active = active ^ wrong
+        elif reach <= _SETTLED or (last < math.inf and reach**3 <= EPSILON * last**2):
+            break
+        last = math.inf if revised else reach
+    weights[1:][rows] = np.maximum(weights[1:][rows], 0.0)
+    if not np.isfinite(point.value[0]):
+        return None
+    return _without_dust(program, point, jacobian, ~absent[len(x) :]), weights[1:]
+
+
+def _without_dust(program: Program, point: Evaluation, jacobian: Any, held: Array) -> Evaluation:
+    """A row whose terms should all be zero is met only once rounding error is swept out of them."""
+    faint = abs(point.x) <= 1e-13 * program.scales.variables
+    if not point.x[faint].any():
+        return point
+    slopes = abs(jacobian[1:])
+    for _ in range(3):
+        sizes = point.magnitudes()[1:] + slopes @ abs(point.x)
+        unmet = held & (abs(point.value[1:]) > 1e-9 * sizes)
+        swept = faint & (unmet @ slopes > 0)
+        if not point.x[swept].any():
+            break
+        point = program.at(np.where(swept, 0.0, point.x))
+    return point

@@ -1,0 +1,83 @@
+"""Improve a start that says too little: one that is mostly zeros, or a chain that begins flat."""
+
+import numpy as np
+
+from talweg.derivatives.base import Evaluation
+from talweg.solvers.driver import Driver
+from talweg.solvers.primal_dual.program import Program
+from talweg.solvers.primal_dual.scales import row_lengths
+
+#: Fewer zeros than this are likely to be meant.
+_MANY_BLANKS = 20
+
+
+def launched(program: Program, point: Evaluation, driver: Driver) -> Evaluation:
+    moved = _bent(program, point, driver)
+    if moved is point:
+        moved = _filled_in(program, point)
+    if moved is not point:
+        program.rescale(moved, moved.jacobian())
+    return moved
+
+
+def _filled_in(program: Program, point: Evaluation) -> Evaluation:
+    """Let the equalities give values to variables left at zero, such as a system's states."""
+    form, scales = program.form, program.scales
+    blank = (point.x == 0) & (form.lower < 0) & (form.upper > 0)
+    values = np.where(form.is_equality, point.value[1:], 0.0)
+    if np.count_nonzero(blank) < _MANY_BLANKS or not values.any():
+        return point
+    absent = np.concatenate([~blank, ~form.is_equality])
+    if not (system := program.least_squares(point, point.jacobian(), absent)):
+        return point
+    step = system.solve(np.zeros(form.size), -values, rough=True)[0]
+    for share in 1.0, 0.5, 0.1:
+        moved = program.at(point.x + share * step)
+        left = np.where(form.is_equality, moved.value[1:], 0.0)
+        closer = np.linalg.norm(left / scales.rows) < np.linalg.norm(values / scales.rows)
+        if closer and np.isfinite(moved.value[0] + program.values(moved).sum()):
+            return moved
+    return point
+
+
+def _bent(program: Program, point: Evaluation, driver: Driver) -> Evaluation:
+    """Meet violated rows that have no gradient, through their curvature.
+
+    The move minimises the objective's linear model on the rows' quadratic one, so it is as smooth
+    as that curvature makes it. A random move would leave a fine grid jagged.
+    """
+    scales, equal, jacobian = program.scales, program.form.is_equality, point.jacobian()
+    values = program.values(point)
+    excess = np.where(equal, values, np.maximum(values, 0.0))
+    slopes = row_lengths(jacobian, np.where(program.fixed, 0.0, scales.variables))[1:]
+    blind = slopes < 1e-8 * abs(excess)
+    if not blind.any():
+        return point
+    weights = np.concatenate([[0.0], np.where(blind, -scales.objective / excess, 0.0)])
+    hessian, nothing = point.hessian(weights), np.zeros(len(point.x))
+    system = program.system(hessian, jacobian)
+    absent = np.concatenate([program.fixed, blind | ~equal])
+    system.load(hessian, jacobian, nothing, 0 * values, absent, scales)
+    if not system.convexify(1e-8):
+        return point
+    noise = driver.random.uniform(-1e-3, 1e-3, len(nothing)) * scales.objective / scales.variables
+    gradient = np.eye(1, len(weights))[0] @ jacobian
+    base = point.x + system.solve(nothing, -values, rough=True)[0]
+    way = system.solve(noise - gradient, 0 * values, rough=True)[0]
+    way /= program.reach(way)
+
+    def remaining(length: float) -> float:
+        """The share of the rows' violation that is left."""
+        return float(
+            np.mean(program.values(program.at(base + length * way))[blind] / excess[blind])
+        )
+
+    # Bisection on the logarithm of the length, since no scale is known yet.
+    low, high = -15.0, 15.0
+    for _ in range(14):
+        middle = (low + high) / 2
+        low, high = (middle, high) if remaining(10.0**middle) > 0 else (low, middle)
+    moved = program.at(base + 10.0**low * way)
+    if not (abs(remaining(10.0**low)) < 0.5 and np.isfinite(moved.value[0])):
+        return point
+    return moved

@@ -1,0 +1,118 @@
+"""Follow the path, finish, and ask the judge; set out again from a saddle or a dead end."""
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.derivatives.base import Evaluation
+from talweg.forms.optimality import Verdict, judge, ran_off, violation
+from talweg.forms.smooth import LocalAnswer, Smooth
+from talweg.results.certificate import Status
+from talweg.solvers.driver import Driver
+from talweg.solvers.primal_dual.finish import finish
+from talweg.solvers.primal_dual.interior import Path, Stop
+from talweg.solvers.primal_dual.launch import launched
+from talweg.solvers.primal_dual.program import Program
+
+#: How far inside its bounds a start is put: one from the user, and one near a KKT point.
+_COLD, _WARM = 1e-2, 1e-4
+#: The scaled KKT errors at which a finish is tried.
+_ACCURACIES = 1e-5, 1e-7, 1e-9, 1e-11, 1e-13, 1e-15
+#: The size of the random move, in the variables' lengths, after each dead end in turn.
+_KICKS = 1e-2, 0.3, 1.0
+_MOST_ESCAPES = 30
+
+INFEASIBLE = "No feasible point was found: the constraints' violation has a local minimum here."
+
+
+def solve(form: Smooth, start: Array, driver: Driver) -> LocalAnswer:
+    """A local minimum. If it ends `failed` with a point, that is the least infeasible one found."""
+    with np.errstate(all="ignore"):
+        return _Search(form, start, driver).run()
+
+
+class _Search:
+    def __init__(self, form: Smooth, start: Array, driver: Driver) -> None:
+        self.form, self.driver = form, driver
+        self.start = form.rows.at(np.clip(start, form.lower, form.upper))
+        self.program = Program(form, self.start)
+
+    def run(self) -> LocalAnswer:
+        program, point, push = self.program, self.start, _COLD
+        if not (np.isfinite(point.value[0]) and np.isfinite(program.values(point)).all()):
+            cause = "The objective or a constraint is not finite at the start. Give another start."
+            return LocalAnswer(Status.FAILED, None, None, message=cause)
+        point = launched(program, point, self.driver)
+        kicks, fallback = list(_KICKS), None
+        for _ in range(_MOST_ESCAPES):
+            path = Path(program, point, push, self.driver)
+            stop, answer, escape = self._descend(path)
+            if answer.status not in (Status.LIMIT, Status.FAILED) or stop in (
+                Stop.LIMIT,
+                Stop.DIVERGED,
+            ):
+                return answer
+            fallback = min(fallback or answer, answer, key=self._shortfall)
+            assert answer.x is not None
+            if escape is not None:
+                # The noise breaks every symmetry at once, where the escape may break only one.
+                size = min(program.reach(escape), 1.0) / 100
+                point, push = self._shaken(answer.x, escape, size), _WARM
+            elif kicks and (stop == Stop.INFEASIBLE or len(kicks) == len(_KICKS)):
+                point, push = self._shaken(answer.x, 0.0, kicks.pop(0)), _COLD
+            else:
+                break
+            program.rescale(point, point.jacobian())
+        assert fallback is not None
+        return fallback
+
+    def _descend(self, path: Path) -> tuple[Stop, LocalAnswer, Array | None]:
+        """Go along the path until the judge accepts a point or knows an escape from it."""
+        for accuracy in _ACCURACIES:
+            stop = path.advance(accuracy)
+            if stop not in (Stop.CONVERGED, Stop.STALLED):
+                break
+            if finished := finish(path):
+                verdict = self._judge(*finished)
+                if verdict.status != Status.LIMIT or verdict.escape is not None:
+                    self.driver.record(float(verdict.point.value[0]), x=verdict.point.x)
+                    return stop, verdict.answer(), verdict.escape
+            if stop == Stop.STALLED:
+                break
+            path.refresh()
+        point = path.now.point
+        if stop == Stop.DIVERGED:
+            return stop, ran_off(self.form, self.start.x, point), None
+        last = LocalAnswer(
+            Status.LIMIT, point.x, float(point.value[0]), violation=violation(self.form, point)
+        )
+        if limit := self.driver.limit_reached():
+            return (
+                Stop.LIMIT,
+                last._replace(message=f"Stopped at {limit}. Raise the limit to go on."),
+                None,
+            )
+        if stop == Stop.INFEASIBLE and last.violation > self.driver.tol:
+            return stop, last._replace(status=Status.FAILED, message=INFEASIBLE), None
+        verdict = self._judge(point, path.multipliers)
+        answer = verdict.answer()
+        if answer.status == Status.LIMIT:
+            answer = answer._replace(message=f"The steps stopped making progress. {answer.message}")
+        return stop, answer, verdict.escape
+
+    def _judge(self, point: Evaluation, multipliers: Array) -> Verdict:
+        driver = self.driver
+        return judge(self.form, point, multipliers, driver.tol, expired=driver.out_of_time)
+
+    def _shaken(self, x: Array, step: Array | float, size: float) -> Evaluation:
+        """The point after `step` and a random move, both shortened until it is in the domain."""
+        program = self.program
+        move = step + size * program.scales.variables * self.driver.random.uniform(-1, 1, len(x))
+        for share in 0.25 ** np.arange(12):
+            moved = program.at(x + share * move)
+            if np.isfinite(moved.value[0] + program.values(moved).sum()):
+                return moved
+        return program.at(x)
+
+    def _shortfall(self, answer: LocalAnswer) -> tuple[float, float]:
+        assert answer.objective is not None
+        return max(answer.violation, self.driver.tol), answer.objective
