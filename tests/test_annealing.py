@@ -158,6 +158,12 @@ def test_an_equality(finish):
     assert np.sum(result[x] ** 2) == pytest.approx(4, rel=1e-5)
 
 
+def test_a_bound_of_1e20_stands_for_none():
+    x = tw.Variable(2, lower=-1e20, upper=1e20)
+    result = tw.Problem(minimize=rastrigin(x - SHIFT[:2])).solve(method="annealing")
+    np.testing.assert_allclose(result[x], SHIFT[:2], atol=1e-8)
+
+
 def test_no_feasible_point_is_a_failure():
     x = tw.Variable(lower=-3, upper=3)
     with pytest.warns(Warning, match="No feasible point"):

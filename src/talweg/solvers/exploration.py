@@ -9,6 +9,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.errors import ModelError
+from talweg.forms.optimality import violation
 from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.results.certificate import Status
 from talweg.solvers.driver import Driver
@@ -185,22 +186,14 @@ class InnerDriver(Driver):
         return "its share of the evaluations" if is_spent else super().limit_reached()
 
 
-def excesses(form: Smooth, values: Array) -> Array:
-    """By how much each constraint is missed, given the rows' values at one or many points."""
-    rows = values[..., 1:]
-    return np.where(form.is_equality, abs(rows), np.maximum(rows, 0))
-
-
 def checked(form: Smooth, point: Array, tol: float) -> LocalAnswer:
     """A point as it stands: `best_found` if it is feasible, and otherwise `failed`."""
-    evaluation, violation = form.rows.at(point), 0.0
+    evaluation = form.rows.at(point)
     if not np.isfinite(evaluation.value).all():
         return NOTHING
-    if (missed := excesses(form, evaluation.value)).any():
-        sizes = np.maximum(evaluation.magnitudes()[1:], missed)
-        violation = float(np.max(missed[missed > 0] / sizes[missed > 0]))
-    status = Status.BEST_FOUND if violation <= tol else Status.FAILED
-    return LocalAnswer(status, point, float(evaluation.value[0]), violation=violation)
+    missed = violation(form, evaluation)
+    status = Status.BEST_FOUND if missed <= tol else Status.FAILED
+    return LocalAnswer(status, point, float(evaluation.value[0]), violation=missed)
 
 
 def is_same_level(one: LocalAnswer, other: LocalAnswer, typical: float) -> bool:

@@ -12,13 +12,13 @@ from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.smooth.lowering import lower
 from talweg.results.result import Result
 from talweg.routes.local.annealing import AnnealingRoute
-from talweg.routes.local.choice import DESCENDING, local_plans
+from talweg.routes.local.choice import DESCENDING, Routes, local_plans
 from talweg.routes.local.exploring import ExploringPlan
 from talweg.solvers import multistart
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
 
-_REPEATABLE = (*DESCENDING, AnnealingRoute)
+_REPEATABLE: Routes = (*DESCENDING, AnnealingRoute)
 
 
 class MultistartRoute(ExploringPlan):

@@ -48,12 +48,13 @@ class Findings:
         self.cut_short, self.failures = False, 0
 
     def take(self, point: Array) -> LocalAnswer:
-        self.best = lowest(self.best, answer := self._checked(point))
+        """Weigh a point as it stands."""
+        self.best = lowest(self.best, answer := checked(self.form, point, self.driver.tol))
         return answer
 
     def descend(self, point: Array, *, patient: bool = False) -> LocalAnswer:
         """The better of `point` and of where the finish leads from it."""
-        answer = self._checked(point)
+        answer = self.take(point)
         if self.failures >= _MOST_FAILURES and not patient:
             self.cut_short = True
         elif self.finish is not None and answer.x is not None and not self.driver.limit_reached():
@@ -65,7 +66,7 @@ class Findings:
             self.failures = 0 if finished.status in VERIFIED else self.failures + 1
             if finished.status not in (*VERIFIED, Status.UNBOUNDED):
                 end = finished.x
-                finished = NOTHING if end is None else self._checked(end[: self.form.size])
+                finished = NOTHING if end is None else self.take(end[: self.form.size])
             answer = lowest(answer, finished)
         self.best = lowest(self.best, answer)
         return answer
@@ -80,9 +81,6 @@ class Findings:
             self.descend(point, patient=True)
         elif best.x is not None and best.status not in VERIFIED and self.cut_short:
             self.descend(best.x, patient=True)
-
-    def _checked(self, point: Array) -> LocalAnswer:
-        return checked(self.form, point, self.driver.tol)
 
     def report(self, work: str) -> LocalAnswer:
         best, limit = self.best, self.driver.limit_reached()

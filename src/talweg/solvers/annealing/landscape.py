@@ -3,7 +3,7 @@
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.solvers.exploration import Sampler, excesses
+from talweg.solvers.exploration import Sampler
 
 
 def spread(values: Array) -> float:
@@ -36,7 +36,9 @@ class Landscape:
             if self.row_weights is None:
                 sizes = [spread(row) or spread(np.append(row, 0)) or 1.0 for row in values.T[1:]]
                 self.row_weights = 1 / np.array(sizes)
-            infeasibilities = excesses(self.form, values) @ self.row_weights
+            rows = values[:, 1:]
+            excesses = np.where(self.form.is_equality, abs(rows), np.maximum(rows, 0))
+            infeasibilities = excesses @ self.row_weights
             is_defined = np.isfinite(values).all(axis=1)
             infeasibilities[~is_defined] = np.inf
             objectives = np.where(is_defined, objectives, np.inf)
