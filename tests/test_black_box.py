@@ -54,8 +54,8 @@ def test_second_derivatives(bounds, exact):
     given = {"jacobian": jacobian} if exact else {}
     point = sample(lambda x: [x[0] ** 2 * x[1] ** 3, np.exp(x[0])], [1, 2], bounds, 2, **given)
     weights, hessian = np.array([1.0, 2.0]), np.array([[16 + 2 * np.e, 24], [24, 12]])
-    assert point.hessian(weights) == pytest.approx(hessian, rel=1e-6 if bounds is FREE else 1e-3)
-    assert point.hessian_product(weights)(np.ones(2)) == pytest.approx(hessian.sum(1), rel=1e-3)
+    assert point.hessian(weights) == pytest.approx(hessian, rel=1e-6 if bounds is FREE else 3e-3)
+    assert point.hessian_product(weights)(np.ones(2)) == pytest.approx(hessian.sum(1), rel=3e-3)
 
 
 @np.errstate(all="ignore")

@@ -136,7 +136,11 @@ class _Sample(Evaluation):
         box = self.box
         previous, box.previous = box.previous, self.x
         # While the point moves in long strides, seven digits of the slope are plenty.
-        if box.shortcuts and "_slopes" not in vars(self) and (abs(self.x - previous) > 8 * box.steps).any():
+        if (
+            box.shortcuts
+            and "_slopes" not in vars(self)
+            and (abs(self.x - previous) > 8 * box.steps).any()
+        ):
             box.shortcuts -= 1
             if (jacobian := self._forward_differences()) is not None:
                 return jacobian
@@ -273,7 +277,8 @@ class _Sample(Evaluation):
             return ""
         sizes = np.maximum(abs(self.x), abs(self.box.start))
         scale = abs(self.value).max() + max(
-            (abs(slope.second).max() * sizes[i] ** 2 for i, slope in self._slopes.items()), default=0
+            (abs(slope.second).max() * sizes[i] ** 2 for i, slope in self._slopes.items()),
+            default=0,
         )
         rough = any(slope.kinked or slope.noise > 1e-4 * scale for slope in self._slopes.values())
         return "the function, or in its noise" if rough else ""

@@ -72,7 +72,7 @@ class Traced:
                     conditions.append(
                         -side == -level if equal else side >= level if sign < 0 else side <= level
                     )
-        if not goal.flags & VARIABLE:
+        if not any(each.flags & VARIABLE for each in (goal, *(c.excess for c in conditions))):
             goal = goal + 0.0 * x.sum()
         return Statement(goal, 1.0, tuple(conditions)), conditions
 

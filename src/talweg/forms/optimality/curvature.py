@@ -22,6 +22,11 @@ def _table() -> Array:
     return random.choice([-1.0, 1.0], 4099) * random.uniform(0.6, 1.0, 4099)
 
 
+@cache
+def _upper_triangle(size: int) -> Array:
+    return np.triu(np.ones((size, size)))
+
+
 def scatter(size: int, draw: int = 0) -> Array:
     """Numbers near 1 and -1 that follow no pattern, the same on every call."""
     if size + draw * 61 <= len(_table()):
@@ -96,7 +101,7 @@ class _Dense(Curvature):
         factor, order, rank, _ = lapack.dpstrf(reduced, tol=least)
         rank = rank if reduced.diagonal().max() > least else 0
         order -= 1
-        triangle = np.triu(factor)
+        triangle = factor * _upper_triangle(size) if size <= 64 else np.triu(factor)
         if rank < size:
             triangle[rank:] = np.eye(size)[rank:]
         # Its columns are conjugate directions, the stiff ones first.

@@ -101,7 +101,9 @@ class Face:
         if hessian is None:
             self.hessian, self.product = None, self.point.hessian_product(self.weights)
             known = self.point.hessian_diagonal(self.weights)
-            self.diagonal = _estimated_diagonal(self.product, self.x) if known is None else abs(known)
+            self.diagonal = (
+                _estimated_diagonal(self.product, self.x) if known is None else abs(known)
+            )
             self.curved = bool(np.isfinite(self.diagonal.sum()))
             self.diagonal = np.nan_to_num(self.diagonal, posinf=0.0)
             return

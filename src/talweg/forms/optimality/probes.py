@@ -4,18 +4,21 @@ from itertools import combinations
 
 import numpy as np
 
-from talweg.arrays import EPSILON, Array
+from talweg.arrays import Array
 from talweg.forms.optimality.curvature import Curvature, curvature_on, scatter
 from talweg.forms.optimality.terrain import Probe, Terrain
 from talweg.forms.optimality.valley import follow
+from talweg.forms.optimality.walks import Walk, Walker
 
 #: At a minimum like x**(k + 1), the way to go is k Newton steps.
 _MULTIPLES = (1, 2, 3, 5, 7, 16, 64)
 #: Up to this many weak constraints, every choice of those to hold is examined.
 _MOST_WEAK = 7
-#: Of more flat directions than this, only mixtures are probed.
-_MOST_SINGLE = 24
-_SMALL, _MOST_VALLEYS = 24, 4
+#: Up to this many variables, every flat direction is examined, and with more care. Beyond it,
+#: no more directions than this are examined one by one.
+_SMALL = 24
+#: How many curved valleys of a small problem are followed far; and up to what size one is.
+_MOST_VALLEYS, _VALLEY_SIZE = 4, 200
 
 
 def lowest(*probes: Probe | None) -> Probe | None:
@@ -29,35 +32,30 @@ class Search:
         self.terrain, self.face, self.curvature = terrain, terrain.face, curvature
         #: The objective merely fades along some direction, and does not turn upward.
         self.plateau = False
-        #: A probe left the objective's domain almost at once.
-        self.cut_off = False
-        self.complete = curvature.complete
-        self.dense = isinstance(self.face.hessian, np.ndarray)
-        #: On a small problem every flat direction is examined, and with more care.
-        self.small = self.dense and len(self.face.x) <= _SMALL
-        #: Whether the last walks were in a valley that curves; and the directions of such valleys.
-        self._bent, self._curved = False, list[Array]()
+        self.complete, self.walker = curvature.complete, Walker(terrain, curvature)
+        self.small = self.walker.dense and len(self.face.x) <= _SMALL
+        self._hinged: bool | None = None
 
     def descent(self, newton: Array) -> Probe | None:
         curvature = self.curvature
         found = self._downhill(newton)
         if found is None and curvature.negative is not None:
-            found = self._both_ways(curvature.negative, judging=False)[0]
-        found = found or self._along_flats() or self._within_cone() or self._along_valleys()
+            found = self.walker.both_ways(curvature.negative).lower
+        found = found or self._along_flats() or self._within_cone()
         return found and self._zeroed(found)
 
     def _downhill(self, newton: Array) -> Probe | None:
         """Newton's step, stretched along each flat direction; else the steepest one."""
         face, terrain = self.face, self.terrain
         steps = [self.curvature.newton(face.residual)]
-        for direction in self.curvature.flat[:_MOST_SINGLE]:
+        for direction in self.curvature.flat[:_SMALL]:
             bend = direction @ face.product(direction)
             if bend > 0:
                 steps.append(-(face.residual @ direction) / bend * direction)
         best = None
         for step in steps:
-            best = self.stretched(step, best)
-        best = lowest(best, self.stretched(newton, None))
+            best = self._stretched(step, best)
+        best = lowest(best, self._stretched(newton, None))
         if best is not None and best.lower:
             return best
         steepest = -face.residual * face.lengths**2 * ~face.held / face.unit
@@ -65,11 +63,11 @@ class Search:
             while (gain := -face.residual @ step) > face.noise and gain < np.inf:
                 probe = terrain.at(step)
                 if probe is not None and probe.lower:
-                    return self.stretched(step, probe)
+                    return self._stretched(step, probe)
                 step = step / 8
         return None
 
-    def stretched(self, step: Array, best: Probe | None) -> Probe | None:
+    def _stretched(self, step: Array, best: Probe | None) -> Probe | None:
         """Go on from `best` by multiples of `step` for as long as that is downhill."""
         origin = None if best is None else best.point.x
         for multiple in _MULTIPLES if step.any() else ():
@@ -90,136 +88,50 @@ class Search:
                 return probe
         return found
 
-    def _extent(self, direction: Array) -> tuple[float, float, float]:
-        """The first and last length to walk, and one that changes the point by its own size."""
-        face = self.face
-        unit = direction / face.lengths
-        own = float(abs(face.x / face.lengths) @ abs(unit) / (unit @ unit))
-        terms = float((face.diagonal * direction) @ direction)
-        felt = (face.noise / terms) ** 0.5 if terms else 0.0
-        if not own:
-            first = min(felt, 1e-40 / abs(direction).max()) or 1e-40 / abs(direction).max()
-            return first, 1e40 / abs(direction).max(), 0.0
-        first = max(min(felt or np.inf, own * 4.0**-10), own * 4 * EPSILON)
-        last = 1e6 * max(own, (face.unit / terms) ** 0.5 if terms else 1e24 * own)
-        return own * 4.0 ** np.floor(np.log(first / own) / np.log(4)), min(last, 1e40 * own), own
-
-    def _walk(self, direction: Array) -> tuple[Probe | None, float, float]:
-        """Go out until the objective clearly rises or falls, following the valley's floor.
-
-        Returns the lower point if any, how far the straight line was seen to be level, and
-        the length at which it rose (infinite if it never did).
-        """
-        length, last, own = self._extent(direction)
-        level, rise, previous = 0.0, np.inf, self.face.x
-        while length <= last:
-            undefined = self.terrain.undefined
-            probe = self.terrain.at(length * direction)
-            self.cut_off |= self.terrain.undefined > undefined and length < 1e-3 * own
-            if probe is None or (level and (probe.point.x == previous).all()):
-                break
-            previous = probe.point.x
-            if probe.higher:
-                rise, straight = min(rise, length), probe.height
-                probe = self._floor(probe, direction)
-                self._bent |= probe.height < 0.5 * straight
-            if probe.lower:
-                return self._further(probe, direction, length, own), level, rise
-            if probe.higher:
-                break
-            level = length if rise == np.inf else level
-            length *= 4 if 1e-3 * own < length < 16 * own else 16
-        return None, level, rise
-
-    def _floor(self, probe: Probe, direction: Array) -> Probe:
-        """Descend across `direction`, along stiff directions only."""
-        across = direction / self.face.lengths**2
-        for _ in range(8 if self.dense else 2):
-            gradient = self.terrain.slope(probe.point)
-            step = self.curvature.newton(gradient)
-            if not self.dense:
-                step -= (across @ step) / (across @ direction) * direction
-            if not -(gradient @ step) > 0.5 * probe.height:
-                break
-            corrected = self.terrain.at(step, probe.point.x)
-            if corrected is None or corrected.height >= probe.height:
-                break
-            probe = corrected
-            if probe.height <= probe.noise:
-                break
-        return probe
-
-    def _further(self, best: Probe, direction: Array, length: float, own: float) -> Probe:
-        """Lengthen a step that descends, so that a solver does not have to creep away."""
-        far = max(own, 64 * length, 1 / abs(direction).max() if own < 1e3 * length else 0.0)
-        while length < far:
-            length *= 4
-            probe = self.terrain.at(length * direction)
-            if probe is not None and probe.height >= best.height:
-                probe = self._floor(probe._replace(height=probe.height - best.height), direction)
-                probe = self.terrain.at(0 * direction, probe.point.x)
-            if probe is None or probe.height >= best.height:
-                break
-            best = probe
-        return best
-
-    def _both_ways(self, direction: Array, judging: bool = True) -> tuple[Probe | None, float]:
-        """A lower point on either side, and the shorter length at which the objective rose."""
-        if not (np.isfinite(direction).all() and direction.any()):
-            return None, np.inf
-        direction = -direction if self.face.residual @ direction > 0 else direction
-        ahead, level, rise = self._walk(direction)
-        if ahead is not None:
-            return ahead, rise
-        behind, level_behind, rise_behind = self._walk(-direction)
-        level, rise = max(level, level_behind), min(rise, rise_behind)
-        if behind is None and judging and level:
-            self.plateau |= self._fades(direction, level, rise)
-        return behind, rise
-
-    def _fades(self, direction: Array, level: float, rise: float) -> bool:
-        """Tell a plateau from a line of minima, along which terms cancel or are absent."""
-        face = self.face
-        if rise < np.inf:
-            return level > 1e3 * rise and level > 30 * self._extent(direction)[2]
-        if (face.diagonal * direction).any():
-            return not self._cancels(direction)
-        if face.product(direction).any() or face.gradient[direction != 0].any():
-            return bool(face.residual @ direction) and not face.count
-        felt = face.form.rows.feels(face.x, direction != 0, face.weights != 0)
-        self.complete &= felt is not None
-        return bool(felt)
-
     def _along_flats(self) -> Probe | None:
         flats = self.curvature.flat
-        if len(flats) > (_MOST_SINGLE if self.small else 2):
+        if len(flats) > 2 and not self.small:
             # Those whose terms cancel are symmetries, as a rule: a few mixtures stand for them all.
-            cancelling = [way for way in flats if self._cancels(way)]
-            others = [way for way in flats if not self._cancels(way)]
-            picks = np.linspace(0, len(others) - 1, min(len(others), _MOST_SINGLE)).astype(int)
+            cancelling = [way for way in flats if self.walker.cancels(way)]
+            others = [way for way in flats if not self.walker.cancels(way)]
+            picks = np.linspace(0, len(others) - 1, min(len(others), _SMALL)).astype(int)
             flats = [others[pick] for pick in picks]
-            for group in cancelling, others[_MOST_SINGLE:]:
+            for group in cancelling, others[_SMALL:]:
                 flats += [scatter(len(group), draw) @ np.array(group) for draw in (0, 1) if group]
-        rises = []
+        walks = []
         for direction in flats:
-            self._bent = False
-            found, rise = self._both_ways(direction)
-            if self._bent and self.dense:
-                self._curved.append(direction)
-            if found is not None:
-                return found
-            rises.append(rise)
-        if len(flats) < 2:
-            return None
-        return self._among(self._evened(flats, rises))
+            walks.append(self.walker.both_ways(direction))
+            if walks[-1].lower is not None:
+                return walks[-1].lower
+        self._classify(walks)
+        found = None
+        if len(walks) > 1:
+            found = self._among(self._evened(flats, [walk.rise for walk in walks]))
+        return found or self._along_valleys(walks)
 
-    def _cancels(self, direction: Array) -> bool:
-        terms = (self.face.diagonal * direction) @ direction
-        return bool(abs(direction @ self.face.product(direction)) < 1e-3 * terms)
+    def _classify(self, walks: list[Walk]) -> None:
+        face, walker = self.face, self.walker
+        for walk in walks:
+            fades = walker.fades(walk)
+            if fades is None:
+                fades = face.form.rows.feels(face.x, walk.direction != 0, face.weights != 0)
+                if fades is None or (fades and self._beside_a_hinge(walks)):
+                    self.complete = fades = False
+            if fades:
+                self.plateau = True
+                return
 
-    def _along_valleys(self) -> Probe | None:
-        for direction in self._curved[: _MOST_VALLEYS if self.small else 1 * (len(self.face.x) <= 200)]:
-            found, fades = follow(self.terrain, direction)
+    def _beside_a_hinge(self, walks: list[Walk]) -> bool:
+        """Then a direction without any effect is more likely slack than a tail."""
+        if self._hinged is None:
+            self._hinged = any(map(self.walker.is_hinge, walks))
+        return self._hinged
+
+    def _along_valleys(self, walks: list[Walk]) -> Probe | None:
+        affordable = self.walker.dense and len(self.face.x) <= _VALLEY_SIZE
+        bent = [walk for walk in walks if walk.bent and affordable]
+        for walk in bent[: _MOST_VALLEYS if self.small else 1]:
+            found, fades = follow(self.terrain, walk.direction)
             self.plateau |= fades
             if found is not None:
                 return found
@@ -230,7 +142,7 @@ class Search:
         lengths, heights = np.array(rises), np.full((len(flats), 2), np.nan)
         for k, direction in enumerate(flats):
             if rises[k] == np.inf:
-                lengths[k] = 1e-4 * self._extent(direction)[2] or 1e-10 / abs(direction).max()
+                lengths[k] = 1e-4 * self.walker.extent(direction)[2] or 1e-10 / abs(direction).max()
                 continue
             for column, factor in enumerate((1, 2)):
                 sides = (self.terrain.at(side * factor * rises[k] * direction) for side in (1, -1))
@@ -246,7 +158,8 @@ class Search:
         for draw in range(min(2 + 2 * len(flats), 12) if self.small else 1):
             mix = scatter(len(flats), draw)
             mix = abs(mix) if not draw else mix
-            found, rise = self._both_ways(mix @ flats, judging=False)
+            walk = self.walker.both_ways(mix @ flats)
+            found, rise = walk.lower, walk.rise
             if found is None and rise < np.inf and self.small:
                 found = self._turned(flats, 4 * rise * mix)
             if found is not None:
@@ -261,10 +174,10 @@ class Search:
         for _ in range(20):
             probe = self.terrain.at(trial @ flats)
             if probe is not None and probe.higher:
-                probe = self._floor(probe, trial @ flats)
+                probe = self.walker.floor(probe, trial @ flats)
             if probe is not None and (best is None or probe.height < best.height):
                 if probe.lower:
-                    return self._walk(trial @ flats)[0] or probe
+                    return self.walker.walk(trial @ flats).lower or probe
                 best, mix, slope = probe, trial, flats @ self.terrain.slope(probe.point)
                 slope -= (slope @ mix) / radius**2 * mix
                 slope /= abs(slope).max()
@@ -288,7 +201,7 @@ class Search:
             return None
         choices = (
             [list(c) for k in range(len(weak)) for c in combinations(weak, k + 1)]
-            if (len(weak) <= _MOST_WEAK and self.dense)
+            if (len(weak) <= _MOST_WEAK and self.walker.dense)
             else self._blocking(weak)
         )
         for chosen in choices:
@@ -297,7 +210,7 @@ class Search:
             held, rows = holding[: len(face.x)], holding[len(face.x) :]
             smaller = curvature_on(face, face.tangent_to(rows, held), held, self.terrain.expired)
             if smaller.negative is not None:
-                found = self._both_ways(smaller.negative, judging=False)[0]
+                found = self.walker.both_ways(smaller.negative).lower
                 if found is not None:
                     return found
         return None

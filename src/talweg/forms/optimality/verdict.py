@@ -17,6 +17,8 @@ from talweg.results.certificate import Status
 _MOST_MOVES = 40
 #: Above this many variables, a last step that `tol` does not call for is not worth taking.
 _LARGE = 1000
+#: An objective this small is too near the end of the number range to be compared with anything.
+_UNDERFLOW = 1e-240
 
 PLATEAU = (
     "The objective levels off along some direction instead of turning upward, so this is a "
@@ -127,6 +129,11 @@ def _examine(face: Face, expired: Callable[[], bool]) -> _Finding:
         return _regained(terrain)
     if face.count and not face.slope.any() and _is_constant(face):
         return _Finding(Status.LOCAL)
+    if 0 < face.energy < _UNDERFLOW:
+        # Either the point is all but zero, or it lies far out on a tail.
+        zero = terrain.at(-face.x)
+        arrived = zero is not None and zero.height <= 0 and (zero.point.x != face.x).any()
+        return _Finding(Status.LIMIT, PLATEAU, zero.point if zero and arrived else None)
     if (landing := face.landing()) is not None:
         landed = terrain.at(landing)
         if landed is not None and not landed.higher:
@@ -140,9 +147,7 @@ def _examine(face: Face, expired: Callable[[], bool]) -> _Finding:
         gain += float(abs(values) @ abs(face.weights[1:][face.held_rows]))
     kink = face.kink()
 
-    # Curvature proves a minimum only if it stays the same well beyond the Newton step. The
-    # second radius keeps the comparison clear of the gradient's rounding error.
-    radius = max(8 * abs(2 * gain) ** 0.5, 1e4 * face.precision * face.energy**0.5)
+    radius = _test_radius(face, gain)
     steady = not radius or _is_steady(terrain, curvature, radius)
     if steady and curvature.complete and not (curvature.flat or kink) and face.curved:
         finding = _regular(terrain, newton, gain)
@@ -161,6 +166,16 @@ def _examine(face: Face, expired: Callable[[], bool]) -> _Finding:
 def _is_constant(face: Face) -> bool:
     everything, objective = np.ones(len(face.x), bool), np.arange(face.count + 1) == 0
     return face.form.rows.feels(face.x, everything, objective) is False
+
+
+def _test_radius(face: Face, gain: float) -> float:
+    """Curvature proves a minimum only if it stays the same this far: well beyond the Newton step,
+    and clear of the gradient's rounding error."""
+    radius = max(8 * abs(2 * gain) ** 0.5, 1e4 * face.precision * face.energy**0.5)
+    if ((face.diagonal * face.x**2 < 1e6 * face.noise) & (face.x != 0)).any():
+        # Derivatives along a coordinate that the value barely feels may be all rounding error.
+        radius = max(radius, (100 * face.noise) ** 0.5)
+    return radius
 
 
 def _is_steady(terrain: Terrain, curvature: Curvature, radius: float) -> bool:
@@ -201,8 +216,10 @@ def _without_descent(search: Search, kink: str) -> _Finding:
     if kink:
         message = f"The point is on a kink of {kink}, where derivatives cannot show a minimum."
         return _Finding(Status.STATIONARY if balanced else Status.LIMIT, message)
-    if search.cut_off:
-        message = "The point is next to where the objective is undefined or infinite: a pole, perhaps."
+    if search.walker.cut_off:
+        message = (
+            "The point is next to where the objective is undefined or infinite: a pole, perhaps."
+        )
         return _Finding(Status.LIMIT, f"{message} Add bounds that keep the variables away from it.")
     if search.plateau:
         return _Finding(Status.LIMIT, PLATEAU)

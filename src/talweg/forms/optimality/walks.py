@@ -1,0 +1,161 @@
+"""Walk out along one flat direction, and see whether the objective rises, falls or only fades."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array
+from talweg.forms.optimality.curvature import Curvature
+from talweg.forms.optimality.terrain import Probe, Terrain
+
+
+class Walk(NamedTuple):
+    """Lengths are multiples of `direction`."""
+
+    direction: Array
+    lower: Probe | None
+    #: How far the straight line stayed level, and whether the valley's floor did to the end.
+    level: float = 0.0
+    endless: bool = False
+    #: Where the straight line first rose.
+    rise: float = np.inf
+    #: Whether the floor lay well below the straight line.
+    bent: bool = False
+
+
+class Walker:
+    def __init__(self, terrain: Terrain, curvature: Curvature) -> None:
+        self.terrain, self.face, self.curvature = terrain, terrain.face, curvature
+        self.dense = isinstance(self.face.hessian, np.ndarray)
+        #: Whether a walk left the objective's domain almost at once.
+        self.cut_off = False
+
+    def extent(self, direction: Array) -> tuple[float, float, float]:
+        """The first and last length to walk, and one that changes the point by its own size."""
+        face = self.face
+        unit = direction / face.lengths
+        own = float(abs(face.x / face.lengths) @ abs(unit) / (unit @ unit))
+        terms = float((face.diagonal * direction) @ direction)
+        felt = (face.noise / terms) ** 0.5 if terms else 0.0
+        if not own:
+            first = min(felt, 1e-40 / abs(direction).max()) or 1e-40 / abs(direction).max()
+            return first, 1e40 / abs(direction).max(), 0.0
+        first = max(min(felt or np.inf, own * 4.0**-10), own * 4 * EPSILON)
+        last = max(1e6 * own, 1e3 * (face.unit / terms) ** 0.5 if terms else 1e30 * own)
+        return own * 4.0 ** np.floor(np.log(first / own) / np.log(4)), min(last, 1e40 * own), own
+
+    def walk(self, direction: Array) -> Walk:
+        """Go out until the objective clearly rises or falls, following the valley's floor."""
+        length, last, own = self.extent(direction)
+        level, rise, bent = 0.0, np.inf, False
+        while length <= last:
+            undefined = self.terrain.undefined
+            probe = self.terrain.at(length * direction)
+            self.cut_off |= self.terrain.undefined > undefined and length < 1e-3 * own
+            if probe is None:
+                break
+            if probe.higher:
+                rise, straight = min(rise, length), probe.height
+                probe = self.floor(probe, direction)
+                bent |= probe.height < 0.5 * straight
+            if probe.lower:
+                return Walk(direction, self._further(probe, direction, length, own))
+            moved = abs((probe.point.x - self.face.x) / self.face.lengths).max()
+            blocked = moved < 1e-3 * length * abs(direction / self.face.lengths).max()
+            if probe.higher or (blocked and length > 1e-12 * own):
+                break
+            level = length if rise == np.inf else level
+            length *= 4 if 1e-3 * own < length < 16 * own else 16
+        return Walk(direction, None, level, length > last, rise, bent)
+
+    def both_ways(self, direction: Array) -> Walk:
+        """The two walks as one, whose direction is the side that rose first."""
+        if not (np.isfinite(direction).all() and direction.any()):
+            return Walk(direction, None)
+        direction = -direction if self.face.residual @ direction > 0 else direction
+        ahead = self.walk(direction)
+        behind = ahead if ahead.lower else self.walk(-direction)
+        return (ahead if ahead.rise < behind.rise else behind)._replace(
+            lower=behind.lower,
+            level=max(ahead.level, behind.level),
+            endless=ahead.endless or behind.endless,
+            bent=ahead.bent or behind.bent,
+        )
+
+    def floor(self, probe: Probe, direction: Array) -> Probe:
+        """Descend across `direction`, along stiff directions only."""
+        across = direction / self.face.lengths**2
+        for _ in range(8 if self.dense else 2):
+            gradient = self.terrain.slope(probe.point)
+            step = self.curvature.newton(gradient)
+            if not self.dense:
+                step -= (across @ step) / (across @ direction) * direction
+            if not -(gradient @ step) > 0.5 * probe.height:
+                break
+            corrected = self.terrain.at(step, probe.point.x)
+            if corrected is None or corrected.height >= probe.height:
+                break
+            probe = corrected
+            if probe.height <= probe.noise:
+                break
+        return probe
+
+    def _further(self, best: Probe, direction: Array, length: float, own: float) -> Probe:
+        """Lengthen a step that descends, so that a solver does not have to creep away."""
+        far = max(own, 64 * length, 1 / abs(direction).max() if own < 1e3 * length else 0.0)
+        while length < far:
+            length *= 4
+            probe = self.terrain.at(length * direction)
+            if probe is not None and probe.height >= best.height:
+                probe = self.floor(probe._replace(height=probe.height - best.height), direction)
+                probe = self.terrain.at(0 * direction, probe.point.x)
+            if probe is None or probe.height >= best.height:
+                break
+            best = probe
+        return best
+
+    def cancels(self, direction: Array) -> bool:
+        """Whether terms of the curvature cancel along it, as they do along a symmetry."""
+        terms = (self.face.diagonal * direction) @ direction
+        return bool(abs(direction @ self.face.product(direction)) < 1e-3 * terms)
+
+    def fades(self, walk: Walk) -> bool | None:
+        """Tell a plateau from a line of minima. None if the objective shows no sign of either."""
+        face, direction = self.face, walk.direction
+        if not walk.level:
+            return False
+        far = 30 * self.extent(direction)[2]
+        promised = (face.diagonal * direction).any() and not self.cancels(direction)
+        if promised and (walk.rise == np.inf or walk.endless):
+            return True  # Curvature promised a rise or a fall, and none came.
+        if walk.rise < np.inf:
+            return walk.level > max(far, 1e3 * walk.rise) and not self.is_hinge(walk)
+        if face.product(direction).any() or (face.diagonal * direction).any():
+            return False
+        if face.gradient[direction != 0].any():
+            return bool(face.residual @ direction) and not face.count
+        return None
+
+    def is_hinge(self, walk: Walk) -> bool:
+        """Whether the objective is exactly level up to some edge, and rises like a power beyond.
+
+        So does pos(u)**2. A tail that has underflowed is also exactly level, but rises far faster.
+        """
+        terrain, direction = self.terrain, walk.direction
+        if walk.rise == np.inf or self.face.gradient @ direction:
+            return False
+        inside, outside = 0.0, walk.rise
+        for _ in range(45):
+            middle = (inside + outside) / 2
+            probe = terrain.at(middle * direction)
+            if probe is None:
+                return False
+            level = not (probe.height or terrain.slope(probe.point) @ direction)
+            inside, outside = (middle, outside) if level else (inside, middle)
+        heights: list[float] = []
+        for power in range(-32, 8):
+            probe = terrain.at((inside + walk.rise * 2.0**power) * direction)
+            if probe is not None and probe.higher and len(heights := [*heights, probe.height]) == 3:
+                first, second = np.diff(np.log2(heights))
+                return bool(0.8 < first < 4.5 and abs(second - first) < 0.2)
+        return False
