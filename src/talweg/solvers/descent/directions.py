@@ -9,7 +9,7 @@ from talweg.arrays import EPSILON, Array
 from talweg.errors import ModelError
 from talweg.forms.smooth import Smooth
 from talweg.solvers.descent.point import Point
-from talweg.solvers.descent.scales import coordinate_scales, first_length
+from talweg.solvers.descent.scales import coordinate_scales, first_length, is_lopsided
 from talweg.solvers.descent.steps import Move, Wolfe
 from talweg.solvers.driver import Driver
 
@@ -112,6 +112,9 @@ class Scaled(Direction):
 
     def known_gain(self, point: Point) -> float:
         if not self.gain:
+            if not self.age and is_lopsided(point.gradient):
+                self.age = 1
+                self.rescale(point)
             self.gain = first_length(point, -self.diagonal * point.gradient)
         return self.gain
 
@@ -127,7 +130,7 @@ class Steepest(Scaled):
         super().__init__(form, driver)
         self.momentum = momentum
         self.velocity: Array | None = None
-        self.allowance, self.patience, self.review = 100_000, 200, 500
+        self.allowance, self.patience, self.review = 100_000, 200, 100
 
     def weighted(self, point: Point) -> Array:
         """D @ gradient."""
@@ -230,8 +233,8 @@ class Conjugate(Scaled):
         self.patience = 50 + min(form.size, 200)
 
     def propose(self, point: Point) -> Array:
-        step = -self.diagonal * point.gradient
         self.length = self.known_gain(point)
+        step = -self.diagonal * point.gradient
         if self.previous is not None and self.carry > 0:
             carried = point.inward(step + self.carry * self.previous)
             slope = carried.dot(point.gradient)

@@ -6,37 +6,44 @@ from talweg.arrays import Array
 from talweg.solvers.descent.point import OBJECTIVE, Point
 from talweg.solvers.driver import Driver
 
-#: Curvatures within this factor of the median count as equal: the estimate is no better than that.
-_ALIKE = 8.0
-_MOST_ROUNDS, _PROBES = 10, 2
+#: A row this much longer or shorter than the median is out of balance. Short needs more evidence,
+#: since a product may be small by cancellation.
+_TOO_LONG, _TOO_SHORT = 8.0, 1 / 32
+_MOST_ROUNDS, _PROBES = 12, 3
 
 
-def coordinate_scales(point: Point, known: Array, driver: Driver) -> Array:
-    """Scales s for which the rows of s * Hessian * s have similar lengths, improving on `known`.
+def coordinate_scales(point: Point, scales: Array, driver: Driver) -> Array:
+    """Better `scales`, for which the rows of scales * Hessian * scales have similar lengths.
 
-    Lengths are estimated by products with random vectors. Each round halves the logarithm of
-    the imbalance, so a problem that is already balanced takes only one.
+    Lengths are estimated by products with random vectors. Only coordinates that are clearly out of
+    balance are changed, so a balanced problem takes one round and is spared the estimate's noise.
+    Each round halves the logarithm of an imbalance.
     """
-    product = point.evaluation.hessian_product(OBJECTIVE)
-    random, scales = np.random.default_rng(0), known
+    product, size = point.evaluation.hessian_product(OBJECTIVE), len(scales)
+    random, smooth = np.random.default_rng(0), np.isfinite(point.full_gradient)
+    unbalanced, calm_rounds = np.zeros(size, bool), 0
     for _ in range(_MOST_ROUNDS):
-        lengths = np.zeros(len(scales))
+        lengths = np.zeros(size)
         for _ in range(_PROBES):
-            probe = random.uniform(0.5, 1.5, len(scales)) * random.choice([-1.0, 1.0], len(scales))
-            if point.pinned is not None:
-                probe[point.pinned] = 0.0
+            probe = random.uniform(0.5, 1.5, size) * random.choice([-1.0, 1.0], size) * smooth
             lengths += abs(scales * product(scales * probe))
-        usable = (lengths > 0) & (lengths < np.inf)
-        if point.pinned is not None:
-            usable &= ~point.pinned
+        usable = (lengths > 0) & (lengths < np.inf) & smooth
         if not usable.any() or driver.out_of_time():
             break
         imbalance = np.where(usable, lengths / np.median(lengths[usable]), 1.0)
-        excess = imbalance / np.clip(imbalance, 1 / _ALIKE, _ALIKE)
-        scales = scales / np.sqrt(np.where(excess == 1, 1.0, excess * np.sqrt(imbalance / excess)))
-        if 0.25 < excess.min() and excess.max() < 4:
+        outliers = (imbalance > _TOO_LONG) | (imbalance < _TOO_SHORT)
+        unbalanced |= outliers
+        calm_rounds += not outliers.any()
+        scales = np.where(unbalanced, scales / np.sqrt(imbalance), scales)
+        if calm_rounds == 3 or not unbalanced.any():
             break
     return scales
+
+
+def is_lopsided(gradient: Array) -> bool:
+    """Whether its entries differ so much that the units are worth measuring before any step."""
+    sizes = abs(gradient[gradient != 0])
+    return bool(len(sizes) and sizes.max() > 1e5 * sizes.min())
 
 
 def first_length(point: Point, step: Array) -> float:
