@@ -9,6 +9,7 @@ from reference import DATA, needs_data
 from scipy import optimize, special, stats
 
 import talweg as tw
+from talweg.forms.decrement import largest_fall
 
 #: Ours and SciPy's, from the same parameters; and values for those.
 FAMILIES = {
@@ -325,3 +326,28 @@ def test_expm1_is_accurate_and_still_convex():
     result = tw.Problem(np.cosh(x) - 5 * x, subject_to=np.expm1(x) <= 2).solve()
     assert result.status == "optimal"
     close(result[x], np.log(3), 1e-7)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])
+@pytest.mark.parametrize("case", ["free", "bound", "simplex", "inequality"])
+def test_tall_convex_likelihoods_need_no_cones(case, unit):
+    random = np.random.default_rng(3)
+    design, x = random.random((2000, 3)) / unit, tw.Variable(3)
+    times = random.exponential(1 / (design @ [1, 2, 3]))
+    limits = {"bound": x[2] <= 2, "simplex": [x >= 0, x.sum() == 1], "inequality": x.sum() <= 4}
+    likelihood = tw.stats.exponential(rate=design @ x).logpdf(times).sum()
+    problem = tw.Problem(maximize=likelihood, subject_to=limits.get(case, []))
+    result, cones = problem.solve(), problem.solve(method="conic")
+    assert (result.status, result.method) == ("optimal", "tall-newton")
+    close(result[x], cones[x], 1e-5, 1e-7)
+    assert result.certificate.bound >= cones.objective - 1e-9 * abs(cones.objective)
+    for constraint in problem.constraints:
+        close(result.multiplier(constraint), cones.multiplier(constraint), 1e-4, 1e-4)
+
+
+def test_the_decrement_bounds_only_what_has_a_minimum():
+    # x - log(x) has its minimum at one; -log(x) has none, though its gradient fades.
+    for x in 0.98, 1.03:
+        fall = largest_fall(np.array([1 - 1 / x]), np.array([[x**-2]]), [(np.ones((1, 1)), x)])
+        assert x - np.log(x) - 1 <= fall < 1e-3
+    assert largest_fall(np.array([-1e-9]), np.array([[1e-18]]), [(np.ones((1, 1)), 1e9)]) == np.inf

@@ -115,10 +115,8 @@ class Solution:
 
     def _estimate(self, reading: Reading) -> Estimate:
         if isinstance(reading, Squares):
-            residuals = self.evaluation(reading.residuals)
             estimate = of_residuals(
-                residuals.jacobian(),
-                residuals.value,
+                *self._linearised(reading.residuals),
                 reading.known_variance,
                 self._equalities(self.point) if self._has_equalities else None,
             )
@@ -141,6 +139,23 @@ class Solution:
         if not self.certified:
             self._check_arrival(step, root)
         return estimate
+
+    def _linearised(self, rows: list[Affine]) -> tuple[Any, Array]:
+        """The Jacobian and the values. A linear fit's design is used as it is."""
+        variables = self.model.layout.variables
+        if len(rows) > 1 or rows[0].terms.keys() != set(variables):
+            point = self.evaluation(rows)
+            return point.jacobian(), point.value
+        blocks = [rows[0].terms[each].matrix() for each in variables]
+        if len(blocks) == 1:
+            (design,) = blocks
+        elif any(map(sp.issparse, blocks)) and all(
+            sp.issparse(b) or b.shape[1] < 9 for b in blocks
+        ):
+            design = sp.hstack([sp.csr_array(each) for each in blocks], "csr")
+        else:
+            design = np.hstack([dense(each) for each in blocks])
+        return design, design @ self.x + rows[0].offset
 
     @property
     def _has_equalities(self) -> bool:

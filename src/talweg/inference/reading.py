@@ -26,6 +26,8 @@ from talweg.reformulate.model import Model
 from talweg.reformulate.quadratic import QuadraticForm
 
 KINDS = "least_squares", "chi_square", "likelihood", "sandwich"
+#: The most for each coefficient: differences along several axes.
+_ROWS_OF_A_PENALTY = 4
 
 
 class Squares(NamedTuple):
@@ -146,8 +148,8 @@ def _is_penalty(term: Call) -> bool:
     if len(term.args) > 1:
         return False
     first, *others = argument.terms.values()
-    if argument.size > 1 and not argument.has_offset:
-        return True
+    if argument.size > 1 and not argument.has_offset:  # Far more rows than unknowns are data.
+        return argument.size <= _ROWS_OF_A_PENALTY * sum(each.size for each in argument.terms)
     return not others and type(first) is Selection and len(set(first.positions())) == argument.size
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from talweg.errors import ModelError
 from talweg.reformulate.model import Declined, Model
-from talweg.routes import conic, fitting, piecewise, trade_off
+from talweg.routes import conic, fitting, piecewise, tall, trade_off
 from talweg.routes.local import annealing, common_scale, multistart
 from talweg.routes.local.choice import DESCENDING, Routes
 from talweg.routes.plan import Plan
@@ -16,6 +16,7 @@ ROUTES: dict[str, Callable[[Model], Plan]] = {
     "working-set": fitting.WorkingSet,
     "trade-off": trade_off.TradeOff,
     "interior-point": piecewise.InteriorPoint,
+    "tall-newton": tall.TallNewton,
     "conic": conic.ConeProgram,
 }
 #: The routes for a model that none of those takes.
