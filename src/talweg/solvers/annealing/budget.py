@@ -36,7 +36,9 @@ class Budget(NamedTuple):
         most = effort * min(
             lavishness * _EVALUATIONS * (size + 1), max(_MOST_ENTRIES / max(cost, size), 10_000)
         )
-        least = most if effort > 1 else min(most / 3, effort * lavishness * 5_000)
+        # Runs on few unknowns are short, and two of them too easily agree by chance.
+        least = min(most / 3, effort * lavishness * 5_000 * min(10 / size, 1))
+        least = most if effort > 1 else least
         if settings.steps is not None:
             least = most = chains * settings.steps
         # However large the problem, leave room for many temperatures and keep arrays small.

@@ -115,6 +115,8 @@ class _Search:
         pace = max(_FIRST_PACE / 2 ** min(max(len(self.ends) - 1, 0), 10), _SLOWEST_PACE)
         centre = self.anneal(chains, pace, _COARSE, budget.most)
         end = descend(chains.leader)
+        if end.status in VERIFIED and any(self.region.is_same_point(end, old) for old in self.ends):
+            return end  # An earlier run has tried all that follows from here.
         if centre is not None:
             end = lowest(end, descend(centre))
         for _ in range(_SWEEPS):
