@@ -1,6 +1,7 @@
 """The user's function: its parameters, and the way in which it takes them."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from talweg.errors import ModelError
 from talweg.expressions import data
 from talweg.results.result import Slot
 
+#: How NumPy complains of an array where one number was expected.
+_WANTS_ONE_NUMBER = re.compile("converted to Python scalars|truth value of an array")
 _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
 
 
@@ -21,8 +24,12 @@ class Curve(NamedTuple):
     slots: tuple[Slot, ...]
     #: "positions": f(x, a, b) or f(x, vector); "keywords": f(x, a=a); "mapping": f(x, {"a": a}).
     style: str
+    #: Whether it takes one point at a time, as with `math.exp(x)` or `if x < edge`.
+    pointwise: bool = False
 
     def __call__(self, x: Any, values: Sequence[Any]) -> Any:
+        if self.pointwise and np.ndim(x):
+            return [self(each, values) for each in x]
         x = _private(x)
         if self.style == "positions":
             return self.function(x, *values)
@@ -86,7 +93,7 @@ def bind(function: Callable[..., Any], x: Any, start: Any, bounds: Any, fixed: l
         readings = list(_by_name(function, dict(start)))
     else:
         readings = list(_by_position(function, np.atleast_1d(numbers(start, "`start`"))))
-    errors = []
+    errors: list[Exception] = []
     for style, values in readings:
         slots, first = [], 0
         for name, value in values.items():
@@ -97,10 +104,13 @@ def bind(function: Callable[..., Any], x: Any, start: Any, bounds: Any, fixed: l
         limits = _limits(curve, flat, bounds, fixed)
         if bounds is not None:
             flat = np.clip(flat, *limits)
-        try:
-            return Setup(curve, limits, flat, curve.numbers(x, flat))
-        except (TypeError, IndexError) as error:  # Perhaps a number where a vector was meant.
-            errors.append(error)
+        for each in curve, curve._replace(pointwise=True):
+            try:
+                return Setup(each, limits, flat, each.numbers(x, flat))
+            except (TypeError, IndexError, ValueError) as error:
+                errors.append(error)
+                if not (isinstance(x, np.ndarray) and _WANTS_ONE_NUMBER.search(str(error))):
+                    break
     raise errors[0]
 
 
@@ -207,7 +217,7 @@ def _set_limits(limits: Array, pair: Any, role: str) -> None:
         f"{role} has to be a pair (lower, upper), each of which is None, a number, or {count} "
         'of them. By name, write bounds={"a": (0, None)}.'
     )
-    if not np.iterable(pair) or len(pair) != 2:
+    if not isinstance(pair, Sequence | np.ndarray) or len(pair) != 2:
         raise ModelError(advice)
     for side, given, default in zip(limits, pair, (-np.inf, np.inf), strict=True):
         listed = [default if each is None else each for each in np.ravel(given)]

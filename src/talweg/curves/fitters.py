@@ -86,12 +86,14 @@ class UntraceableError(Exception):
 def _expression(task: Task) -> Expression:
     """Most models just run on variables, and are checked at the answer. Others need coaxing."""
     curve, limits, start, prediction = task.setup
+    short = prediction.size <= _MOST_TRACED_SINGLY
+    if curve.pointwise and not short:
+        raise UntraceableError
     # It has just worked on numbers, so an exception is no fault of the user's.
     with suppress(Exception):
         twin = Sandbox(entrywise=False).copy(curve.function)
         return as_expression(_call(twin, curve, task.x, *task.variables), "The model")
     function = partial(_call, curve.function, curve, task.x)
-    short = prediction.size <= _MOST_TRACED_SINGLY
     found = trace(function, task.variables, start, *limits, value=prediction, entrywise=short)
     if found is None:
         raise UntraceableError
@@ -130,8 +132,8 @@ class Traced:
             return result, None
         prediction = task.predict(task.flat(result))
         if not (loss.is_squares and self._has_sum(prediction, result.objective)):
-            error = abs(result[self.prediction] - prediction).max()
-            if not error <= _AGREEMENT * abs(prediction).max():
+            mismatch = abs(result[self.prediction] - prediction).max()
+            if not mismatch <= _AGREEMENT * abs(prediction).max():
                 raise UntraceableError
         if loss.is_kinked:
             return replace(result, _inference=Fit.known(_KINKED)), prediction
@@ -157,13 +159,8 @@ class Called:
 
     def fit(self, loss: Loss, scale: float, start: Array, driver: Driver) -> tuple[Result, Any]:
         task, count = self.task, self.task.observations.count
-        limits = task.setup.limits
-
-        def residuals(flat: Array) -> Any:
-            return task.observations.residuals(task.predict(flat))
-
+        limits, rows = task.setup.limits, self._rows(start)
         task.watch(driver, self.layout)
-        rows = BlackBox(residuals, (count, len(start)), limits[0], limits[1], start)
         estimate: Estimate | str = _KINKED
         if loss.is_squares or loss.function:
             robust = (
@@ -198,6 +195,14 @@ class Called:
         )
         return result, None if answer.x is None else task.predict(answer.x)
 
+    def _rows(self, start: Array) -> BlackBox:
+        task, (lower, upper) = self.task, self.task.setup.limits
+
+        def residuals(flat: Array) -> Any:
+            return task.observations.residuals(task.predict(flat))
+
+        return BlackBox(residuals, (task.observations.count, len(start)), lower, upper, start)
+
     def _solve(self, form: Residuals, start: Array, driver: Driver) -> tuple[LocalAnswer, str]:
         method = self.task.method
         if method not in (None, _GAUSS_NEWTON):
@@ -221,6 +226,8 @@ class Called:
                     f"`{names[active.argmax()]}` is at its {side} bound, so the estimate is not "
                     "normally distributed"
                 )
+        # New differences, because the search may have left steps that suit some other point.
+        form = Residuals(self._rows(answer.x), form.limits, form.robust)
         point, free = form.at(answer.x), lower < upper
         held = None if free.all() else np.eye(len(free))[~free]
         columns = point.linear.columns

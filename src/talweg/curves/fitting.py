@@ -22,6 +22,8 @@ from talweg.solvers.method import Method
 
 #: The scale of a robust loss is estimated afresh until it changes by less than this share.
 _SCALE_CHANGE, _MOST_ROUNDS = 0.02, 30
+#: As a share of the data: smaller residuals are rounding error, not outliers.
+_LEAST_SCALE = 1e-12
 
 
 def curve_fit(
@@ -108,9 +110,11 @@ def _fit(
     task = fitter.task
     start, prediction = task.setup.start, task.setup.prediction
     if loss.function is not None and scale is None:
-        size = np.inf
+        weighted = task.observations.weighted(task.observations.y.ravel())
+        size, floor = np.inf, _LEAST_SCALE * typical_size(weighted)
         for _ in range(_MOST_ROUNDS):
             before, size = size, typical_size(task.observations.residuals(prediction))
+            size = max(size, floor)
             if not 0 < size < np.inf:  # An exact fit, or a start at which the model is undefined.
                 size = before if before < np.inf else 1.0
                 break

@@ -39,7 +39,9 @@ class CurveFit(Result):
         names = self.names
         if isinstance(key, str) and key not in names:
             raise KeyError(f"There is no parameter {key!r}. They are: {', '.join(names)}.")
-        position = names.index(key) if isinstance(key, str) else range(len(names))[key]
+        if not isinstance(key, str) and not -len(names) <= key < len(names):
+            raise IndexError(f"There is no parameter {key}: there are {len(names)}.")
+        position = names.index(key) if isinstance(key, str) else int(key) % len(names)
         slot = next(each for each in self._curve.slots if position < each.start + each.size)
         variable = self.variables[slot.name]
         return variable.ravel()[position - slot.start] if slot.shape else variable

@@ -1,6 +1,7 @@
 """A sum of squares and robust losses of nonlinear residuals, within bounds."""
 
 import copy
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -149,8 +150,14 @@ class Misfit(Evaluation):
         return self.total + 2 * float(abs(self.pulls).dot(self.rows.magnitudes()))
 
     def gradient(self, weights: Array) -> Array:
-        known = "linear" in vars(self) and not self.linear.has_walls
-        slope = self.linear.slope if known else self.rows.gradient(self.pulls)
+        if "linear" not in vars(self):
+            slope = self.rows.gradient(self.pulls)
+        elif (walls := self.linear.walls) is None:
+            slope = self.linear.slope
+        else:  # Infinite slopes of both signs add up to nothing. Just inside, they have a sum.
+            inward = np.where(self.x == self.form.limits[0], 1.0, -1.0)
+            inside = self.form.at(self.x + walls * inward * (1e-14 * abs(self.x) + 1e-150))
+            slope = np.where(walls, np.inf * inside.gradient(np.ones(1)), self.linear.slope)
         return 2 * weights[0] * (slope + self.form.tilt)
 
     def tangent(self, direction: Array) -> Array:
@@ -194,9 +201,11 @@ class Linearised:
         self.is_large = self.pattern is not None or columns.shape[1] > _WIDEST_SMALL
         #: The diagonal of the Gram matrix.
         self.squares = self._squares()
-        #: Whether some residual is infinitely steep at a bound, as a root is at zero. Those
-        #: coordinates are given no slope here, and so stay where they are.
-        self.has_walls = form.bounded and self._drop_walls((point.x == form.limits).any(axis=0))
+        #: Coordinates at a bound where a residual is infinitely steep, as a root is at zero. They
+        #: are given no slope here, and so stay where they are.
+        self.walls: Array | None = None
+        if form.bounded and not math.isfinite(self.squares.sum()):
+            self._drop((point.x == form.limits).any(axis=0) & ~np.isfinite(self.squares))
         #: Half the gradient of the losses.
         self.slope = self.adjoint(point.pulls if form.robust else point.residuals)
 
@@ -210,16 +219,12 @@ class Linearised:
         self.gram = self.weighted_gram(weights)
         return self.gram.diagonal()
 
-    def _drop_walls(self, at_bounds: Array) -> bool:
-        walls = at_bounds & ~np.isfinite(self.squares)
-        if not np.count_nonzero(walls):
-            return False
+    def _drop(self, walls: Array) -> None:
         if self.pattern is None:
             self.columns[:, walls] = 0.0
         else:
             self.columns.data[walls[self.pattern.columns]] = 0.0
-        self.squares = self._squares()
-        return True
+        self.walls, self.squares = walls, self._squares()
 
     @cached_property
     def gram(self) -> Any:

@@ -102,7 +102,7 @@ def _add_l1(l1: Array, source: Call, weights: PerEntry, layout: Layout) -> bool:
     ((variable, linear),) = source.args[0].terms.items()
     assert isinstance(variable, Variable)
     assert isinstance(linear, Selection)
-    np.add.at(l1, layout.positions(variable, linear.index), weights * abs(linear.scale))
+    np.add.at(l1, layout.positions(variable, linear.index), weights * np.abs(linear.scale))
     return True
 
 
@@ -164,7 +164,7 @@ def _tidied(form: Affine) -> Affine:
     """Without the indexing that interleaving and taking apart again leaves behind."""
     terms = dict(form.terms)
     for source, linear in terms.items():
-        if type(linear) is Selection and np.array_equal(linear.index, np.arange(source.size)):
+        if type(linear) is Selection and np.array_equal(linear.positions(), np.arange(source.size)):
             terms[source] = Selection(source.size, None, compact(spread(linear.scale, form.size)))
     return Affine(terms, form.offset, form.size)
 

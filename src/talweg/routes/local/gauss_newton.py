@@ -6,6 +6,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.derivatives.base import Differentiable
+from talweg.derivatives.part import Part
 from talweg.forms.deviations import Deviations
 from talweg.forms.residuals import Residuals
 from talweg.forms.smooth import LocalAnswer
@@ -19,6 +20,11 @@ from talweg.solvers import gauss_newton
 from talweg.solvers.driver import Driver
 from talweg.solvers.gauss_newton import kinked
 from talweg.solvers.method import Method
+
+#: Up to so many coordinates, a Jacobian is no larger than a few copies of the data.
+_MANY_COORDINATES, _MOST_ENTRIES = 60, 1e8
+#: On wider problems with longer rows than these, gradients alone are quicker.
+_WIDE, _LONG_ROWS = 1_000, 100
 
 
 class GaussNewtonRoute(LocalPlan):
@@ -53,6 +59,12 @@ class _SmoothFit:
 
     def __init__(self, model: Model, losses: SumOfLosses) -> None:
         self.model, self.losses = model, losses
+        if model.layout.size > _MANY_COORDINATES and isinstance(rows := self.forms[0].rows, Part):
+            entries = rows.jacobian_entries()
+            crowded = model.layout.size > _WIDE and entries > _LONG_ROWS * rows.shape[0]
+            # With an L1 penalty, the route that would follow is slower still.
+            if entries > _MOST_ENTRIES or (crowded and losses.l1 is None):
+                raise Declined(f"the Jacobian would have about {entries:,.0f} entries")
 
     def described(self) -> tuple[str, int]:
         blocks = self.losses.blocks

@@ -2,7 +2,8 @@
 
 Two decays may merge, with ever larger amplitudes of opposite sign. Far enough along, rounding
 hides the remaining fall, and nothing near the point tells it from a valley of equally good fits.
-The way there does: the model told its parameters apart at the start, and no longer does.
+Two signs together do: parameters have grown enormously, and the model, which tells its parameters
+apart at other points, cannot at this one.
 """
 
 import numpy as np
@@ -23,14 +24,13 @@ def has_run_off(start: Array, point: Misfit) -> bool:
         return False
     free = np.flatnonzero((point.x != form.limits).all(axis=0))
     grown = (abs(point.x) > _FAR * abs(start)) & (start != 0)
-    if not grown[free].any() or point.total <= ROUNDING * point.terms:
+    if not grown[free].any() or point.total <= ROUNDING**1.5 * form.at(start).total:
         return False
     if not form.has_hessian or DenseSystem(point.curvature).solver(None, free):
         return False
-    # The start itself may be special, with two rates equal.
-    uneven = np.clip(start * (1 + 0.05 * np.sin(1 + np.arange(len(start)))), *form.limits)
-    before = _independence(form.at(uneven), free)
-    return before > 1e3 * form.precision and before > _FAR * _independence(point, free)
+    uneven = np.clip(point.x * (1 + 0.05 * np.sin(1 + np.arange(len(start)))), *form.limits)
+    usual = _independence(form.at(uneven), free)
+    return usual > 1e3 * form.precision and usual > _FAR * _independence(point, free)
 
 
 def _independence(point: Misfit, free: Array) -> float:

@@ -117,6 +117,9 @@ class Iteration:
             if not step.promise > 0:
                 return False
             trial = self._moved(step.change, problem.room)
+            if math.isnan(trial.total) and self._keep_signs(problem, step, trial):
+                shrunk = True
+                continue
             gain = (point.total - trial.total) / step.promise
             if not abs(gain - 1) < 0.5 and step.promise <= _NOISE * point.terms:
                 return self._polish(step, trial)
@@ -138,6 +141,20 @@ class Iteration:
                 return True
             self.radius, self.damping, shrunk = shrink * step.length, self.damping / shrink, True
         return False
+
+    def _keep_signs(self, problem: Subproblem, step: Step, trial: Misfit) -> bool:
+        """Restrain the coordinates that changed sign, which is the usual way out of a domain.
+
+        Shortening the whole step would stop the others too, as these near zero.
+        """
+        x = self.point.x
+        crossed = x * trial.x < 0
+        stiff = (step.length / (0.7 * x[crossed])) ** 2
+        if not (crossed.any() and np.isfinite(stiff).all()):
+            return False
+        problem.metric = problem.metric.copy()
+        problem.metric[crossed], self.radius = stiff, step.length
+        return True
 
     def _moved(self, change: Array, room: Array | None) -> Misfit:
         x = self.point.x + change
