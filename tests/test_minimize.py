@@ -282,10 +282,18 @@ def test_callbacks_and_limits(trace):
     assert values[-1] == pytest.approx([0, 0], abs=1e-6)
 
 
+def test_errors_of_the_math_module_mean_undefined():
+    result = tw.minimize(lambda x: 50 * x[0] - math.log(x[0]), 0.9, trace=False)
+    assert result.x == pytest.approx([0.02])
+    with pytest.raises(ValueError, match=r"domain|positive"):
+        tw.minimize(lambda x: math.log(x[0]), -1, trace=False)
+
+
 def test_a_limit_on_calls():
     result = tw.minimize(so.rosen, START, options={"maxfev": 60, "trace": False})
     assert result.status == 1
-    assert result.nfev < 120
+    assert result.nfev <= 61
+    assert result.fun < so.rosen(START)
 
 
 @pytest.mark.parametrize("after", [0, 1, 3, 30])

@@ -1,5 +1,6 @@
 """A function that can only be called, with the user's derivatives or finite differences."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -15,6 +16,7 @@ from talweg.derivatives.differences import Line, Slope
 _MOST_VALUES, _MOST_JACOBIANS = 15_000, 300
 #: How many Jacobians by forward differences may follow a careful one.
 _SHORTCUTS = 8
+_OUT_OF_RANGE = re.compile(r"^math (range|domain) error$|^\(34, |^expected a \w+ input, got")
 
 
 class BlackBox(Differentiable):
@@ -51,7 +53,13 @@ class BlackBox(Differentiable):
         if not np.isfinite(inside).all():
             return np.full(self.shape[0], np.nan)
         self._calls += 1
-        return np.array(self.function(inside), float).reshape(self.shape[0])
+        try:
+            return np.array(self.function(inside), float).reshape(self.shape[0])
+        except (OverflowError, ValueError) as error:
+            # Where NumPy gives infinity or NaN, Python's own arithmetic raises these.
+            if not _OUT_OF_RANGE.search(str(error)) or np.array_equal(x, self.start):
+                raise
+            return np.full(self.shape[0], np.nan)
 
     def at(self, x: Array) -> Evaluation:
         return _Sample(self, x)
@@ -162,7 +170,7 @@ class _Sample(Evaluation):
         for i in free.tolist():
             moved = x.copy()
             moved[i] = targets[i]
-            changes[:, i] = np.ravel(box.function(moved))
+            changes[:, i] = box.call(moved)
         changes[:, free] -= self.value[:, None]
         if not 1e6 * EPSILON * abs(self.value).max() < abs(changes).max() < np.inf:
             return None

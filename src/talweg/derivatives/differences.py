@@ -113,7 +113,7 @@ class Line:
         last, best = trials[0], 0.0
         if any(trial.reach >= 200 for trial in trials[1:]):
             return
-        for _ in range(10):
+        for _ in range(10 if last.reach else 7):
             if last.step * 2 > self.longest or last.roughness == np.inf:
                 return
             noisy = last.roughness > 100 * last.rounding

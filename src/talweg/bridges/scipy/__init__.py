@@ -58,13 +58,10 @@ def minimize(
         limited = read_constraints(constraints, region)
         chosen = arguments.read_method(method, bool(limited))
         watched = watcher is not None or iterates is not None
-        if watched or settings.max_calls < np.inf:
-            driver.callback = _reporter(watcher, iterates, objective, settings.max_calls)
-        solution, value = _solve(objective, limited, chosen, driver, settings.trace, watched)
-        exhausted = driver.stopped and objective.calls >= settings.max_calls
+        if watched:
+            driver.callback = _reporter(watcher, iterates, len(start))
+        solution, value = _solve(objective, limited, chosen, driver, settings, watched)
         result = report(solution, value, objective, limited, driver, chosen == "bfgs")
-    if exhausted and not result.success:
-        result.update(status=1, message="Stopped at `maxfev` calls. Raise the limit to go on.")
     if iterates is not None:
         result.allvecs = iterates
     if settings.display:
@@ -77,13 +74,13 @@ def _solve(
     constraints: list[Limited],
     method: Method | str | None,
     driver: Driver,
-    tracing: bool,
+    settings: arguments.Options,
     watched: bool,
 ) -> tuple[Solution, Array]:
     """The solution, and the objective's own value there."""
     start = objective.region.start
     searching = getattr(method, "route", method) in ("annealing", "multistart")
-    model = Traced(objective, constraints) if tracing else None
+    model = Traced(objective, constraints) if settings.trace else None
     model = model if model and model.complete else None
     for function in objective, *(each.function for each in constraints):
         if not (searching or np.isfinite(function.at_start).all()):
@@ -102,7 +99,7 @@ def _solve(
                 return solution, objective.at_start
             if model.holds_at(x, value := objective(x)):
                 return solution, value
-    solution = solve_untraced(objective, constraints, start, method, driver)
+    solution = solve_untraced(objective, constraints, start, method, driver, settings.max_calls)
     x = solution.answer.x
     return solution, objective.at_start if x is None else objective(x)
 
@@ -110,19 +107,18 @@ def _solve(
 def _reporter(
     watcher: Callable[[Any], Any] | None,
     iterates: list[Array] | None,
-    objective: Function,
-    max_calls: float,
+    size: int,
 ) -> Callable[[Iterate, Array | None], Any]:
     from scipy.optimize import OptimizeResult
 
     def after_iteration(line: Iterate, x: Array | None) -> Any:
         stop = None
         if x is not None:
-            x = x[: len(objective.region.start)]
+            x = x[:size]
             if iterates is not None:
                 iterates.append(x.copy())
             if watcher is not None:
                 stop = watcher(OptimizeResult(x=x.copy(), fun=line.objective, nit=line.iteration))
-        return objective.calls >= max_calls or stop
+        return stop
 
     return after_iteration

@@ -33,11 +33,12 @@ class Function:
         self.calls = self.jacobian_calls = 0
         #: Whether it returns its gradient along with its value.
         self.paired = jacobian is True or jacobian is np.True_
-        self.given = jacobian if callable(jacobian) or self.paired else None
+        self.given: Any = jacobian if callable(jacobian) or self.paired else None
         self.hessian: Callable[[Array, Array], Any] | None = None
         self.product: Callable[[Array, Array, Array], Any] | None = None
         self._last: tuple[Array, Any] | None = None
         self.size = -1
+        self.spent: Callable[[], bool] = lambda: False
         self.at_start = self(region.start)
         self.size = len(self.at_start)
 
@@ -83,11 +84,17 @@ class Function:
             real=lambda x, *_: self(x),
         )
 
+    def rationed(self, x: Array) -> Array:
+        """Past a limit nothing is called, so that even a long set of differences ends at once."""
+        return np.full(self.size, np.nan) if self.spent() else self(x)
+
     def black_box(self) -> BlackBox:
         start, lower, upper = self.region
         jacobian = None if self.given is None else self.jacobian
         shape = self.size, len(start)
-        return BlackBox(self, shape, lower, upper, start, jacobian, self.hessian, self.product)
+        return BlackBox(
+            self.rationed, shape, lower, upper, start, jacobian, self.hessian, self.product
+        )
 
     def drops_wrong_derivatives(self, x: Array) -> bool:
         """A wrong gradient vanishes at a wrong point, so one that is given is checked."""
@@ -150,7 +157,7 @@ class Limited:
             return self.signs[:, None] * function.jacobian(x)[self.entries]
 
         return BlackBox(
-            lambda x: self.rows(function(x)),
+            lambda x: self.rows(function.rationed(x)),
             (len(self.entries), len(start)),
             lower,
             upper,

@@ -116,9 +116,19 @@ def solve_untraced(
     start: Array,
     method: Method | str | None,
     driver: Driver,
+    max_calls: float,
 ) -> Solution:
     functions = [objective, *(each.function for each in constraints if each.matrix is None)]
+    reached: list[str] = []
+
+    def spent() -> bool:
+        if not reached and (driver.out_of_time() or objective.calls >= max_calls):
+            reached.append(driver.limit_reached() or f"maxfev={max_calls:g}")
+            driver.time_limit = 0.0
+        return bool(reached)
+
     for function in functions:
+        function.spent = spent
         function.drops_wrong_derivatives(start)
     while True:
         boxes = [objective.black_box(), *(c.black_box() for c in constraints if len(c.entries))]
@@ -131,4 +141,7 @@ def solve_untraced(
         start = answer.x
         if not any([function.drops_wrong_derivatives(start) for function in functions]):  # noqa: C419
             break
+    if reached:
+        message = f"Stopped at {reached[0]}. Raise the limit to go on."
+        answer = LocalAnswer(Status.LIMIT, answer.x, None, message=message)
     return Solution(answer, name, boxes[0])

@@ -209,7 +209,7 @@ class _Sparse(_Large):
             if lowest < 0:
                 self.negative = self.flat[-1]
                 break
-        self.complete = shift == least or self.negative is not None or length < 0.1
+        self.complete = shift == least or self.negative is not None or bool(length < 0.1)
 
     def newton(self, gradient: Array) -> Array:
         solution = self.saddle.solve(-gradient * self.scales, None, self.passes)

@@ -42,6 +42,7 @@ class Face:
         self.weights[1:] = 0.0 if guess is None else guess
         self.magnitudes = point.magnitudes()
         self.jacobian: Any = None
+        self.hessian: Any = None
         self.tangent: Tangent | None = None
         self.violation = self.complementarity = 0.0
         self.held_rows = self.weak_rows = np.zeros(self.count, bool)

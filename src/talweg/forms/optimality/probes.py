@@ -28,11 +28,11 @@ def lowest(*probes: Probe | None) -> Probe | None:
 class Search:
     """`descent` returns a lower point if it finds one. If not, see `plateau` and `complete`."""
 
-    def __init__(self, terrain: Terrain, curvature: Curvature) -> None:
+    def __init__(self, terrain: Terrain, curvature: Curvature, smooth: bool) -> None:
         self.terrain, self.face, self.curvature = terrain, terrain.face, curvature
         #: The objective merely fades along some direction, and does not turn upward.
         self.plateau = False
-        self.complete, self.walker = curvature.complete, Walker(terrain, curvature)
+        self.complete, self.walker = curvature.complete, Walker(terrain, curvature, smooth)
         self.small = self.walker.dense and len(self.face.x) <= _SMALL
         self._hinged: bool | None = None
 
@@ -160,7 +160,7 @@ class Search:
             mix = abs(mix) if not draw else mix
             walk = self.walker.both_ways(mix @ flats)
             found, rise = walk.lower, walk.rise
-            if found is None and rise < np.inf and self.small:
+            if found is None and rise < np.inf and self.small and self.walker.smooth:
                 found = self._turned(flats, 4 * rise * mix)
             if found is not None:
                 return found

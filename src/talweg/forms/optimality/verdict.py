@@ -147,16 +147,16 @@ def _examine(face: Face, expired: Callable[[], bool]) -> _Finding:
         gain += float(abs(values) @ abs(face.weights[1:][face.held_rows]))
     kink = face.kink()
 
-    radius = _test_radius(face, gain)
-    steady = not radius or _is_steady(terrain, curvature, radius)
-    if steady and curvature.complete and not (curvature.flat or kink) and face.curved:
+    if kink:
+        curvature.demote(lambda way: np.full(len(way), np.nan), face.residual)
+    elif (radius := _test_radius(face, gain)) and not _is_steady(terrain, curvature, radius):
+        curvature.demote(lambda way: terrain.model_error(radius * way) / radius, face.residual)
+    elif curvature.complete and face.curved and not curvature.flat:
         finding = _regular(terrain, newton, gain)
         if finding is not None:
             return finding
-    elif not steady:
-        curvature.demote(lambda way: terrain.model_error(radius * way) / radius, face.residual)
 
-    search = Search(terrain, curvature)
+    search = Search(terrain, curvature, smooth=not kink)
     found = search.descent(newton)
     if found is not None:
         return _Finding(Status.LIMIT, "A lower point lies nearby.", found.point)

@@ -24,7 +24,9 @@ class Walk(NamedTuple):
 
 
 class Walker:
-    def __init__(self, terrain: Terrain, curvature: Curvature) -> None:
+    def __init__(self, terrain: Terrain, curvature: Curvature, smooth: bool) -> None:
+        #: False on a kink, where derivatives are no guide.
+        self.smooth = smooth
         self.terrain, self.face, self.curvature = terrain, terrain.face, curvature
         self.dense = isinstance(self.face.hessian, np.ndarray)
         #: Whether a walk left the objective's domain almost at once.
@@ -85,7 +87,7 @@ class Walker:
     def floor(self, probe: Probe, direction: Array) -> Probe:
         """Descend across `direction`, along stiff directions only."""
         across = direction / self.face.lengths**2
-        for _ in range(8 if self.dense else 2):
+        for _ in range(0 if not self.smooth else 8 if self.dense else 2):
             gradient = self.terrain.slope(probe.point)
             step = self.curvature.newton(gradient)
             if not self.dense:

@@ -37,5 +37,5 @@ def solve_black_box(
     if constrained or not (settings in (None, "descent") or isinstance(settings, DescentMethod)):
         needs = "takes no constraints but bounds" if constrained else "needs a traced function"
         raise ModelError(f"The method {method!r} {needs}. Leave `method` out.")
-    answer, used = descend(form, start, None if isinstance(settings, str) else settings, driver)  # type: ignore[arg-type]
+    answer, used = descend(form, start, None if isinstance(settings, str) else settings, driver)
     return answer, used.name
