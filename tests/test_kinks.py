@@ -90,3 +90,20 @@ def test_what_has_no_smooth_form_is_declined(term):
     X = tw.Variable((2, 2))
     with pytest.raises(tw.UnsupportedModelError, match="no smooth equivalent"):
         tw.Problem(tw.sum(tw.sin(X)) + term(X)).solve(method="primal-dual")
+
+
+def test_a_written_epigraph_has_multipliers_on_both_sides():
+    y = DECAY + 0.05 * np.resize([1, 0.3, -1, -0.2], 25)
+    p, bound = tw.Variable(2, start=[1, 1]), tw.Variable()
+    band = abs(y - p[0] * tw.exp(-p[1] * T)) <= bound
+    result = solved(bound, [band])
+    assert result.objective == pytest.approx(0.05, 1e-9)
+    assert result.multiplier(band).sum() == pytest.approx(1, 1e-9)
+
+
+def test_kinks_inside_other_functions_give_exact_zeros():
+    x = tw.Variable(3, start=[1.5, 0.5, 0.5])
+    capped = solved(tw.sum_squares(x - [2, 0.1, -0.05]) + tw.sum(tw.minimum(abs(x), 1)))[x]
+    assert capped.tolist() == [pytest.approx(2, 1e-10), 0, 0]
+    funnel = solved(-tw.exp(-tw.norm2(x)) + tw.sin(x[0]) / 10)[x]
+    assert not funnel.any()

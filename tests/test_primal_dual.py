@@ -212,3 +212,17 @@ def test_limits_and_callbacks():
     problem, _, _ = catenary(50)
     assert "max_iter=3" in unfinished(problem, "limit", max_iter=3).message
     assert len(unfinished(problem, "limit", callback=lambda state: True).history) == 1
+
+
+def test_rate_constants_from_a_start_of_zeros():
+    """A turns into B, and B into C. The data are the trapezoidal rule's own solution."""
+    count, step, rates = 200, 50.0, np.array([4e-4, 1e-4])
+    change = step / 2 * np.array([[-rates[0], 0], [rates[0], -rates[1]]])
+    advance = np.linalg.solve(np.eye(2) - change, np.eye(2) + change)
+    seen = np.arange(25, count + 1, 25)
+    data = np.array([100 * np.linalg.matrix_power(advance, i)[:, 0] for i in seen])
+    k, y = tw.Variable(2, lower=0), tw.Variable((count + 1, 2))
+    a, b = ((y[1:, j] + y[:-1, j]) / 2 for j in range(2))
+    laws = [tw.diff(y[:, 0]) == -step * k[0] * a, tw.diff(y[:, 1]) == step * (k[0] * a - k[1] * b)]
+    result = solved(tw.sum_squares(y[seen] - data), [*laws, y[0] == [100, 0]])
+    assert_allclose(result[k], rates, 1e-8)

@@ -9,14 +9,16 @@ a kink is first left as it is, since most minima do not lie on it. A thorough re
 rise * fall <= 0 instead, which is always exact but harder to solve.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from talweg.arrays import Array, spread
-from talweg.derivatives.base import Differentiable
+from talweg.derivatives.base import Differentiable, Evaluation
 from talweg.expressions.leaves import Variable
+from talweg.forms.optimality import Verdict, judge
 from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.functions.elementary import Times
 from talweg.functions.losses import Square
@@ -24,10 +26,12 @@ from talweg.functions.piecewise import Abs, Max, Pinball, Pos
 from talweg.functions.reductions import Norm, segment_lengths
 from talweg.linear.maps import Entries, Selection
 from talweg.reformulate.affine import Affine, Call, call, combine
-from talweg.reformulate.curvature import Convexity
+from talweg.reformulate.curvature import Convexity, revised
 from talweg.reformulate.model import Declined, Layout, Model, is_bound
 from talweg.reformulate.smooth.lowering import differentiable, limits
-from talweg.reformulate.smooth.pressure import Pressure, pressures, unfolded
+from talweg.reformulate.smooth.pressure import Pressure, branched, pressures, unfolded
+from talweg.results.certificate import Status
+from talweg.solvers.driver import Driver
 
 _REWRITTEN = Abs, Pos, Pinball, Max, Norm
 
@@ -72,15 +76,15 @@ class Smoothed:
 
     def __init__(self, model: Model, *, thorough: bool = False) -> None:
         convexity = model.remember(Convexity)
-        self.model, self.thorough = convexity.model, thorough
-        #: Whether a thorough rewriting would differ, and whether a variable feeds a function.
-        self.partial = self.nested = False
+        (self.model, self._branched), self.thorough = branched(convexity.model), thorough
+        #: Whether a thorough rewriting would differ.
+        self.partial = False
         self.lifts: list[Lift] = []
         self._ties: list[tuple[Affine, bool]] = []
         self._new: dict[Call, Affine] = {}
         conditions = self.model.conditions
-        self._row_count = sum(each.excess.size for each in conditions)
-        for each, pressure in pressures(convexity, kinks_of(self.model)).items():
+        self._stated = self._row_count = sum(each.excess.size for each in conditions)
+        for each, pressure in pressures(self.model, convexity, kinks_of(self.model)).items():
             self._new[each] = self._rewritten(
                 each if pressure.up.any() else unfolded(each), pressure
             )
@@ -108,9 +112,6 @@ class Smoothed:
 
     def _rewritten(self, each: Call, pressure: Pressure) -> Affine:
         function, args = each.function, tuple(map(self._substituted, each.args))
-        self.nested |= bool(self.lifts) and any(
-            a is not b for a, b in zip(args, each.args, strict=True)
-        )
         if not isinstance(function, _REWRITTEN):
             return Affine.of(Call(function, args, each.origin, each.starts))
         starts = np.arange(each.size) if each.starts is None else each.starts
@@ -119,7 +120,8 @@ class Smoothed:
         if isinstance(function, Norm):
             # The polar form is less convex than the norm, so it is kept for where zero is likely.
             easy, hard = easy & (function.order == 2), np.zeros(each.size, bool)
-            if not (self.thorough or (is_bound(args[0]) and each in self.model.objective.terms)):
+            penalty = each not in self._constrained and not (args[0].has_offset or args[0].calls)
+            if not (self.thorough or penalty):
                 self.partial |= bool(easy.any())
                 easy = hard
         if not self.thorough:
@@ -143,6 +145,10 @@ class Smoothed:
     def _is_argument(self, each: Call) -> bool:
         """If so, even entries that nothing uses need a value within the next function's domain."""
         return each in self._arguments
+
+    @cached_property
+    def _constrained(self) -> set[Call]:
+        return set(revised(self.model, Affine({}, 0.0, 1), self.model.conditions).calls)
 
     @cached_property
     def _arguments(self) -> set[Call]:
@@ -203,7 +209,7 @@ class Smoothed:
         return np.concatenate(parts)
 
     def restored(self, answer: LocalAnswer) -> LocalAnswer:
-        """With the objective as written, and each variable that is at a kink exactly there."""
+        """With the objective and multipliers as written, and variables exactly on their kinks."""
         if answer.x is None:
             return answer
         x = answer.x.copy()
@@ -218,22 +224,63 @@ class Smoothed:
                 x[self.layout.positions(variable, linear.index)[on_kink]] = kinks[on_kink]
         x = np.clip(x, self.form.lower, self.form.upper)
         objective = self._written.at(x[: self.model.layout.size]).value[0]
-        return answer._replace(x=x, objective=float(objective))
+        multipliers = answer.multipliers
+        if multipliers is not None:
+            end, multipliers = self._stated, multipliers.copy()
+            multipliers[self._branched] += multipliers[end - len(self._branched) : end]
+        return answer._replace(x=x, objective=float(objective), multipliers=multipliers)
 
-    def realigned(self, answer: LocalAnswer) -> Array:
-        """The point at which to check a minimum of the rewriting for one of the model.
+    def judge(self, point: Evaluation, multipliers: Array, driver: Driver) -> Verdict:
+        """A verdict on the model as written, for which a minimum of the rewriting is not enough."""
+        for _ in range(3):
+            x, limits = self._settled(point.x, multipliers)
+            form = replace(self.form, lower=limits[0], upper=limits[1])
+            point = form.rows.at(x)
+            verdict = judge(form, point, multipliers, driver.tol, expired=driver.out_of_time)
+            if verdict.status == Status.LIMIT or self._were_idle(verdict, limits):
+                return verdict
+            point, multipliers = verdict.point, verdict.multipliers
+        return verdict._replace(status=Status.LIMIT, message="The kinks at this point are unclear.")
 
-        The extra variables are tight, and a norm of zero heads where the model pulls hardest.
-        """
-        assert answer.x is not None
-        assert answer.multipliers is not None
-        x = self.extended(answer.x) if self.nested else answer.x.copy()
+    def _were_idle(self, verdict: Verdict, limits: Array) -> bool:
+        """Whether holding them hid no descent, now that the judge has refined the point."""
+        x = verdict.point.x
         for lift in self.lifts:
-            if lift.kind == "polar":
-                length, heading = map(self.layout.span, lift.variables)
-                pull = lift.tight(answer.multipliers[lift.row : lift.row + lift.argument.size])[1]
-                x[heading] = np.where(x[length][lift.owners] == 0, pull, x[heading])
-        return x
+            if lift.kind == "ceiling":
+                continue
+            first, second = map(self.layout.span, lift.variables)
+            if lift.kind == "split":
+                hidden = (limits[1, first] == 0) | (limits[1, second] == 0)
+                hidden &= x[first] + x[second] == 0
+            else:
+                pull = verdict.multipliers[lift.row : lift.row + lift.argument.size]
+                weight = verdict.prices[first] + np.add.reduceat(pull * x[second], lift.starts)
+                resists = (x[first] == 0) & (lift.tight(pull)[0] < (1 + 1e-9) * weight)
+                hidden = np.isfinite(limits[1, second][lift.starts]) & ~resists
+            if hidden.any():
+                return False
+        return True
+
+    def _settled(self, x: Array, multipliers: Array) -> tuple[Array, Array]:
+        """The point with its extra variables tight, and bounds that hold those which are idle.
+
+        Off a kink, rise or fall is idle. A norm of zero heads where the model pulls hardest.
+        """
+        tight, limits = self.extended(x), np.array([self.form.lower, self.form.upper])
+        for lift in self.lifts:
+            if lift.kind == "ceiling":
+                continue
+            first, second = map(self.layout.span, lift.variables)
+            if lift.kind == "split":
+                on_kink = x[first] + x[second] == 0
+                tight[first][on_kink] = tight[second][on_kink] = 0.0
+                limits[1, first][tight[second] > 0] = limits[1, second][tight[first] > 0] = 0.0
+            else:
+                pull = lift.tight(multipliers[lift.row : lift.row + lift.argument.size])[1]
+                tight[first][x[first] == 0] = 0.0
+                held = (tight[first] == 0)[lift.owners]
+                tight[second][held] = limits[:, second][:, held] = pull[held]
+        return tight, limits
 
 
 def _minus(left: Affine, right: Affine) -> Affine:

@@ -1,4 +1,4 @@
-"""Which way a model pushes on each function with a kink: down, up, or both."""
+"""Which way a model pushes on each function with a kink, and kinks that need no new variables."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,14 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.functions.base import Pairwise, Sign, Slope
 from talweg.functions.elementary import Identity, Times
-from talweg.functions.piecewise import Abs, Max
+from talweg.functions.piecewise import Abs, Max, Pinball, Pos
 from talweg.functions.reductions import segment_lengths
-from talweg.reformulate.affine import Affine, Call, concatenate, unwrap
-from talweg.reformulate.curvature import Convexity
+from talweg.linear.maps import Selection
+from talweg.reformulate.affine import Affine, Call, combine, concatenate, unwrap
+from talweg.reformulate.curvature import Convexity, revised
+from talweg.reformulate.model import Model
+
+_SIDES = np.array([1.0, -1.0])
 
 
 class Pressure(NamedTuple):
@@ -20,9 +24,9 @@ class Pressure(NamedTuple):
     up: Array
 
 
-def pressures(convexity: Convexity, kinks: list[Call]) -> dict[Call, Pressure]:
-    """For the `kinks` of `convexity.model`, and for every call that has one inside it."""
-    model, marked, found = convexity.model, set(kinks), {}
+def pressures(model: Model, convexity: Convexity, kinks: list[Call]) -> dict[Call, Pressure]:
+    """For the model's `kinks`, and for every call that has one inside it."""
+    marked, found = set(kinks), {}
     for each in model.calls:
         if each in marked or any(inner in found for arg in each.args for inner in arg.calls):
             found[each] = Pressure(np.zeros(each.size, bool), np.zeros(each.size, bool))
@@ -65,6 +69,38 @@ def unfolded(each: Call) -> Call:
     return Call(each.function, (concatenate(sides).take(pairs),), each.origin, 2 * each.starts)
 
 
+def branched(model: Model) -> tuple[Model, Array]:
+    """Write abs(u) <= v as u <= v and, after all other rows, -u <= v; likewise pos and pinball.
+
+    Extra variables would be left free wherever such a row is slack. Also returns the row that each
+    added one came from.
+    """
+    first, second, sources, taken = [], [], [np.zeros(0, int)], 0
+    for condition in model.conditions:
+        excess, pair = condition.excess, [condition]
+        for each in [] if condition.is_equality else excess.calls:
+            function, linear = each.function, excess.terms[each]
+            if (
+                isinstance(function, Abs | Pos | Pinball)
+                and type(linear) is Selection
+                and np.min(linear.scale) >= 0
+            ):
+                others = {source: m for source, m in excess.terms.items() if source is not each}
+                rest, inner = (
+                    Affine(others, excess.offset, excess.size),
+                    each.args[0].mapped(linear),
+                )
+                slopes = (function.value(_SIDES) * _SIDES).tolist()
+                forms = [combine([(1.0, rest), (slope, inner)], excess.size) for slope in slopes]
+                pair = [condition._replace(excess=form) for form in forms]
+                sources.append(taken + np.arange(excess.size))
+                break
+        first.append(pair[0])
+        second += pair[1:]
+        taken += excess.size
+    return revised(model, model.objective, first + second), np.concatenate(sources)
+
+
 def _spread(each: Call, flags: Array, size: int) -> Array:
     """From the entries of a call to those of an argument."""
     if each.starts is not None:
@@ -79,9 +115,10 @@ def _slope(convexity: Convexity, each: Call, position: int) -> int:
         return 1
     if isinstance(function, Times):
         return convexity.sign(each.args[1 - position])
+    sign = convexity.sign(each.args[position])
+    slope = function.facts_given(sign).slope
     if len(each.args) > 1:
         if not isinstance(function, Pairwise) or convexity.sign(each.args[1]) != Sign.NONNEGATIVE:
             return 0
-    sign = convexity.sign(each.args[position])
-    slope = function.second_slope if position else function.facts_given(sign).slope
+        slope = function.second_slope if position else slope
     return {Slope.INCREASING: 1, Slope.DECREASING: -1, Slope.AWAY_FROM_ZERO: sign}.get(slope, 0)

@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.forms.optimality import judge
 from talweg.forms.smooth import LocalAnswer
 from talweg.reformulate.affine import Affine
 from talweg.reformulate.curvature import Convexity, revised
@@ -18,10 +17,9 @@ from talweg.routes.local.plan import LocalPlan
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
-from talweg.solvers.primal_dual import solve
+from talweg.solvers.primal_dual import shortfall, solve
 
-_SOLVED = Status.LOCAL, Status.STATIONARY
-_MOST_REALIGNMENTS, _MOST_NAMED = 4, 3
+_MOST_NAMED = 3
 
 
 class PrimalDualRoute(LocalPlan):
@@ -48,7 +46,9 @@ class PrimalDualRoute(LocalPlan):
         if np.any((lowest > highest) | (lowest == np.inf) | (highest == -np.inf)):
             return self._refuted(driver) or Outcome.failed("The bounds leave no point.")
         outcome = super().solve(start, driver)
-        if outcome.violation <= driver.tol or driver.limit_reached():
+        if (
+            outcome.status != Status.FAILED and outcome.violation <= driver.tol
+        ) or driver.limit_reached():
             return outcome
         if refutation := self._refuted(driver):
             return refutation
@@ -56,24 +56,22 @@ class PrimalDualRoute(LocalPlan):
             return outcome
         return Outcome.failed(
             f"{outcome.message} Most violated: {self._most_violated(outcome.entries)}. "
-            "That does not prove the model infeasible: check these constraints, or try another start."
+            "That does not prove the model infeasible: check these, or try another start."
         )._replace(violation=outcome.violation)
 
     def search(self, start: Array, driver: Driver) -> LocalAnswer:
         if not self.kinks:
             return solve(self.model.remember(lower), start, driver)
-        smoothed = self.model.remember(Smoothed)
-        with np.errstate(all="ignore"):
-            answer = _solve_smoothed(smoothed, start, driver)
-            if (
-                answer.status in (Status.LOCAL, Status.UNBOUNDED)
-                or not smoothed.partial
-                or driver.limit_reached()
-            ):
-                return answer
-            smoothed = self.model.remember(partial(Smoothed, thorough=True), "thoroughly smoothed")
-            again = _solve_smoothed(smoothed, start if answer.x is None else answer.x, driver)
-        return again if again.status in _SOLVED or answer.status == Status.FAILED else answer
+        plain = self.model.remember(Smoothed)
+        first = _solve_smoothed(plain, start, driver)
+        settled = first.status in (Status.LOCAL, Status.UNBOUNDED) or driver.limit_reached()
+        if settled or first.x is None or not plain.partial:
+            return first
+        thorough = self.model.remember(partial(Smoothed, thorough=True), "thoroughly smoothed")
+        second = _solve_smoothed(thorough, first.x, driver)
+        if second.status not in (Status.LIMIT, Status.FAILED):
+            return second
+        return min(first, second, key=partial(shortfall, tol=driver.tol))
 
     def _refuted(self, driver: Driver) -> Outcome | None:
         """A proof that the bounds and the convex constraints alone leave no point, if they do."""
@@ -113,17 +111,7 @@ class PrimalDualRoute(LocalPlan):
 
 
 def _solve_smoothed(smoothed: Smoothed, start: Array, driver: Driver) -> LocalAnswer:
-    """A minimum of the rewriting counts only if it is still one with the extra variables tight."""
-    form, x = smoothed.form, smoothed.extended(start)
-    for _ in range(_MOST_REALIGNMENTS):
-        answer = smoothed.restored(solve(form, x, driver))
-        if answer.status not in _SOLVED:
-            return answer
-        x = smoothed.realigned(answer)
-        if np.array_equal(x, answer.x):
-            return answer
-        point = form.rows.at(x)
-        verdict = judge(form, point, answer.multipliers, driver.tol)
-        if verdict.status in _SOLVED:
-            return smoothed.restored(verdict.answer(point))
-    return smoothed.restored(verdict.answer(point))
+    with np.errstate(all="ignore"):
+        return smoothed.restored(
+            solve(smoothed.form, smoothed.extended(start), driver, smoothed.judge)
+        )

@@ -1,5 +1,5 @@
 """A primal-dual interior-point method for the standard form, with an active-set finish."""
 
-from talweg.solvers.primal_dual.search import solve
+from talweg.solvers.primal_dual.search import shortfall, solve
 
-__all__ = ["solve"]
+__all__ = ["shortfall", "solve"]

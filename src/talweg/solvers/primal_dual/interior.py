@@ -13,6 +13,7 @@ from talweg.solvers.primal_dual.line_search import Filter, Taken, boundary_share
 from talweg.solvers.primal_dual.program import Newton, Program, Trial, longest
 from talweg.solvers.primal_dual.progress import Progress
 from talweg.solvers.primal_dual.restoration import restore
+from talweg.solvers.primal_dual.scales import measure
 
 #: How far a dual variable may stray from barrier / gap, as a factor.
 _STRAY = 1e10
@@ -41,7 +42,7 @@ class Path:
         self.barrier, self.filter = Barrier(program, 10 * push), Filter(program, self.now)
         #: The last step, as shares of the gaps and of their duals.
         self.trend = np.zeros((2, len(self.now.gaps)))
-        self._horizon, self._measured = _DIVERGED * program.scales.variables, self.now.point.x
+        self._measured = self.now.point.x
         self._steps = 0
         #: The least shift of the Hessian, which grows while steps have to be cut back.
         self._damping = 0.0
@@ -74,19 +75,18 @@ class Path:
                 self.filter.entries.clear()
             elif stop := self._restore():
                 return stop
-            if (abs(self.now.point.x) > self._horizon).any():
-                return Stop.DIVERGED
             if self._is_stale():
+                if program.growth(self.now.point.x) > _DIVERGED:
+                    return Stop.DIVERGED
                 self._rescale()
         return Stop.LIMIT
 
     def refresh(self) -> None:
         """Take new scales if the objective's has shrunk a lot, as it does after a distant start."""
-        program, old = self.program, self.program.scales
-        program.rescale(self.now.point, self.jacobian)
-        shrunk, program.scales = program.scales.objective < 1e-3 * old.objective, old
-        if shrunk:
-            self._rescale()
+        program, point = self.program, self.now.point
+        fresh = measure(program.form, point, self.jacobian, None, 0.0)
+        if fresh.objective < 1e-3 * program.scales.objective:
+            self._rescale(afresh=True)
 
     def _is_stale(self) -> bool:
         size = abs(self.now.point.x)
@@ -98,9 +98,9 @@ class Path:
         before = abs(self._measured)
         return bool(np.count_nonzero((size > 3 * before) | (3 * size < before)) > len(size) / 5)
 
-    def _rescale(self) -> None:
+    def _rescale(self, *, afresh: bool = False) -> None:
         program, point = self.program, self.now.point
-        program.rescale(point, self.jacobian)
+        program.rescale(point, self.jacobian, afresh=afresh)
         self.now, self._measured = program.trial(point, self.now.gaps), point.x
         self.filter = Filter(program, self.now)
         self.barrier.errors.clear()

@@ -16,7 +16,7 @@ def launched(program: Program, point: Evaluation, driver: Driver) -> Evaluation:
     if moved is point:
         moved = _filled_in(program, point)
     if moved is not point:
-        program.rescale(moved, moved.jacobian())
+        program.rescale(moved, moved.jacobian(), afresh=True)
     return moved
 
 

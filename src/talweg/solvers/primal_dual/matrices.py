@@ -46,7 +46,7 @@ class DenseSaddle:
         matrix *= scales[:, None]
 
     def factor(self, diagonal: Array, regularised: Array) -> int:
-        """Factor with the `regularised` diagonal. Count the negative eigenvalues; -1 if singular."""
+        """Factor with the `regularised` diagonal; count negative eigenvalues, -1 if singular."""
         entries = self.matrix.reshape(-1)[:: len(diagonal) + 1]
         entries[:] = regularised
         self._factor, self._pivots, singular = lapack.dsytrf(self.matrix.T, lwork=self._work)

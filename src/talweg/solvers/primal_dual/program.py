@@ -55,10 +55,15 @@ class Program:
         self._system: NewtonSystem | None = None
         jacobian = point.jacobian()
         self._chains = chains(form, jacobian)
-        self.rescale(point, jacobian)
+        self.rescale(point, jacobian, afresh=True)
+        self._first_lengths = self.scales.variables
 
-    def rescale(self, point: Evaluation, jacobian: Any) -> None:
-        self.scales: Scales = measure(self.form, point, jacobian, self._chains)
+    def rescale(self, point: Evaluation, jacobian: Any, *, afresh: bool = False) -> None:
+        """Unless `afresh`, lengths shrink only so far: they would chase a variable to zero."""
+        least = 0.0 if afresh else self._least
+        self.scales: Scales = measure(self.form, point, jacobian, self._chains, least)
+        if afresh:
+            self._least: Array = self.scales.variables / 100
 
     def gap_scales(self) -> Array:
         scales = self.scales
@@ -108,6 +113,10 @@ class Program:
 
     def moved(self, start: Trial, step: Step, length: float) -> Trial:
         return self.trial(self.at(start.point.x + length * step.x), start.gaps + length * step.gaps)
+
+    def growth(self, x: Array) -> float:
+        """The largest variable, in the length that it had at the start."""
+        return float((abs(x) / self._first_lengths).max())
 
     def reach(self, move: Array) -> float:
         """The largest move of a variable, in its own lengths."""

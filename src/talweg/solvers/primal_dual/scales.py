@@ -69,14 +69,17 @@ def chains(form: Smooth, jacobian: Any) -> Array | None:
     return np.where(long, labels, form.size + np.arange(form.size)) if long.any() else None
 
 
-def measure(form: Smooth, point: Evaluation, jacobian: Any, labels: Array | None) -> Scales:
-    """`labels` are those of `chains`."""
+def measure(
+    form: Smooth, point: Evaluation, jacobian: Any, labels: Array | None, least: Array | float
+) -> Scales:
+    """`labels` are those of `chains`, and `least` is a floor under the variables' lengths."""
     slopes, values = _each(lambda a: _finite(abs(a)), jacobian), _finite(abs(point.value))
     lengths, widths = _lengths(point, slopes, values, labels), form.upper - form.lower
     if not lengths.all():
         reach = np.maximum(_finite(abs(form.lower)), _finite(abs(form.upper)))
         typical = np.median(lengths[lengths > 0]) if lengths.any() else 1.0
         lengths = np.where(lengths > 0, lengths, np.where(reach > 0, reach, typical))
+    lengths = np.maximum(lengths, least)
     lengths = np.where(widths > 0, np.minimum(lengths, widths), lengths)
     moving = np.where(widths > 0, lengths, 0.0)
     rows = row_lengths(slopes, moving)
@@ -99,7 +102,9 @@ def _lengths(point: Evaluation, slopes: Any, values: Array, labels: Array | None
     for _ in range(_ROUNDS):
         weights = _finite(counts / (values + slopes @ known))
         bending = _finite(abs(point.hessian(weights).diagonal()))
-        found = _finite(1 / np.sqrt(np.maximum(weights**2 @ squares, bending)))
+        # Along a chain, a parameter's effects on the links add up.
+        steepness = np.sqrt(weights**2 @ squares) if labels is None else weights @ slopes
+        found = _finite(1 / np.maximum(steepness, np.sqrt(bending)))
         lengths = np.where(lengths > 0, lengths, np.maximum(found, known))
         if labels is not None:
             greatest = np.zeros(2 * len(labels))

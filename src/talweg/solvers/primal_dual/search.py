@@ -1,5 +1,7 @@
 """Follow the path, finish, and ask the judge; set out again from a saddle or a dead end."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from talweg.arrays import Array
@@ -20,19 +22,26 @@ _ACCURACIES = 1e-5, 1e-7, 1e-9, 1e-11, 1e-13, 1e-15
 #: The size of the random move, in the variables' lengths, after each dead end in turn.
 _KICKS = 1e-2, 0.3, 1.0
 _MOST_ESCAPES = 30
+#: Growth of a variable, after which a run that ends badly is checked for a ray.
+_FAR = 1e6
+
+#: For a form that stands for another problem, whose minima are the ones that count.
+Judge = Callable[[Evaluation, Array, Driver], Verdict]
 
 INFEASIBLE = "No feasible point was found: the constraints' violation has a local minimum here."
 
 
-def solve(form: Smooth, start: Array, driver: Driver) -> LocalAnswer:
+def solve(
+    form: Smooth, start: Array, driver: Driver, own_judge: Judge | None = None
+) -> LocalAnswer:
     """A local minimum. If it ends `failed` with a point, that is the least infeasible one found."""
     with np.errstate(all="ignore"):
-        return _Search(form, start, driver).run()
+        return _Search(form, start, driver, own_judge).run()
 
 
 class _Search:
-    def __init__(self, form: Smooth, start: Array, driver: Driver) -> None:
-        self.form, self.driver = form, driver
+    def __init__(self, form: Smooth, start: Array, driver: Driver, own_judge: Judge | None) -> None:
+        self.form, self.driver, self.own_judge = form, driver, own_judge
         self.start = form.rows.at(np.clip(start, form.lower, form.upper))
         self.program = Program(form, self.start)
 
@@ -51,7 +60,9 @@ class _Search:
                 Stop.DIVERGED,
             ):
                 return answer
-            fallback = min(fallback or answer, answer, key=self._shortfall)
+            fallback = min(
+                fallback or answer, answer, key=lambda each: shortfall(each, self.driver.tol)
+            )
             assert answer.x is not None
             if escape is not None:
                 # The noise breaks every symmetry at once, where the escape may break only one.
@@ -80,8 +91,11 @@ class _Search:
                 break
             path.refresh()
         point = path.now.point
-        if stop == Stop.DIVERGED:
-            return stop, ran_off(self.form, self.start.x, point), None
+        if stop != Stop.LIMIT and self.program.growth(point.x) > _FAR:
+            # Far out, rounding in the rows can stall a run before it is seen to diverge.
+            answer = ran_off(self.form, self.start.x, point)
+            if stop == Stop.DIVERGED or answer.status == Status.UNBOUNDED:
+                return stop, answer, None
         last = LocalAnswer(
             Status.LIMIT, point.x, float(point.value[0]), violation=violation(self.form, point)
         )
@@ -101,6 +115,8 @@ class _Search:
 
     def _judge(self, point: Evaluation, multipliers: Array) -> Verdict:
         driver = self.driver
+        if self.own_judge is not None:
+            return self.own_judge(point, multipliers, driver)
         return judge(self.form, point, multipliers, driver.tol, expired=driver.out_of_time)
 
     def _shaken(self, x: Array, step: Array | float, size: float) -> Evaluation:
@@ -113,6 +129,9 @@ class _Search:
                 return moved
         return program.at(x)
 
-    def _shortfall(self, answer: LocalAnswer) -> tuple[float, float]:
-        assert answer.objective is not None
-        return max(answer.violation, self.driver.tol), answer.objective
+
+def shortfall(answer: LocalAnswer, tol: float) -> tuple[float, float]:
+    """Sorts unfinished answers: the least infeasible first, and then the lowest."""
+    if answer.objective is None:
+        return np.inf, np.inf
+    return max(answer.violation, tol), answer.objective

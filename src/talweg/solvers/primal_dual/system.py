@@ -40,12 +40,12 @@ class NewtonSystem:
         """The variables and rows that are `absent` get no step. No Hessian stands for zero."""
         count, lengths = self.variables, scales.variables
         metric = scales.objective / lengths**2
-        curvature = 0.0 if hessian is None else hessian.diagonal()
+        curvature = stiffness if hessian is None else stiffness + hessian.diagonal()
         yielding = 1 / np.sqrt(np.fmax(metric, abs(curvature)))
         norms = row_lengths(jacobian, np.where(absent[:count], 0.0, yielding))[1:] ** 2
         usual = scales.rows**2 / scales.objective
         natural = np.concatenate([metric, np.where(norms > 1e-24 * usual, norms, usual)])
-        diagonal = np.concatenate([stiffness + curvature, -give])
+        diagonal = np.concatenate([curvature, -give])
         squares = np.where(absent, 0.0, 1 / np.maximum(natural, abs(diagonal)))
         self._scales, self._unit = np.sqrt(squares), natural * squares
         self._diagonal = np.where(absent, self._signs, diagonal * squares)
