@@ -73,7 +73,10 @@ class Differentiable(ABC):
 
     def feels(self, x: Array, coordinates: Array, rows: Array) -> bool | None:
         """Whether the chosen rows are computed from the chosen coordinates; None if unknown."""
-        return bool(np.isnan(self.at(np.where(coordinates, np.nan, x)).value[rows]).any())
+        if not np.isnan(self.at(np.where(coordinates, np.nan, x)).value[rows]).any():
+            return False
+        # A column of zeros passes NaN on as well, but it also turns infinity into NaN.
+        return not np.isnan(self.at(np.where(coordinates, np.inf, x)).value[rows]).any() or None
 
     def hessian_cost(self) -> float:
         """About how many gradients' work one written-out Hessian takes; inf if it cannot fit."""
