@@ -115,6 +115,11 @@ DESCENTS = {
     "top of a disc": case(tw.sum, [1, 1], below=circle),
     "outside a disc": case(tw.sum, [1, 1], below=lambda x: [2 - x @ x]),
     "cubic by a row": case(lambda x: x[1], [0, 0], equal=lambda x: [x[1] - x[0] ** 3]),
+    "quartic maximum just off a sphere": case(
+        lambda x: (x[0] - x[1]) ** 2 - (x[0] + x[1] - 2 * x[2]) ** 4,
+        [1 + 1e-9, 1 + 1e-9, 1 + 1e-9],
+        equal=lambda x: [x @ x - 3],
+    ),
     "weak row": case(lambda x: x[0] ** 2 - x[1] ** 2, [0, 0], below=lambda x: [x[0] - x[1]]),
 }
 NO_MINIMA = {
@@ -243,6 +248,16 @@ def test_one_odd_coordinate_among_thousands(body, constrained, name):
     verdict = verdict_at(smooth(body(x[:-1]) + odd(x[-1]) + 1, rows), scales)
     assert (verdict.status == "local") == is_minimum, verdict.message
     assert is_minimum or name == "asymptote" or verdict.escape is not None
+
+
+@pytest.mark.parametrize("size", [60, 2000])
+@pytest.mark.parametrize("odd", [lambda y: y**4, lambda y: -(y**4), lambda y: y**5])
+@pytest.mark.parametrize("offset", [0, 1e-5])
+def test_one_odd_coordinate_among_flat_ones(offset, odd, size):
+    x = tw.Variable(size)
+    objective = tw.sum((x[:37] - 1) ** 4) + odd(x[37] - 1) + tw.sum((x[38:] - 1) ** 4)
+    verdict = verdict_at(smooth(objective + 1), np.full(size, 1.0 + offset))
+    assert (verdict.status == "local") == (odd(-1) == 1)
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,19 @@ class Search:
         found = None
         if len(walks) > 1:
             found = self._among(self._evened(flats, [walk.rise for walk in walks]))
+        for walk in [] if self.small else walks[:2] + walks[2:][-2:]:
+            found = found or self._dissenting(walk)
         return found or self._along_valleys(walks)
+
+    def _dissenting(self, walk: Walk) -> Probe | None:
+        """In a mixture, many coordinates that rise can hide one that falls. Its slope shows."""
+        if walk.rise == np.inf or not self.walker.smooth:
+            return None
+        probe = self.terrain.at(16 * walk.rise * walk.direction)
+        if probe is None:
+            return None
+        falling = self.terrain.slope(probe.point) * walk.direction < 0
+        return self.walker.both_ways(walk.direction * falling).lower
 
     def _classify(self, walks: list[Walk]) -> None:
         face, walker = self.face, self.walker

@@ -156,6 +156,12 @@ def _examine(face: Face, expired: Callable[[], bool]) -> _Finding:
         if finding is not None:
             return finding
 
+    # Probes lie exactly on the constraints, so the point that they are compared with must too.
+    rows = face.held_rows | (face.point.value[1:] > 0)
+    if face.count and share(face.point.value[1:][rows], face.row_sizes[rows]) > 4e-12:
+        restored = terrain.at(np.zeros(len(newton)))
+        if restored is not None and (restored.point.x != face.x).any():
+            return _Finding(Status.LIMIT, "The constraints are not met exactly.", restored.point)
     search = Search(terrain, curvature, smooth=not kink)
     found = search.descent(newton)
     if found is not None:
