@@ -122,6 +122,12 @@ def test_an_asymptote_is_no_minimum():
         assert minimise(lambda x: 1 + np.exp(-x[0]), [0.0], "descent")[0].status == "limit"
 
 
+def test_a_coordinate_that_hardly_matters_is_still_placed():
+    costs = np.array([1.0, 30.0])
+    x = minimise(lambda x: x @ np.log(x) + costs @ x, [1.0, 1.0], "newton", 0)[1]
+    np.testing.assert_allclose(x, np.exp(-1 - costs), rtol=1e-8)
+
+
 @fast_methods
 @pytest.mark.parametrize("seed", range(3))
 def test_bounds_are_met_exactly(method, seed):

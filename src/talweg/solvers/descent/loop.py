@@ -6,6 +6,7 @@ import math
 from talweg.arrays import Array
 from talweg.forms.optimality import judge, ran_off
 from talweg.forms.optimality.face import Face
+from talweg.forms.optimality.verdict import PLATEAU
 from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.results.certificate import Status
 from talweg.solvers.descent.choice import Stage, direction_of, hessian_fits, stages
@@ -41,7 +42,10 @@ def descend(
     """The answer, and the method that gave it. `sample` imitates `form` with fewer terms."""
     plan = stages(form) if method is None else [Stage(method)]
     if sample and hessian_fits(form) and (near := rehearsed(form, sample, start, driver)):
-        answer = _Run(Newton(), near, near, driver).iterate(_STEPS_AFTER_SAMPLE)
+        run = _Run(Newton(), near, near, driver)
+        # Here a Hessian is dear, and the judge's finishing step needs no new one.
+        run.progress.level, run.progress.gained = min(1e-15, driver.tol**2), abs(near.value)
+        answer = run.iterate(_STEPS_AFTER_SAMPLE)
         if answer.status != Status.LIMIT or driver.limit_reached():
             return answer, Newton()
     first = first_point(form, start)
@@ -49,19 +53,30 @@ def descend(
         what = "gradient is not finite" if math.isfinite(first.value) else f"value is {first.value}"
         message = f"The objective's {what} at the start. Give a start at which it is defined."
         return LocalAnswer(Status.FAILED, None, None, message=message), plan[0].method
-    best: _Run | None = None
-    for stage in plan:
-        if best is not None and best.is_final and not stage.afresh:
+    return _in_stages(plan, first, driver)
+
+
+def _in_stages(
+    plan: list[Stage], first: Point, driver: Driver
+) -> tuple[LocalAnswer, DescentMethod]:
+    """The first answer that is not `limit`, or else the lowest."""
+    best = _Run(plan[0].method, first, first, driver)
+    answer = best.iterate(plan[0].iterations)
+    for method, iterations, afresh in plan[1:]:
+        if answer.status != Status.LIMIT or driver.limit_reached():
+            break
+        if best.is_final and not afresh:
             continue
-        run = _Run(stage.method, first, first if stage.afresh or not best else best.point, driver)
-        answer = run.iterate(stage.iterations)
-        if answer.status != Status.LIMIT:
-            return answer, stage.method
-        if best is None or run.point.value <= best.point.value:
-            best, outcome = run, (answer, stage.method)
-        if driver.limit_reached():
-            return (outcome[0] if best is run else best.stopped()), outcome[1]
-    return outcome
+        run = _Run(method, first, first if afresh else best.point, driver)
+        other, rise = run.iterate(iterations), run.point.value - best.point.value
+        # A second look at the same plateau does not overrule the verdict on the first.
+        if answer.message == PLATEAU and best.point.hides(abs(rise)):
+            continue
+        if other.status != Status.LIMIT or rise <= 0:
+            best, answer = run, other
+        elif driver.limit_reached():
+            answer = best.stopped()
+    return answer, best.method
 
 
 class _Run:
@@ -69,6 +84,7 @@ class _Run:
 
     def __init__(self, method: DescentMethod, first: Point, point: Point, driver: Driver) -> None:
         self.form, self.first, self.point, self.driver = point.form, first, point, driver
+        self.method = method
         self.direction = direction = direction_of(method, self.form, driver)
         #: The settings, if they prescribe the steps' lengths.
         self.rated = method if isinstance(method, Rated) and method.prescribed else None
@@ -130,7 +146,7 @@ class _Run:
                 return self._unsuitable_rate()
         elif point.value < LOWEST or (not self.steps % 8 and has_run_away(point)):
             return ran_off(self.form, first.x, point.evaluation)
-        elif self.steps == self.next_milestone and self.driver.max_iter is None:
+        elif self.steps == self.next_milestone and not (self.rated and self.driver.max_iter):
             # Steps of a bounded length would never reach the end of the numbers.
             ray = ran_off(self.form, self.milestone.x, point.evaluation)
             self.milestone, self.next_milestone = point, 2 * self.steps

@@ -32,14 +32,16 @@ class Progress:
         previous, self.last_fall = self.last_fall, fall
         if fall > 1e6 * level * max(size, self.gained):
             return False
-        # A method that should converge quadratically and does not is at a singular minimum,
-        # where the same fall means a much greater distance.
-        share = 1e-12 * level if self.quadratic and fall > 1e-3 * previous else level
-        if fall <= share * min(size, self.gained):
+        moves, places = length * abs(step), abs(point.x)
+        if (moves <= math.sqrt(level) * places).all():
             return True
         if 1e-3 * size < fall <= 1e-9 * level * self.gained:
             return True
-        return bool((abs(step) <= math.sqrt(level) / length * abs(point.x)).all())
+        # A small fall hides a long way at a singular minimum, where Newton's method slows down,
+        # and in a coordinate that matters little to the objective.
+        if self.quadratic and (fall > 1e-3 * previous or (moves > 1e-5 * places).any()):
+            level *= 1e-12
+        return fall <= level * min(size, self.gained)
 
     def tighten(self) -> None:
         """After a refusal. The early steps may have gained too much to be a yardstick."""

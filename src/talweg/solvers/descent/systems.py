@@ -12,6 +12,7 @@ from talweg.arrays import Array
 from talweg.linear.conjugate_gradients import conjugate_gradient
 from talweg.linear.ldl import SparseLDL
 from talweg.linear.ordering import banded_places, fills_in
+from talweg.solvers.descent.point import all_finite
 from talweg.solvers.driver import Driver
 
 #: A band is used if it is at most this wide, and holds at most this many times the entries.
@@ -40,7 +41,15 @@ class System(ABC):
 
 
 def _finite(values: Array) -> Array:
-    return values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0.0)
+    return values if all_finite(values.ravel("K")) else np.where(np.isfinite(values), values, 0.0)
+
+
+def _strided(index: Array) -> Array | slice:
+    """Evenly spaced positions as a slice, which reads without copying."""
+    gaps = np.diff(index)
+    if len(gaps) and 0 < gaps[0] == gaps.min() == gaps.max():
+        return slice(index[0], index[-1] + 1, gaps[0])
+    return index
 
 
 class Dense(System):
@@ -63,11 +72,11 @@ class Patterned(System):
 
     def __init__(self, rows: Array, columns: Array) -> None:
         self.rows, self.columns = rows, columns
-        self.on_diagonal = np.flatnonzero(rows == columns)
+        self.on_diagonal = _strided(np.flatnonzero(rows == columns))
 
     def load(self, hessian: Any) -> None:
         self.pattern, self.entries = hessian, _finite(hessian.data)
-        self.diagonal = self.entries.take(self.on_diagonal)
+        self.diagonal = self.entries[self.on_diagonal]
 
     def row_sums(self, scales: Array) -> Array:
         terms = abs(self.entries) * scales.take(self.columns)
@@ -89,15 +98,15 @@ class Banded(Patterned):
         self.places, self.width = places, width
         self.order = None if places is None else np.argsort(places)
         row, column = (rows, columns) if places is None else (places[rows], places[columns])
-        self.below = np.flatnonzero(row > column)
+        self.below = _strided(np.flatnonzero(row > column))
         row, column = row[self.below], column[self.below]
         self.ends = rows[self.below], columns[self.below]
-        self.slots = column if width == 1 else column * (width + 1) + row - column
+        self.slots = _strided(column if width == 1 else column * (width + 1) + row - column)
 
     def solve(self, diagonal: Array, free: Array | None, target: Array) -> Array | None:
-        size, couplings = len(target), self.entries.take(self.below)
+        size, couplings = len(target), self.entries[self.below]
         if free is not None:
-            couplings *= free.take(self.ends[0]) & free.take(self.ends[1])
+            couplings = couplings * (free.take(self.ends[0]) & free.take(self.ends[1]))
         if self.order is not None:
             diagonal, target = diagonal.take(self.order), target.take(self.order)
         if self.width == 0:
