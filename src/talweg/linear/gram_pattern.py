@@ -10,6 +10,8 @@ from talweg.linear.maps import ranges
 
 #: Longer rows than this, on average over the entries, are quicker by a general product.
 _SHORT_ROWS = 8
+#: Under this many entries, SciPy takes longer to start a product than NumPy takes to do it.
+_SHORT_LIST = 10_000
 
 
 class GramPattern:
@@ -37,6 +39,8 @@ class GramPattern:
         self.template = sp.csr_array((np.ones(len(stored)), stored % width, pointers), (width,) * 2)
 
     def adjoint(self, matrix: Any, vector: Array) -> Array:
+        if len(self.columns) > _SHORT_LIST:
+            return vector @ matrix
         return np.bincount(self.columns, matrix.data * vector[self.owners], self.width)
 
     def _weighted(self, matrix: Any, weights: Array | None) -> Array:
@@ -52,7 +56,7 @@ class GramPattern:
             scaled = sp.csr_array((weighted, matrix.indices, matrix.indptr), matrix.shape)
             return (matrix.T @ scaled).tocsr()
         gram = sp.csr_array(self.template)
-        products = weighted[self.left] * matrix.data[self.right]
+        products = weighted.take(self.left) * matrix.data.take(self.right)
         gram.data = np.bincount(self.slots, products, len(gram.data))
         return gram
 

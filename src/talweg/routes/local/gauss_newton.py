@@ -1,6 +1,7 @@
 """The route for losses of nonlinear residuals: squares, robust losses and deviations."""
 
 from functools import cached_property
+from types import MappingProxyType
 
 import numpy as np
 
@@ -27,8 +28,15 @@ _MANY_COORDINATES, _MOST_ENTRIES = 60, 1e8
 _WIDE, _LONG_ROWS = 1_000, 100
 
 
+class _Asked(Method):
+    """The route has no settings, but yields less readily when it is asked for."""
+
+    route = name = "gauss-newton"
+
+
 class GaussNewtonRoute(LocalPlan):
-    name = "gauss-newton"
+    name = _Asked.name
+    methods = MappingProxyType({name: _Asked()})
 
     def __init__(self, model: Model, method: Method | None = None) -> None:
         super().__init__(model, method)
@@ -43,6 +51,8 @@ class GaussNewtonRoute(LocalPlan):
             if (found := kinked_fit(model)) is None:
                 raise
             self.fit = _KinkedFit(model, found)
+        if isinstance(self.fit, _SmoothFit) and (reason := self.fit.obstacle(method is not None)):
+            raise Declined(reason)
         self.algorithm = self.fit.algorithm
 
     def recognised(self) -> str:
@@ -59,12 +69,20 @@ class _SmoothFit:
 
     def __init__(self, model: Model, losses: SumOfLosses) -> None:
         self.model, self.losses = model, losses
-        if model.layout.size > _MANY_COORDINATES and isinstance(rows := self.forms[0].rows, Part):
-            entries = rows.jacobian_entries()
-            crowded = model.layout.size > _WIDE and entries > _LONG_ROWS * rows.shape[0]
-            # With an L1 penalty, the route that would follow is slower still.
-            if entries > _MOST_ENTRIES or (crowded and losses.l1 is None):
-                raise Declined(f"the Jacobian would have about {entries:,.0f} entries")
+
+    def obstacle(self, asked: bool) -> str:
+        """Why the Jacobian would not fit or, unless this route was `asked` for, would not pay."""
+        size = self.model.layout.size
+        if size <= _MANY_COORDINATES or not isinstance(rows := self.forms[0].rows, Part):
+            return ""
+        count, entries = rows.shape[0], rows.jacobian_entries()
+        # With an L1 penalty, the route that would follow is slower still.
+        optional = not asked and size > _WIDE and self.losses.l1 is None
+        if entries > _MOST_ENTRIES or (optional and entries > _LONG_ROWS * count):
+            return f"the Jacobian would have about {entries:,.0f} entries"
+        if optional and entries <= 2 * count < 6 * size:
+            return "the terms couple so few unknowns that the Hessian costs less than the Jacobian"
+        return ""
 
     def described(self) -> tuple[str, int]:
         blocks = self.losses.blocks

@@ -22,7 +22,9 @@ class Arrangement:
 
     def __init__(self, structure: Any) -> None:
         size = structure.shape[0]
-        self.order, self.inner = np.arange(size), size
+        self.order: Array | slice = slice(None)
+        self.places: Array | slice = slice(None)
+        self.inner = size
         self.width = _width(structure)
         if self.width > _NARROW:
             from scipy.sparse.csgraph import reverse_cuthill_mckee
@@ -33,16 +35,17 @@ class Arrangement:
             plain = plain[reverse_cuthill_mckee(structure[plain][:, plain], symmetric_mode=True)]
             self.order, self.inner = np.concatenate([plain, np.flatnonzero(crowded)]), len(plain)
             self.width = _width(structure[plain][:, plain])
-        self.places = np.argsort(self.order)
+            self.places = np.argsort(self.order)
         #: The length of a row of the factor.
         self.side = self.width + 1 + size - self.inner
         self._known: tuple[Any, ...] = (None,)
 
     def storage(self, matrix: Any) -> tuple[Array, Array]:
         """The band's lower half as LAPACK stores it, and the border's rows."""
-        size, inner, depth = len(self.order), self.inner, self.width + 1
+        size, inner, depth = matrix.shape[0], self.inner, self.width + 1
         if not np.may_share_memory(self._known[0], matrix.indices):
-            rows, columns = self.places.repeat(np.diff(matrix.indptr)), self.places[matrix.indices]
+            places = np.arange(size)[self.places]
+            rows, columns = places.repeat(np.diff(matrix.indptr)), places[matrix.indices]
             kept = np.flatnonzero((rows >= inner) | ((rows >= columns) & (rows - columns < depth)))
             rows, columns = rows[kept], columns[kept]
             in_border = inner * depth + (rows - inner) * size + columns
@@ -51,9 +54,8 @@ class Arrangement:
         _, kept, slots = self._known
         flat = np.zeros(inner * depth + (size - inner) * size)
         flat[slots] = matrix.data[kept]
-        return flat[: inner * depth].reshape(inner, depth).T, flat[inner * depth :].reshape(
-            -1, size
-        )
+        band, border = np.split(flat, [inner * depth])
+        return band.reshape(inner, depth).T, border.reshape(-1, size)
 
 
 def _width(matrix: Any) -> int:
@@ -72,15 +74,20 @@ class Banded(System):
     def solver(self, shift: Array | None, free: Array | None) -> Solve | None:
         order, places, inner = self.arrangement.order, self.arrangement.places, self.band.shape[1]
         shift = _held(floored(shift, self.squares), free)[order]
+        if len(self.band) == 2 and not len(self.border):  # A chain has far quicker routines.
+            *factors, failed = lapack.dpttrf(self.band[0] + shift, self.band[1, :-1])
+            return (
+                None
+                if failed
+                else masked(lambda f: lapack.dpttrs(*factors, f[order])[0][places], free)
+            )
         band = self.band.copy("F")
         band[0] += shift[:inner]
         factor, failed = lapack.dpbtrf(band, lower=1, overwrite_ab=1)
         if failed:
             return None
-        if inner == len(order):
-            return masked(
-                lambda force: lapack.dpbtrs(factor, force[order], lower=1)[0][places], free
-            )
+        if not len(self.border):
+            return masked(lambda f: lapack.dpbtrs(factor, f[order], lower=1)[0][places], free)
         coupling = lapack.dtbtrs(factor, self.border[:, :inner].T, uplo="L")[0]
         corner = self.border[:, inner:] + np.diag(shift[inner:]) - coupling.T @ coupling
         corner, failed = lapack.dpotrf(corner)

@@ -176,6 +176,8 @@ class Iteration:
             return trial, math.inf
         if self.projected is not None or (step.is_full and abs(gain - 1) < 0.01):
             return trial, 0.0
+        if self.large and gain > 0.75:
+            return trial, _AIMED_BEND / 2
         linear = self.point.linear
         miss = trial.residuals - self.point.residuals
         miss -= linear.columns @ step.change

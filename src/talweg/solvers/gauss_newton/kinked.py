@@ -49,11 +49,17 @@ def solve(
         # At a reach of one, each coordinate alone may move the residuals by their own size.
         lengths = np.maximum(lengths, np.linalg.norm(columns, axis=0))
         widths = reach * np.linalg.norm(point.value) / np.where(lengths > 0, lengths, np.inf)
-        step, duals = _linear_step(form, point, columns, widths, driver)
+        room = np.clip(form.limits - point.x, -widths, widths)
+        step, duals = _linear_step(form, columns, point.value, room, driver)
         promise = total - form.total(point.value + columns @ step)
         if not math.isfinite(promise):
             break
         trial = form.rows.at(_moved(form, point.x, step))
+        if total - promise / 2 < form.total(trial.value) < math.inf and promise > _SETTLED * total:
+            # A straight step leaves a curved kink. Knowing by how much, a second one keeps to it.
+            bent = _linear_step(form, columns, trial.value - columns @ step, room, driver)[0]
+            other = form.rows.at(_moved(form, point.x, bent))
+            trial = other if form.total(other.value) < form.total(trial.value) else trial
         gain = (total - form.total(trial.value)) / promise if promise > 0 else 0.0
         settled = promise <= _SETTLED * total + _noise(form, point)
         if gain > 1e-4:
@@ -100,12 +106,11 @@ def _moved(form: Deviations, x: Array, step: Array) -> Array:
 
 
 def _linear_step(
-    form: Deviations, point: Evaluation, columns: Array, widths: Array, driver: Driver
+    form: Deviations, columns: Array, residuals: Array, room: Array, driver: Driver
 ) -> tuple[Array, Array]:
-    room = np.clip(form.limits - point.x, -widths, widths)
     inner = Driver(1e-10, max(driver.time_left(), 0.0), progress=False)
-    answer = piecewise.solve(form.linearised(columns, point.value, room), inner)
-    return answer.x[: len(widths)], form.duals(answer.duals)
+    answer = piecewise.solve(form.linearised(columns, residuals, room), inner)
+    return answer.x[: room.shape[1]], form.duals(answer.duals)
 
 
 def _finish(
@@ -121,10 +126,15 @@ def _finish(
         return point, None
     if not _touches(form, reached, multipliers):
         return reached.rows, None
-    smooth = Smooth(minorant, np.ones(len(multipliers), bool), lower, upper)
+    # Far off, the minorant may level out or fall where the objective has long since risen.
+    near = np.outer([-0.1, 0.1], abs(reached.rows.value).max() / abs(columns).max(axis=0))
+    near = reached.x + np.nan_to_num(near, posinf=np.inf, neginf=-np.inf)
+    box = np.maximum(near[0], lower), np.minimum(near[1], upper)
+    smooth = Smooth(minorant, np.ones(len(multipliers), bool), *box)
     verdict = judge(smooth, reached, multipliers, driver.tol, expired=driver.out_of_time)
     assert isinstance(verdict.point, MinorantAt)
-    if verdict.status != Status.LIMIT and _touches(form, verdict.point, verdict.multipliers):
+    shown = verdict.status != Status.LIMIT and (verdict.point.x != near).all()
+    if shown and _touches(form, verdict.point, verdict.multipliers):
         objective = form.total(verdict.point.rows.value) + form.constant
         return point, verdict.answer()._replace(
             objective=objective, multipliers=None, violation=0.0
