@@ -269,6 +269,18 @@ def test_censored_weibull_regression_on_flchain():
     close(result.covariance(b, k), -np.linalg.inv(differences(score, found, 1e-4)), 1e-6)
 
 
+@pytest.mark.parametrize("name", ["bernoulli", "poisson", "negative_binomial", "gamma"])
+def test_observations_may_be_a_parameter(name):
+    ours, _, values = FAMILIES[name]
+    y, v = tw.Parameter(np.ones(300)), tw.Variable(len(values), start=0.5)
+    problem = pickle.loads(pickle.dumps(tw.Problem(maximize=ours(*v).logpdf(y).sum())))
+    given = problem.solve(parameters={y: sample(name)})
+    plain = tw.Problem(maximize=ours(*v).logpdf(sample(name)).sum()).solve()
+    close([given.aic, *given.standard_error(v)], [plain.aic, *plain.standard_error(v)], 1e-6)
+    with pytest.raises(tw.ModelError, match="An observation"):
+        problem.solve(parameters={y: -1.0})
+
+
 UNKNOWN = tw.Variable()
 MISTAKES = [
     (lambda: tw.stats.poisson(UNKNOWN).logpmf([1, 2.5]), r"2.5 at index \[1\].*whole number"),

@@ -290,9 +290,9 @@ class LogAddExp(Pairwise):
         return np.maximum(u, v) + np.log1p(np.exp(-abs(u - v)))
 
     def partials(self, u: Array, v: Array) -> tuple[Any, ...]:
-        gap = u - v
-        larger = 1 / (1 + np.exp(-abs(gap)))
-        return np.exp(np.minimum(gap, 0.0)) * larger, np.exp(np.minimum(-gap, 0.0)) * larger
+        odds = np.exp(np.minimum(u - v, 709.0))
+        rest = 1 / (1 + odds)
+        return odds * rest, rest
 
     def second_partials(self, u: Array, v: Array) -> tuple[Any, ...]:
         odds = np.exp(-abs(u - v))

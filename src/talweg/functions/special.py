@@ -24,6 +24,17 @@ class LogDensity(Identity):
     """Marks each entry as one observation's log-probability. The normal form drops it."""
 
 
+@dataclass(frozen=True)
+class Checked(Identity):
+    """Passes on data that is not known until a solve, after showing it to `check`."""
+
+    check: Callable[[Array], None]
+
+    def value(self, u: Array) -> Array:
+        self.check(u)
+        return u
+
+
 def _bell(u: Array) -> Array:
     return np.exp(-u * u / 2) / math.sqrt(2 * math.pi)
 

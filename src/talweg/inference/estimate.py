@@ -149,9 +149,7 @@ class Solution:
         blocks = [rows[0].terms[each].matrix() for each in variables]
         if len(blocks) == 1:
             (design,) = blocks
-        elif any(map(sp.issparse, blocks)) and all(
-            sp.issparse(b) or b.shape[1] < 9 for b in blocks
-        ):
+        elif any(sp.issparse(each) and each.shape[1] > 1 for each in blocks):
             design = sp.hstack([sp.csr_array(each) for each in blocks], "csr")
         else:
             design = np.hstack([dense(each) for each in blocks])

@@ -8,6 +8,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.expressions import atoms, shaping
+from talweg.expressions.expression import Expression
 from talweg.functions.special import LogRising, scipy_special
 from talweg.functions.special_tails import LogGammaTail
 from talweg.stats import links
@@ -22,7 +23,9 @@ def _distinct(counts: Array) -> tuple[Array, Array]:
     return counts.ravel(), np.arange(counts.size).reshape(counts.shape)
 
 
-def _log_factorial(counts: Array) -> Array:
+def _log_factorial(counts: Any) -> Any:
+    if isinstance(counts, Expression):
+        return atoms.gammaln(counts + 1)
     values, places = _distinct(np.asarray(counts))
     return scipy_special().gammaln(values + 1)[places]
 
@@ -61,7 +64,8 @@ class binomial(_Counts):
             return orders + y * logit - n * atoms.softplus(logit)
         if probit is not None:
             return orders + y * atoms.log_ndtr(probit) + (n - y) * atoms.log_ndtr(-probit)
-        if p.size == 1 and y.any() and (n - y).any() and links.known(p) is None:
+        mixed = isinstance(y, np.ndarray) and y.any() and (n - y).any()
+        if mixed and p.size == 1 and links.known(p) is None:  # The logarithms keep p in range.
             return orders + y * atoms.log(p) + (n - y) * atoms.log1p(-p)
         p = links.within(p, 1.0)
         return orders + atoms.xlogy(y, p) + atoms.xlogy(n - y, 1 - p)
@@ -94,7 +98,8 @@ class poisson(_Counts):
         if links.is_linked(mu):
             log_mean = links.log(mu)
             return y * log_mean - atoms.exp(log_mean) - _log_factorial(y)
-        if y.all() or (mu.size == 1 and y.any()):  # The logarithm keeps every mean positive.
+        # A positive count's logarithm keeps its mean in range.
+        if isinstance(y, np.ndarray) and (y.all() or (mu.size == 1 and y.any())):
             return y * links.log(mu) - mu - _log_factorial(y)
         mu = links.within(mu, math.inf)
         return atoms.xlogy(y, mu) - mu - _log_factorial(y)
@@ -125,7 +130,7 @@ class negative_binomial(_Counts):
 
     def _logpdf(self, y: Any) -> Any:
         n, log_mean = self.n, links.log(self.mean)
-        if n.shape or not y.shape:
+        if n.shape or not y.shape or isinstance(y, Expression):
             rising = atoms.entrywise(LogRising, "log_rising", n, y)
         else:
             values, places = _distinct(y)

@@ -4,6 +4,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from talweg.expressions import arithmetic, atoms, data, shaping
 from talweg.expressions.expression import PARAMETER, VARIABLE, Expression
 from talweg.expressions.leaves import as_expression
 from talweg.expressions.nodes import Apply, Concatenation, written
-from talweg.functions.special import LogDensity
+from talweg.functions.special import Checked, LogDensity
 from talweg.functions.special_tails import LogBetween
 from talweg.stats import links
 
@@ -64,9 +65,11 @@ class Distribution(ABC):
             left, right = _mask(left_censored, "left", y), _mask(right_censored, "right", y)
             links.require(~(left & right), y, "An observation", "is censored on both sides")
             return self.log_interval(np.where(left, -np.inf, y), np.where(right, np.inf, y))
-        y = self._observed(y)
+        y = self._observed(y, counts_may_change=True)
         if isinstance(y, np.ndarray):
-            self._require_density(y, self._has_density(y))
+            self._check_support(y)
+        elif not y.flags & VARIABLE:
+            y = Apply(y.shape, partial(Checked, self._check_support), (y,), "{}")
         return self._marked(self._logpdf(y), self._shape(y), "logpdf")
 
     logpmf = logpdf
@@ -89,7 +92,7 @@ class Distribution(ABC):
         self._shape(lower, upper)
         links.require(lower <= upper, lower, "`lower`", "has to be at most `upper`")
         exact = lower == upper
-        self._require_density(upper, ~exact | self._has_density(upper))
+        self._check_support(upper, ~exact)
         below = np.ceil(lower) - 1 if self.discrete else lower
         return self._between(below, upper, exact, "log_interval")
 
@@ -175,10 +178,10 @@ class Distribution(ABC):
                 joint = each if shape == each.shape else Expression(shape, (), "the parameters")
         return joint.shape
 
-    def _observed(self, y: Any) -> Any:
+    def _observed(self, y: Any, counts_may_change: bool = False) -> Any:
         y = as_expression(y, f"An observation of {self.name}")
         if y.flags & (VARIABLE | PARAMETER):
-            if self.discrete:
+            if self.discrete and (y.flags & VARIABLE or not counts_may_change):
                 raise ModelError(f"The counts of {self.name} have to be data, not `{y}`.")
         else:
             y = self._numbers(y.evaluate({}), "An observation")
@@ -189,7 +192,8 @@ class Distribution(ABC):
         role = f"{role} of {self.name}"
         return data.dense(data.take(values, role, infinite=infinite, copy=True)[0])
 
-    def _require_density(self, y: Array, holds: Any) -> None:
+    def _check_support(self, y: Array, exempt: Any = False) -> None:
+        holds = exempt | self._has_density(y)
         rule = f"has to be {self.support}. Drop such rows, or treat them as censored"
         links.require(holds, y, f"An observation of {self.name}", rule)
 
@@ -198,11 +202,15 @@ class Distribution(ABC):
         if (values := links.known(terms)) is not None:
             return np.array(values)[()]
         shown = [as_expression(each, "A parameter") for each in self._values()]
-        template = f"{self.name}({', '.join(['{}'] * len(shown))}).{method}(...)"
+        template = f"{self._template()}.{method}(...)"
         return written(Apply(shape, LogDensity, (terms,), ""), template, *shown)
 
+    def _template(self) -> str:
+        """The printed form, with a place for each of `_values`."""
+        return f"{self.name}({', '.join(name + '={}' for name in self.parameters)})"
+
     def __repr__(self) -> str:
-        return f"{self.name}({', '.join(f'{n}={getattr(self, n)}' for n in self.parameters)})"
+        return self._template().format(*self._values())
 
 
 def _stretched(terms: Any, shape: Shape) -> Expression:

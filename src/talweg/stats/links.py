@@ -20,7 +20,10 @@ from talweg.functions.special import Special, Within
 
 def known(x: Expression) -> Array | None:
     """The value, if no solve can change it."""
-    return None if x.flags & (VARIABLE | PARAMETER) else data.dense(x.evaluate({}))
+    if x.flags & (VARIABLE | PARAMETER):
+        return None
+    with np.errstate(divide="ignore"):  # What cannot happen has a log-probability of -inf.
+        return data.dense(x.evaluate({}))
 
 
 def require(holds: Any, values: Array, role: str, rule: str) -> None:

@@ -62,6 +62,10 @@ class mixture(Distribution):
     def _values(self) -> Sequence[Any]:
         return [*(value for each in self.components for value in each._values()), *self.log_weights]
 
+    def _template(self) -> str:
+        parts = ", ".join(each._template() for each in self.components)
+        return f"mixture([{parts}], logits=[{', '.join(['{}'] * len(self.components))}])"
+
     def _part(self, pick: Callable[[Any], Any]) -> Self:
         return super()._part(
             lambda values: [
@@ -78,6 +82,7 @@ class mixture(Distribution):
 
     def _logpdf(self, y: Any) -> Any:
         if isinstance(y, Expression):
+            self._observed(y)  # Which components can give a count has to be known now.
             return self._mixed([each._logpdf(y) for each in self.components])
         y = np.broadcast_to(y, self._shape(y))
         return self._log_between(y, y, np.ones(y.shape, bool))
