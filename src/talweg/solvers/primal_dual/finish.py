@@ -15,7 +15,6 @@ _MOST_STEPS, _MOST_REVISIONS, _MOST_MISTAKES = 60, 4, 20
 _NEGATIVE, _SETTLED = 1e-11, 1e-11
 #: A step of more lengths than this has left the minimum that the path was approaching.
 _TOO_FAR = 0.5
-_GRAZING = 1e-7
 
 
 def finish(path: Path) -> tuple[Evaluation, Array] | None:
@@ -27,7 +26,6 @@ def finish(path: Path) -> tuple[Evaluation, Array] | None:
     active = np.where(
         abs(lead) > 0.3, lead > 0, path.now.gaps / units < path.duals * units / scales.objective
     )
-    guess = active
     point, weights, jacobian = path.now.point, path.weights.copy(), path.jacobian
     nothing = np.zeros(len(point.x)), np.zeros(len(weights) - 1)
     revisions, last, revised = 0, math.inf, True
@@ -75,7 +73,7 @@ def finish(path: Path) -> tuple[Evaluation, Array] | None:
             revisions += 1
             # Revisions mend a few mistakes. Many are mended sooner by going on along the path.
             if revisions > _MOST_REVISIONS or np.count_nonzero(wrong) > _MOST_MISTAKES:
-                return _snapped(path, guess)
+                return None
             active = active ^ wrong
         elif reach <= _SETTLED or (last < math.inf and reach**3 <= EPSILON * last**2):
             break
@@ -84,21 +82,6 @@ def finish(path: Path) -> tuple[Evaluation, Array] | None:
     if not -np.inf < point.value[0] <= path.now.objective + 1e-2 * scales.total:
         return None
     return _without_dust(program, point, jacobian, ~absent[len(x) :]), weights[1:]
-
-
-def _snapped(path: Path, active: Array) -> tuple[Evaluation, Array] | None:
-    """The path's own point, put on its active bounds, where that is a tiny move.
-
-    Where a state grazes its bound, many gaps and duals vanish together. No guess at those survives
-    Newton's method, and yet it hardly matters which are held.
-    """
-    program, gaps = path.program, path.now.gaps
-    close = active & (gaps <= _GRAZING * program.gap_scales())
-    if gaps @ path.duals > _GRAZING / 100 * program.scales.total:
-        return None
-    x, held = path.now.point.x.copy(), close[: program.bounds]
-    x[program.places[held]] = program.limits[held]
-    return program.at(x), path.multipliers
 
 
 def _without_dust(program: Program, point: Evaluation, jacobian: Any, held: Array) -> Evaluation:

@@ -46,6 +46,8 @@ class Path:
         self._steps = 0
         #: The least shift of the Hessian, which grows while steps have to be cut back.
         self._damping = 0.0
+        #: The shift for the next wild step. It falls while the steps that it gives are taken whole.
+        self._taming = 1 / _WILD
         self._centre_duals()
 
     def advance(self, accuracy: float) -> Stop:
@@ -150,7 +152,7 @@ class Path:
             step = newton.step(target, now.residual)
             slope = (self.jacobian @ step.x)[0] - barrier.weight * (step.gaps / now.gaps).sum()
             # A wild step is taken whole or not at all: its direction may be rounding error.
-            wild = not program.reach(step.x) <= _WILD and self._shift < 1 / _WILD
+            wild = not program.reach(step.x) <= _WILD and self._shift < self._taming
             taken = None
             if math.isfinite(slope):
                 taken = self.filter.search(
@@ -158,11 +160,13 @@ class Path:
                 )
             if taken or not wild:
                 return taken
-            self._damping = 1 / _WILD
+            self._damping, self._taming = self._taming, self._taming / 30
         return None
 
     def _take(self, taken: Taken) -> None:
         program, (trial, step, length, cuts) = self.program, taken
+        if cuts:
+            self._taming = 1 / _WILD
         if cuts > 1:
             self._damping = min(max(4 * self._shift, 1e-2), 1e4)
         elif not cuts:

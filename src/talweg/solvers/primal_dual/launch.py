@@ -9,15 +9,23 @@ from talweg.solvers.primal_dual.scales import row_lengths
 
 #: Fewer zeros than this are likely to be meant.
 _MANY_BLANKS = 20
+_PASSES = 3
 
 
 def launched(program: Program, point: Evaluation, driver: Driver) -> Evaluation:
-    moved = _bent(program, point, driver)
-    if moved is point:
-        moved = _filled_in(program, point)
-    if moved is not point:
+    """Zeros say little about scales, so the move is made again on those that it has revealed."""
+    best = point
+    for _ in range(_PASSES):
+        moved, before = _bent(program, point, driver), program.scales.variables
+        if moved is point:
+            moved = _filled_in(program, point)
+        if moved is point:
+            break
+        best = moved
         program.rescale(moved, moved.jacobian(), afresh=True)
-    return moved
+        if np.mean(abs(np.log10(program.scales.variables / before))) < 1 or driver.out_of_time():
+            break
+    return best
 
 
 def _filled_in(program: Program, point: Evaluation) -> Evaluation:

@@ -4,6 +4,7 @@ Each finite bound and each inequality has a positive gap, with a dual variable t
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +39,8 @@ class Step(NamedTuple):
 
 
 class Program:
-    def __init__(self, form: Smooth, point: Evaluation) -> None:
+    def __init__(self, form: Smooth, point: Evaluation, expired: Callable[[], bool]) -> None:
+        self._expired = expired
         self.form, lower, upper = form, form.lower, form.upper
         self.fixed = lower >= upper
         below = np.flatnonzero((lower > -np.inf) & ~self.fixed)
@@ -72,7 +74,7 @@ class Program:
     def system(self, hessian: Any, jacobian: Any) -> NewtonSystem:
         """The one system of the solve, whose pattern is analysed once."""
         if self._system is None:
-            self._system = NewtonSystem(hessian, jacobian)
+            self._system = NewtonSystem(hessian, jacobian, self._expired)
         return self._system
 
     def least_squares(self, point: Evaluation, jacobian: Any, absent: Array) -> NewtonSystem | None:

@@ -46,7 +46,7 @@ def _finite(values: Array) -> Array:
 
 
 def chains(form: Smooth, jacobian: Any) -> Array | None:
-    """A label for each variable, shared by those that equalities take differences of.
+    """A label for each variable, shared by those that equalities add or subtract.
 
     They sample one function, whose size near its zeros is no guide to how far it will move.
     """
@@ -59,8 +59,9 @@ def chains(form: Smooth, jacobian: Any) -> Array | None:
     values = np.where(np.r_[False, form.is_equality][owners], rows.data, 0.0)
     links = []
     for gap in range(1, _NEIGHBOURS + 1):
-        opposite = abs(values[gap:] + values[:-gap]) < 0.1 * abs(values[gap:])
-        first = np.flatnonzero(opposite & (owners[gap:] == owners[:-gap]))
+        left, right = values[:-gap], values[gap:]
+        alike = (abs(left + right) < 0.1 * abs(right)) | (abs(left - right) < 1e-9 * abs(right))
+        first = np.flatnonzero(alike & (owners[gap:] == owners[:-gap]))
         links.append(rows.indices[np.array([first, first + gap])])
     ends = np.hstack(links)
     graph = sp.coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(form.size, form.size))

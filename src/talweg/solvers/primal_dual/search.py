@@ -18,7 +18,7 @@ from talweg.solvers.primal_dual.program import Program
 #: How far inside its bounds a start is put: one from the user, and one near a KKT point.
 _COLD, _WARM = 1e-2, 1e-4
 #: The scaled KKT errors at which a finish is tried.
-_ACCURACIES = 1e-5, 1e-7, 1e-9, 1e-11, 1e-13, 1e-15
+_ACCURACIES = 1e-5, 1e-8, 1e-10, 1e-12, 1e-15
 #: The size of the random move, in the variables' lengths, after each dead end in turn.
 _KICKS = 1e-2, 0.3, 1.0
 _MOST_ESCAPES = 30
@@ -28,7 +28,7 @@ _FAR = 1e6
 #: For a form that stands for another problem, whose minima are the ones that count.
 Judge = Callable[[Evaluation, Array, Driver], Verdict]
 
-INFEASIBLE = "No feasible point was found: the constraints' violation has a local minimum here."
+_INFEASIBLE = "No feasible point was found: no step lowered the constraints' violation further."
 
 
 def solve(
@@ -43,7 +43,7 @@ class _Search:
     def __init__(self, form: Smooth, start: Array, driver: Driver, own_judge: Judge | None) -> None:
         self.form, self.driver, self.own_judge = form, driver, own_judge
         self.start = form.rows.at(np.clip(start, form.lower, form.upper))
-        self.program = Program(form, self.start)
+        self.program = Program(form, self.start, driver.out_of_time)
 
     def run(self) -> LocalAnswer:
         program, point, push = self.program, self.start, _COLD
@@ -68,7 +68,7 @@ class _Search:
                 # The noise breaks every symmetry at once, where the escape may break only one.
                 size = min(program.reach(escape), 1.0) / 100
                 point, push = self._shaken(answer.x, escape, size), _WARM
-            elif kicks and (stop == Stop.INFEASIBLE or len(kicks) == len(_KICKS)):
+            elif kicks and (answer.status == Status.FAILED or len(kicks) == len(_KICKS)):
                 point, push = self._shaken(answer.x, 0.0, kicks.pop(0)), _COLD
             else:
                 break
@@ -105,8 +105,11 @@ class _Search:
                 last._replace(message=f"Stopped at {limit}. Raise the limit to go on."),
                 None,
             )
-        if stop == Stop.INFEASIBLE and last.violation > self.driver.tol:
-            return stop, last._replace(status=Status.FAILED, message=INFEASIBLE), None
+        if (
+            last.violation > self.driver.tol * (1 if stop == Stop.INFEASIBLE else 1e3)
+            and stop != Stop.CONVERGED
+        ):
+            return stop, last._replace(status=Status.FAILED, message=_INFEASIBLE), None
         verdict = self._judge(point, path.multipliers)
         answer = verdict.answer()
         if answer.status == Status.LIMIT:

@@ -1,6 +1,7 @@
 """Newton's equations: scaled, shifted until they describe a minimum, and solved with refinement."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ _REFINEMENTS = 12
 class NewtonSystem:
     """[[H + diag(stiffness), J.T], [J, -diag(give)]] @ (dx, dy) = sides, in the user's units."""
 
-    def __init__(self, hessian: Any, jacobian: Any) -> None:
+    def __init__(self, hessian: Any, jacobian: Any, expired: Callable[[], bool]) -> None:
+        self._expired = expired
         dense = is_dense(hessian, jacobian)
         self.matrix = DenseSaddle(jacobian) if dense else SparseSaddle(hessian, jacobian)
         self.variables, self.rows = jacobian.shape[1], jacobian.shape[0] - 1
@@ -76,7 +78,7 @@ class NewtonSystem:
         shift = max(last / 3 if last else _FIRST_SHIFT, _LEAST_SHIFT, 4 * least)
         while not self.factor(shift):
             shift *= 8 if last else 30
-            if shift > _MOST_SHIFT:
+            if shift > _MOST_SHIFT or self._expired():
                 return False
         self._last_shift = shift
         return True
@@ -91,7 +93,7 @@ class NewtonSystem:
         solution, error = self._refined(self._pivoted or matrix.solve, side, accuracy)
         if error <= _POOR:
             return solution
-        if self._pivoted is None and self._abstain <= 0:
+        if self._pivoted is None and self._abstain <= 0 and not self._expired():
             if pivoted := matrix.pivoted(1e-20 * self._signs):
                 solution, error = self._refined(pivoted, side, accuracy)
                 if error <= _POOR:
