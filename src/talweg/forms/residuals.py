@@ -17,6 +17,7 @@ from talweg.linear.matrices import Dense
 
 #: Under this many entries, a Gram matrix is one product; above, blocks are shared among threads.
 _ONE_PRODUCT = 2**16
+_NEARBY = 1e-6
 _FEW_COORDINATES, _WIDEST_SMALL = 30, 400
 
 
@@ -54,6 +55,7 @@ class Residuals(Differentiable):
         self.bounded = bool(np.isfinite(limits).any())
         #: Known once there has been a sparse Jacobian.
         self.pattern: GramPattern | None = None
+        self._sizes: tuple[Array, Array] | None = None
 
     def smooth(self) -> Smooth:
         return Smooth(self, np.zeros(0, bool), *self.limits)
@@ -81,6 +83,13 @@ class Residuals(Differentiable):
 
     def feels(self, x: Array, coordinates: Array, rows: Array) -> bool | None:
         return self.rows.feels(x, coordinates, np.arange(self.rows.shape[0]))
+
+    def term_sizes(self, rows: Evaluation) -> Array:
+        """The residuals' magnitudes. They are only a scale, so those of a point nearby serve."""
+        known = self._sizes
+        if known is None or np.count_nonzero(abs(rows.x - known[0]) > _NEARBY * abs(rows.x)):
+            self._sizes = known = rows.x, rows.magnitudes()
+        return known[1]
 
     def hessian_cost(self) -> float:
         return self.rows.hessian_cost()
@@ -147,7 +156,7 @@ class Misfit(Evaluation):
     @cached_property
     def terms(self) -> float:
         """The size of what adds up to the sum, the residuals' own terms included."""
-        return self.total + 2 * float(abs(self.pulls).dot(self.rows.magnitudes()))
+        return self.total + 2 * float(abs(self.pulls).dot(self.form.term_sizes(self.rows)))
 
     def gradient(self, weights: Array) -> Array:
         if "linear" not in vars(self):
