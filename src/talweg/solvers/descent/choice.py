@@ -50,10 +50,6 @@ def stages(form: Smooth) -> list[Stage]:
     return [Stage(secant, int(_NEWTON_STEPS * cost)), Stage(Newton())]
 
 
-def preferred(form: Smooth) -> DescentMethod:
-    return stages(form)[0].method
-
-
 def hessian_fits(form: Smooth) -> bool:
     return form.rows.hessian_entries() <= _MOST_ENTRIES and form.rows.hessian_cost() < float("inf")
 
