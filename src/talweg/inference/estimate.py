@@ -191,7 +191,7 @@ class Solution:
     def _curvature(self) -> tuple[Array, Array]:
         """A root of the inverse Hessian, and the Newton step."""
         root, step, inflation = self._newton(self.point)
-        if inflation < _INFLATED and (abs(step) <= 1e-6 * abs(self.x)).all():
+        if inflation < _INFLATED and (abs(step) <= 1e-4 * abs(self.x)).all():
             return root, step
         # Beside a ridge of equally good points, the curvature along it is proportional to the
         # distance from it. So it changes wholly under a Newton step, or with the last digits.

@@ -26,7 +26,7 @@ from talweg.routes.plan import Outcome, Plan
 from talweg.solvers.driver import Driver
 
 #: The sign of the weights under which each function is convex.
-_SIGNS = {Log: -1.0, Exp: 1.0, Softplus: 1.0, Square: 1.0}
+_SIGNS: dict[type, float] = {Log: -1.0, Exp: 1.0, Softplus: 1.0, Square: 1.0}
 _MOST_UNKNOWNS, _MOST_ROWS = 200, 500
 #: With fewer terms than this, or than this many for each unknown, cones are cheap enough.
 _FEWEST_TERMS, _TERMS_EACH = 2000, 20
