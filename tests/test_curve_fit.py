@@ -52,6 +52,20 @@ def test_nist_from_both_starts(name):
             assert fit.chi_square == pytest.approx(problem.sum_of_squares, rel=1e-8)
 
 
+@needs_data
+@pytest.mark.parametrize("name", ["BoxBOD", "MGH10", "MGH17"])
+def test_hard_starts_by_finite_differences(name):
+    problem = nist.read(DATA / "nist-nls", name)
+
+    def opaque(x, b):
+        return nist.MODELS[name](x, np.frombuffer(b.tobytes()))
+
+    fit = tw.curve_fit(opaque, problem.x, problem.y, problem.starts[0])
+    assert (fit.status, fit.summary.traced) == ("local", False)
+    np.testing.assert_allclose(fit.values, problem.values, rtol=1e-6)
+    np.testing.assert_allclose(fit.standard_error(), problem.errors, rtol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("model", "start", "traced"),
     [

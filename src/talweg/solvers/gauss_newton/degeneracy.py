@@ -28,8 +28,10 @@ def has_run_off(start: Array, point: Misfit) -> bool:
         return False
     if not form.has_hessian or DenseSystem(point.curvature).solver(None, free):
         return False
-    uneven = np.clip(point.x * (1 + 0.05 * np.sin(1 + np.arange(len(start)))), *form.limits)
-    usual = _independence(form.at(uneven), free)
+    # The start too may be special, with two rates equal, so both points are moved unevenly.
+    factors = 1 + 0.05 * np.sin(1 + np.arange(len(start)))
+    moved = (np.clip(x * factors, *form.limits) for x in (start, point.x))
+    usual = max(_independence(form.at(x), free) for x in moved)
     return usual > 1e3 * form.precision and usual > _FAR * _independence(point, free)
 
 

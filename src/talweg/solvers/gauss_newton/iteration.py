@@ -56,6 +56,9 @@ class Iteration:
         linear = point.linear
         if point.total == 0:
             return False
+        if self.form.precision > EPSILON:
+            # A black box takes these from its latest differences, which a wild trial would spoil.
+            self.form.term_sizes(point.rows)
         metric = self._metric()
         part, slope = self.form.around(point), linear.slope
         if part is not self.form:
