@@ -48,8 +48,10 @@ from talweg.expressions.atoms import (
     tv,
     xlogy,
 )
+from talweg.expressions.calculus import derivative, euler_lagrange
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import Expression
+from talweg.expressions.fields import Function, Interval, Known, integral
 from talweg.expressions.leaves import Parameter, Variable
 from talweg.expressions.shaping import (
     concatenate,
@@ -80,6 +82,9 @@ __all__ = [
     "Derivatives",
     "Explanation",
     "Expression",
+    "Function",
+    "Interval",
+    "Known",
     "ModelError",
     "NoValueError",
     "Parameter",
@@ -96,14 +101,17 @@ __all__ = [
     "cos",
     "cumsum",
     "curve_fit",
+    "derivative",
     "diag",
     "diff",
     "erf",
+    "euler_lagrange",
     "exp",
     "from_cvxpy",
     "gammaln",
     "group_norm",
     "huber",
+    "integral",
     "lambda_max",
     "lambda_min",
     "log",

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from talweg.continuum.solving import Continuum
 from talweg.errors import ConvergenceWarning, ModelError
 from talweg.explanation import Explanation
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.data import describe
-from talweg.expressions.expression import Expression, in_order
+from talweg.expressions.expression import CONTINUOUS, Expression, in_order
+from talweg.expressions.fields import Function, named
 from talweg.expressions.leaves import Parameter, Variable, as_expression
 from talweg.linear.threads import own_threads
 from talweg.results.certificate import Status
@@ -33,7 +35,7 @@ class Problem:
     picklable and safe to solve from several threads.
     """
 
-    __slots__ = ("_statement",)
+    __slots__ = ("_continuum", "_statement")
 
     def __init__(
         self,
@@ -52,11 +54,15 @@ class Problem:
                 "number. Reduce it with tw.sum, tw.sum_squares or a norm."
             )
         constraints = tuple({c.key: c for c in _flatten(subject_to)}.values())
-        self._statement = Statement(objective, 1.0 if maximize is None else -1.0, constraints)
+        written = objective, 1.0 if maximize is None else -1.0, constraints
+        roots = [objective, *(constraint.excess for constraint in constraints)]
+        # Over functions, the statement is that on the first mesh.
+        self._continuum = Continuum(*written) if any(r.flags & CONTINUOUS for r in roots) else None
+        self._statement = self._continuum.first[1] if self._continuum else Statement(*written)
 
     @property
     def objective(self) -> Expression:
-        return self._statement.objective
+        return (self._continuum or self._statement).objective
 
     @property
     def maximizes(self) -> bool:
@@ -64,10 +70,13 @@ class Problem:
 
     @property
     def constraints(self) -> tuple[Constraint, ...]:
-        return self._statement.constraints
+        return (self._continuum or self._statement).constraints
 
     @property
     def variables(self) -> tuple[Variable, ...]:
+        """Unknown functions are among them."""
+        if self._continuum:
+            return self._continuum.variables()
         return tuple(self._statement.analysis.variables)
 
     @property
@@ -86,6 +95,7 @@ class Problem:
         seed: int | None = None,
         progress: bool | None = None,
         callback: Callable[[Snapshot], Any] | None = None,
+        accuracy: float | None = None,
     ) -> Result:
         """Solve, and check the answer on the problem as it was written.
 
@@ -94,13 +104,24 @@ class Problem:
         `parameters` overrides parameters' values for this solve. `start` is an earlier result or
         values for some variables. `seed` is for routes that draw random numbers. A `progress` bar
         shows, by default, on long solves in a terminal or a notebook. `callback` is given a
-        `Snapshot` after each iteration, and ends the solve by returning True.
+        `Snapshot` after each iteration, and ends the solve by returning True. Over functions, the
+        mesh is refined until their relative error is estimated to be within `accuracy`.
         """
         with _solving(tol, time_limit, max_iter, progress, seed) as driver:
-            instance = Instance(self._statement, self._statement.analysis.values(parameters))
-            if callback is not None:
-                driver.callback = instance.reporter(callback)
-            result = instance.solve(method, start, driver)
+            values = self._statement.analysis.values(parameters)
+            if self._continuum:
+                result: Result = self._continuum.solve(
+                    values, method, start, accuracy, driver, callback
+                )
+            elif accuracy is not None:
+                raise ModelError(
+                    "`accuracy` is for a mesh, but there is no tw.Interval. Use `tol`."
+                )
+            else:
+                instance = Instance(self._statement, values)
+                if callback is not None:
+                    driver.callback = instance.reporter(callback)
+                result = instance.solve(method, start, driver)
         _warn([result])
         return result
 
@@ -137,7 +158,11 @@ class Problem:
                 self._statement, parameter, self._statement.analysis.values(parameters), method
             )
             grid = sweep.grid(count, ratio) if values is None else sweep.checked(values)
-            path = Path(parameter.name, grid, sweep.solve(grid, start, driver))
+            if self._continuum:
+                results = self._continuum.path(sweep, grid, start, driver)
+            else:
+                results = sweep.solve(grid, start, driver)
+            path = Path(parameter.name, grid, results)
         _warn(list(path))
         return path
 
@@ -150,7 +175,8 @@ class Problem:
         """The problem's characteristics, the model recognised, its route and why no faster one."""
         with np.errstate(all="ignore"):
             instance = Instance(self._statement, self._statement.analysis.values(parameters))
-            return instance.explain(method)
+            text = instance.explain(method)
+        return self._continuum.explained(text) if self._continuum else text
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling nodes from the leaves up keeps its recursion shallow, however deep the graph.
@@ -180,11 +206,12 @@ def _listed(write: Callable[[Any], str], items: tuple[Any, ...]) -> list[str]:
     return [*shown, f"... and {hidden:,} more"] if hidden > 0 else shown
 
 
-def _declared(variable: Variable) -> str:
+def _declared(variable: Variable | Function) -> str:
     shape = f" ({' x '.join(map(str, variable.shape))})" if variable.shape else ""
     lower = "" if variable.lower is None else f"{variable.lower} <= "
     upper = "" if variable.upper is None else f" <= {variable.upper}"
-    return f"{lower}{variable.name}{shape}{upper}"
+    domain = f"({named(variable.domain)})" if isinstance(variable, Function) else ""
+    return f"{lower}{variable.name}{domain}{shape}{upper}"
 
 
 def _flatten(items: Any) -> Iterator[Constraint]:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 VARIABLE, PARAMETER, BORROWED = 1, 2, 4
 #: Set where a column was made on purpose, by `None` indexing, and so may broadcast against a row.
 NEW_AXIS = 8
+#: Set above a coordinate or an unknown function: the node has to be put on a mesh.
+CONTINUOUS = 16
 
 
 def _entry_method(ufunc: np.ufunc) -> Callable[[Expression], Expression]:
@@ -133,6 +135,10 @@ class Expression:
     exp, log, log1p, sqrt = map(_entry_method, (np.exp, np.log, np.log1p, np.sqrt))
     sin, cos, tan, arctan, tanh = map(_entry_method, (np.sin, np.cos, np.tan, np.arctan, np.tanh))
 
+    def __call__(self, *points: Any) -> Expression:
+        """For a function of coordinates: its values at points, or along an edge."""
+        return ex.fields.sample(self, points)
+
     def __getitem__(self, key: Any) -> Expression:
         return ex.shaping.index(self, key)
 
@@ -247,20 +253,25 @@ class Expression:
         return ex.printing.text(self)
 
 
-def in_order(roots: Iterable[Expression]) -> list[Expression]:
-    """Every node under `roots`, once, after its arguments. A loop: graphs can be very deep."""
+def in_order(
+    roots: Iterable[Expression], stop: Callable[[Expression], bool] | None = None
+) -> list[Expression]:
+    """Every node under `roots`, once, after its arguments. A loop: graphs can be very deep.
+
+    What lies under a node at which to `stop` is left out.
+    """
     order: list[Expression] = []
     seen: set[int] = set()
     for root in roots:
         if id(root) in seen:
             continue
         seen.add(id(root))
-        stack = [(root, iter(root.args))]
+        stack = [(root, iter(() if stop and stop(root) else root.args))]
         while stack:
             for arg in stack[-1][1]:
                 if id(arg) not in seen:
                     seen.add(id(arg))
-                    stack.append((arg, iter(arg.args)))
+                    stack.append((arg, iter(() if stop and stop(arg) else arg.args)))
                     break
             else:
                 order.append(stack.pop()[0])

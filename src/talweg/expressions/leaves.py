@@ -46,7 +46,12 @@ class Symbol(Expression):
     def __init__(self, shape: Shape, name: str | None, prefix: str) -> None:
         super().__init__(shape, (), "")
         self.key = new_key()
-        self.name = f"{prefix}{self.key % 2**_SERIAL_BITS}" if name is None else str(name)
+        self.name = f"{prefix}{self.serial}" if name is None else str(name)
+
+    @property
+    def serial(self) -> int:
+        """Its place in the order in which this process made symbols."""
+        return self.key % 2**_SERIAL_BITS
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -85,7 +90,7 @@ class Variable(Symbol):
         upper: Any = None,
         start: Any = None,
     ) -> None:
-        super().__init__(_as_shape(shape), name, "var")
+        super().__init__(as_shape(shape), name, "var")
         self.flags = VARIABLE
         self._lower = None if lower is None else self._bound(lower, "lower")
         self._upper = None if upper is None else self._bound(upper, "upper")
@@ -150,7 +155,7 @@ class Parameter(Symbol):
         return values.get(self.key, self._value)
 
 
-def _as_shape(shape: Any) -> Shape:
+def as_shape(shape: Any) -> Shape:
     if type(shape) is int and shape > 0:
         return (shape,)
     try:

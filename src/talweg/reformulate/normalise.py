@@ -136,7 +136,12 @@ def _evaluate(node: Expression, forms: Forms, values: Mapping[int, Array], check
         if check and node.flags & BORROWED:
             data.check_finite(value, node.role, infinite=node.infinite)
     elif type(node) is not Parameter and not data.is_finite(value):
-        data.check_finite(value, f"The value of `{node}`", infinite=type(node) is Combination)
+        passed_on = type(node) in (
+            Combination,
+            Concatenation,
+            Mapped,
+        )  # From a bound that allows it.
+        data.check_finite(value, f"The value of `{node}`", infinite=passed_on)
     return value
 
 

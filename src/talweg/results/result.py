@@ -270,10 +270,14 @@ class Result:
             lines.append(("conflict", str(self._conflict)))
         if self._values is not None:
             slots = list(self._values.slots.items())
-            lines += [(slot.name, _summary(self._values[key])) for key, slot in slots[:10]]
+            lines += [(slot.name, self._summary(key)) for key, slot in slots[:10]]
             if len(slots) > 10:
                 lines.append(("...", f"{len(slots) - 10} more variables"))
         return table(lines)
+
+    def _summary(self, key: int) -> str:
+        assert self._values is not None
+        return _summary(self._values[key])
 
     def _repr_html_(self) -> str:
         return preformatted(repr(self))

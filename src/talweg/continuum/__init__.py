@@ -1,0 +1,1 @@
+"""Problems over functions: put on a mesh, solved by the ordinary routes, and refined."""
