@@ -357,6 +357,12 @@ def test_tall_convex_likelihoods_need_no_cones(case, unit):
         close(result.multiplier(constraint), cones.multiplier(constraint), 1e-4, 1e-4)
 
 
+def test_a_tall_model_without_a_feasible_point_is_still_proved_so():
+    design, x = np.random.default_rng(0).random((2000, 3)), tw.Variable(3)
+    loss = tw.sum(design @ x - np.log(design @ x))
+    assert tw.Problem(loss, subject_to=[x.sum() <= -1, x >= 0]).solve().status == "infeasible"
+
+
 def test_the_decrement_bounds_only_what_has_a_minimum():
     # x - log(x) has its minimum at one; -log(x) has none, though its gradient fades.
     for x in 0.98, 1.03:

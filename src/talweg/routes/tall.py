@@ -60,7 +60,8 @@ class TallNewton(Plan):
             answer = self.local.search(defined_start(self.model, given), driver)
         except ModelError:
             return Outcome.failed("No starting point was found within the objective's domain.")
-        if answer.x is None or answer.status == Status.UNBOUNDED:  # A proof is for the next route.
+        # To prove a model infeasible or unbounded is for the next route.
+        if answer.x is None or answer.status not in (Status.LOCAL, Status.STATIONARY, Status.LIMIT):
             return Outcome.failed(answer.message)
         outcome = self.local.outcome(answer)
         if answer.status == Status.LIMIT:
