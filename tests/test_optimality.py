@@ -61,6 +61,11 @@ MINIMA = {
     "product of parameters": case(lambda x: decay(x[0] * x[1], x[2]), [2, 3, 1]),
     "sum of parameters": case(lambda x: decay(x[0] + x[1], x[2]), [2, 4, 1]),
     "amplitude and its log": case(lambda x: decay(x[0] + np.exp(x[1]), x[2]), [5, 0, 1]),
+    "ratio of parameters": case(
+        lambda x: tw.sum_squares(x[0] / (x[1] + x[2] * TIMES) - 3 / (1 + 2 * TIMES)),
+        [0.9, 0.3, 0.6],
+    ),
+    "direction alone": case(lambda x: -(x @ [3, 4]) / np.sqrt(x @ x), [0.3, 0.4]),
     "unused variable": case(lambda x: np.cos(x[0]), [np.pi, 5]),
     "slack of a hinge": case(lambda x: tw.pos(np.sinh(x[0]) - 2) ** 2 + np.cos(x[1]), [1, np.pi]),
     "curved valley": case(lambda x: (x[1] - x[0] ** 2) ** 2 + x[0] ** 6, [0, 0]),
@@ -143,6 +148,13 @@ NO_MINIMA = {
     "merging exponentials": case(merging, [10000.5, -9999.5, 1 - 5e-5, 1 + 5e-5]),
     "hyperbolic valley": case(lambda x: (x[0] * x[1] - 1) ** 2 + (x[0] + 1e-4) ** 2, [1e-10, 1e10]),
     "pole": case(lambda x: np.log(420 - x[0]) + np.cos(x[1]), [420 - 1e-12, np.pi]),
+    "cone of steps": case(
+        lambda x: tw.sum(tw.sigmoid(-x[0] * (TIMES + 0.1) - x[1] * np.cos(9 * TIMES)) + 1), [400, 1]
+    ),
+    "spike on one point": case(
+        lambda x: tw.sum_squares(x[0] * np.exp(-x[1] * TIMES[1:]) - np.eye(8)[0]) + 1,
+        [np.exp(50), 200],
+    ),
     "kink": case(lambda x: abs(x[0] - 1) + np.cos(x[1]), [1, np.pi]),
     "concave kink": case(lambda x: x[0] ** 2 - abs(x[0]), [0]),
     "infeasible": case(tw.sum, [-2, -2], equal=circle),

@@ -1,7 +1,7 @@
 """A function that can only be called, with the user's derivatives or finite differences."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -42,7 +42,7 @@ class BlackBox(Differentiable):
         self.precision = 1e-11 if jacobian is None else 16 * EPSILON
         # These are hints from the last differences, so threads may overwrite each other's.
         self.steps, self.terms = np.zeros(shape[1]), np.zeros(shape[0])
-        self.previous, self.shortcuts = start, 0
+        self.places, self.previous, self.shortcuts = start.astype(float), start, 0
         self._calls = 0
 
     def calls(self) -> int:
@@ -96,7 +96,7 @@ class BlackBox(Differentiable):
         self, function: Callable[[Array], Array], x: Array, value: Array
     ) -> dict[int, Slope]:
         """Differences of `function` along each coordinate that is free to move."""
-        slopes = {}
+        slopes, nearby = {}, abs(x - self.places) <= 1e4 * self.steps
         for i in np.flatnonzero(self.lower < self.upper).tolist():
 
             def along(offset: float, i: int = i) -> Array:
@@ -104,10 +104,10 @@ class BlackBox(Differentiable):
                 moved[i] += offset
                 return function(moved)
 
-            numbers = x[i], self.lower[i], self.upper[i], self.steps[i]
+            numbers = x[i], self.lower[i], self.upper[i], self.steps[i] * nearby[i]
             slopes[i] = slope = Line(along, value, *map(float, numbers)).slope()
             if slope.reach >= 4:
-                self.steps[i] = slope.step
+                self.steps[i], self.places[i] = slope.step, x[i]
         return slopes
 
 
@@ -290,57 +290,3 @@ class _Sample(Evaluation):
         )
         rough = any(slope.kinked or slope.noise > 1e-4 * scale for slope in self._slopes.values())
         return "the function, or in its noise" if rough else ""
-
-
-class Stacked(Differentiable):
-    """The rows of several functions, one after another. Derivatives are dense."""
-
-    def __init__(self, parts: Sequence[Differentiable]) -> None:
-        self.parts = parts
-        self.ends = np.cumsum([part.shape[0] for part in parts])
-        self.shape = int(self.ends[-1]), parts[0].shape[1]
-        self.precision = max(part.precision for part in parts)
-
-    def at(self, x: Array) -> Evaluation:
-        return _Stack([part.at(x) for part in self.parts], self.ends)
-
-    def calls(self) -> int:
-        return max(part.calls() for part in self.parts)
-
-    def feels(self, x: Array, coordinates: Array, rows: Array) -> None:
-        return None
-
-    def hessian_cost(self) -> float:
-        return max(part.hessian_cost() for part in self.parts)
-
-
-class _Stack(Evaluation):
-    def __init__(self, parts: list[Evaluation], ends: Array) -> None:
-        self.parts, self.ends, self.x = parts, ends, parts[0].x
-        self.value = np.concatenate([part.value for part in parts])
-
-    def _weighted(self, weights: Array) -> list[tuple[Evaluation, Array]]:
-        pairs = list(zip(self.parts, np.split(weights, self.ends[:-1]), strict=True))
-        return [pair for pair in pairs if pair[1].any()] or pairs[:1]
-
-    def gradient(self, weights: Array) -> Array:
-        return np.sum([part.gradient(own) for part, own in self._weighted(weights)], axis=0)
-
-    def tangent(self, direction: Array) -> Array:
-        return np.concatenate([part.tangent(direction) for part in self.parts])
-
-    def jacobian(self) -> Array:
-        return np.vstack([part.jacobian() for part in self.parts])
-
-    def hessian(self, weights: Array) -> Array:
-        return np.sum([part.hessian(own) for part, own in self._weighted(weights)], axis=0)
-
-    def hessian_product(self, weights: Array) -> Callable[[Array], Array]:
-        products = [part.hessian_product(own) for part, own in self._weighted(weights)]
-        return lambda way: np.sum([product(way) for product in products], axis=0)
-
-    def magnitudes(self) -> Array:
-        return np.concatenate([part.magnitudes() for part in self.parts])
-
-    def kink(self) -> str:
-        return next(filter(None, (part.kink() for part in self.parts)), "")

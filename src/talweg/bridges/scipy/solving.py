@@ -8,7 +8,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.bridges.scipy.functions import Function, Limited
 from talweg.derivatives.base import Differentiable
-from talweg.derivatives.black_box import Stacked
+from talweg.derivatives.stacked import Stacked
 from talweg.errors import ModelError, UnsupportedModelError
 from talweg.expressions.arithmetic import matmul
 from talweg.expressions.constraints import Constraint

@@ -135,7 +135,15 @@ class _Dense(Curvature):
         return gradient @ self.stiff
 
     def demote(self, error: Callable[[Array], Array], gradient: Array) -> None:
-        steady = np.array([abs(error(column) @ column) <= 0.1 for column in self.stiff.T], bool)
+        steady, end, count = np.ones(self.stiff.shape[1], bool), self.stiff.shape[1], 12
+        while end:
+            # The weakest come last. Once they are set aside, one mixture may clear all the others.
+            for k in range(max(end - count, 0), end):
+                steady[k] = abs(error(self.stiff[:, k]) @ self.stiff[:, k]) <= 0.1
+            end, count = max(end - count, 0), 2 * count
+            rest = self.stiff[:, :end]
+            if end and abs(error(rest @ scatter(end)) @ rest).max() <= 0.1:
+                break
         self.flat += list(self.stiff[:, ~steady].T)
         self.stiff = self.stiff[:, steady]
 

@@ -132,6 +132,7 @@ class Search:
             if fades:
                 self.plateau = True
                 return
+        self.plateau = bool(walks) and walker.is_saturated()
 
     def _beside_a_hinge(self, walks: list[Walk]) -> bool:
         """Then a direction without any effect is more likely slack than a tail."""
@@ -143,7 +144,7 @@ class Search:
         affordable = self.walker.dense and len(self.face.x) <= _VALLEY_SIZE
         bent = [walk for walk in walks if walk.bent and affordable]
         for walk in bent[: _MOST_VALLEYS if self.small else 1]:
-            found, fades = follow(self.terrain, walk.direction)
+            found, fades = follow(self.terrain, walk.direction, far=self.small)
             self.plateau |= fades
             if found is not None:
                 return found

@@ -15,12 +15,14 @@ from talweg.forms.optimality.face import Face
 from talweg.forms.optimality.terrain import Probe, Terrain
 
 #: The leading coordinate is multiplied, or divided, by each of these in turn.
-_FACTORS = 2.0 ** np.array([1 / 64, 1 / 8, 1 / 2, 1, 2, 3, 4, 6, 8, 10, 12, 14, 16, 18, 20])
+_FACTORS = 2.0 ** np.array([1 / 64, 1 / 8, 1 / 2, 1, 2, 3, *range(4, 22, 2), *range(32, 300, 24)])
 #: How many of those the level side has to last for.
 _LEVEL = 4
+#: A first rise of this many times the rounding error is not a gradual one.
+_LEAP = 1e5
 
 
-def follow(terrain: Terrain, direction: Array) -> tuple[Probe | None, bool]:
+def follow(terrain: Terrain, direction: Array, far: bool) -> tuple[Probe | None, bool]:
     """A lower point on the floor; else whether it rises one way and stays level the other."""
     face = terrain.face
     felt = abs(direction) / face.lengths
@@ -30,7 +32,8 @@ def follow(terrain: Terrain, direction: Array) -> tuple[Probe | None, bool]:
         return None, False
     tangent = direction * (face.x[lead] / direction[lead])
     sides = []
-    for factors in _FACTORS, 1 / _FACTORS:
+    growth = _FACTORS if far else _FACTORS[_FACTORS < 2000]
+    for factors in growth, 1 / growth:
         floor = _floor_points(terrain, tangent, lead, factors)
         best = min(floor, key=lambda probe: probe.height, default=None)
         if best is not None and best.lower:
@@ -43,23 +46,32 @@ def follow(terrain: Terrain, direction: Array) -> tuple[Probe | None, bool]:
 def _climbs(floor: list[Probe]) -> bool:
     """Gradually, that is. Where a curve of minima ends, the objective leaps."""
     risen = [probe for probe in floor if probe.higher]
-    return len(risen) > 1 and risen[0].height < min(1e5 * risen[0].noise, risen[1].height)
+    return len(risen) > 1 and risen[0].height < min(_LEAP * risen[0].noise, risen[1].height)
 
 
 def _floor_points(terrain: Terrain, tangent: Array, lead: int, factors: Array) -> list[Probe]:
     face = terrain.face
     known, floor = {1.0: face.x}, list[Probe]()
-    for factor in factors:
-        # Coordinates in such valleys go as a + b * factor + c / factor.
-        last = np.array(list(known)[-3:])
-        if len(last) == 3:
-            weights = np.linalg.solve([np.ones(3), last, 1 / last], [1, factor, 1 / factor])
-            x = weights @ np.array([known[each] for each in last])
-        else:
-            x = known[last[-1]] + (factor - last[-1]) * tangent
-        if not face.form.lower[lead] <= x[lead] <= face.form.upper[lead]:
-            break
-        probe = _settled(terrain, terrain.at(x - face.x), lead)
+    pending, halvings = list(factors[::-1]), 3
+    while pending:
+        factor = pending.pop()
+        if floor and floor[-1].higher and len(known) > 2:  # A short step confirms the rise.
+            before, last = list(known)[-2:]
+            factor = last * (last / before) ** 0.25
+        probe = None
+        for x in _guesses(known, tangent, factor):
+            x[lead] = factor * face.x[lead]
+            if not face.form.lower[lead] <= x[lead] <= face.form.upper[lead]:
+                return floor
+            trial = terrain.at(np.zeros(len(x)), x)
+            if trial is not None and (probe is None or trial.height < probe.height):
+                probe = trial
+        probe = _settled(terrain, probe, lead)
+        leapt = probe is None or probe.height > _LEAP * probe.noise
+        if halvings and leapt and not any(each.higher for each in floor):
+            pending += [factor, (factor * list(known)[-1]) ** 0.5]
+            halvings -= 1
+            continue
         if probe is None or (floor and floor[-1].lower and probe.height >= floor[-1].height):
             break
         known[factor] = probe.point.x
@@ -67,6 +79,21 @@ def _floor_points(terrain: Terrain, tangent: Array, lead: int, factors: Array) -
         if sum(each.higher for each in floor) > 1:
             break
     return floor
+
+
+def _guesses(known: dict[float, Array], tangent: Array, factor: float) -> list[Array]:
+    """Coordinates in such valleys go as a + b * factor + c / factor, or as its logarithm."""
+    last = np.array(list(known)[-3:])
+    points = np.array([known[each] for each in last])
+    if len(last) < 3:
+        return [points[-1] + (factor - last[-1]) * tangent]
+    nodes = last / factor
+    weights = [
+        np.prod((1 - np.delete(nodes, k)) / (node - np.delete(nodes, k))) * node
+        for k, node in enumerate(nodes)
+    ]
+    stride = np.log(factor / last[-1]) / np.log(last[-1] / last[-2])
+    return [weights @ points, points[-1] + stride * (points[-1] - points[-2])]
 
 
 def _settled(terrain: Terrain, probe: Probe | None, lead: int) -> Probe | None:

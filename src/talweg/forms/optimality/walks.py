@@ -126,17 +126,50 @@ class Walker:
         face, direction = self.face, walk.direction
         if not walk.level:
             return False
-        far = 30 * self.extent(direction)[2]
+        own = self.extent(direction)[2]
         promised = (face.diagonal * direction).any() and not self.cancels(direction)
         if promised and (walk.rise == np.inf or walk.endless):
             return True  # Curvature promised a rise or a fall, and none came.
         if walk.rise < np.inf:
-            return walk.level > max(far, 1e3 * walk.rise) and not self.is_hinge(walk)
+            one_sided = walk.level > max(30 * own, 1e3 * walk.rise)
+            return one_sided and not (self._is_scaling(walk, own) or self.is_hinge(walk))
         if face.product(direction).any() or (face.diagonal * direction).any():
             return False
         if face.gradient[direction != 0].any():
             return bool(face.residual @ direction) and not face.count
         return None
+
+    def _is_scaling(self, walk: Walk, own: float) -> bool:
+        """A ratio is level along a whole ray, which ends where its parameters pass through zero."""
+        if walk.rise < 0.99 * own or not self.cancels(walk.direction):
+            return False
+        probe = self.terrain.at(0.99 * own * walk.direction)
+        return probe is not None and not self.floor(probe, walk.direction).higher
+
+    def is_saturated(self) -> bool:
+        """Whether the point, or its largest coordinates, can grow at no cost but cannot shrink.
+
+        Sigmoids that have become steps are level within a whole cone, which one walk soon leaves.
+        """
+        face, terrain = self.face, self.terrain
+        sizes = abs(face.x) * ~face.held
+        groups = {(sizes > share * sizes.max()).tobytes() for share in (0.0, 1e-4, 1e-2, 0.1)}
+        for group in () if face.count else groups:
+            way = face.x * np.frombuffer(group, bool)
+            if (
+                not way.any()
+                or (terrain.within_bounds(face.x + 15 * way) != face.x + 15 * way).any()
+            ):
+                continue
+            if any((probe := terrain.at(more * way)) is None or probe.higher for more in (1, 15)):
+                continue
+            for kept in 16.0 ** -np.arange(1, 12):
+                probe, length = terrain.at(kept * way, face.x - way), 1 - kept
+                if probe is not None and probe.higher:
+                    if self.is_hinge(Walk(-way, None, rise=length)):
+                        break
+                    return True
+        return False
 
     def is_hinge(self, walk: Walk) -> bool:
         """Whether the objective is exactly level up to some edge, and rises like a power beyond.
