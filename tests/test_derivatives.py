@@ -48,6 +48,7 @@ def formulas(n):
         "waves": lambda x: np.sin(x) * np.cos(x[::-1]) + np.tan(x / 2) + np.arctan(x * x[0]),
         "special": lambda x: tw.erf(x) * tw.gammaln(x) + np.tanh(x) * tw.sigmoid(x) + np.log1p(x),
         "entropies": lambda x: tw.xlogy(x, x) + tw.xlogy(x, x[::-1]) + x * np.log(x / x[0]),
+        "broadcast": lambda x: np.sin(tw.xlogy(x[0] * t + x[1], x[2]) + np.logaddexp(x[3], t)),
         "losses": lambda x: tw.softplus(x * x[0]) + tw.huber(x * x, 0.9) + tw.pos(x - 1) ** 2,
         "kinks": lambda x: abs(x - 1) * tw.pinball(1 - x, 0.3) + np.maximum(x**2, x[::-1]),
         "chain": lambda x: np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2),

@@ -17,7 +17,7 @@ from talweg.derivatives.graph import Node, Rows
 from talweg.derivatives.part import Part, PartAt, cost_of
 from talweg.derivatives.pattern import is_dense
 from talweg.derivatives.ports import Ports
-from talweg.derivatives.tape import BLOCK
+from talweg.derivatives.tape import BLOCK, inner
 from talweg.linear.blocks import Blocks, Piece
 from talweg.linear.maps import Entries, Selection
 
@@ -205,11 +205,6 @@ class Level(Part):
         return cost_of(self)
 
 
-def _summed(a: Any, b: Any) -> Any:
-    """The sum of a * b, where either may be one number and the other is wide."""
-    return a @ b if np.ndim(a) and np.ndim(b) else np.sum(a) * np.sum(b)
-
-
 class LevelAt(PartAt):
     def __init__(self, level: Level, x: Array) -> None:
         self.part, self.x = level, x
@@ -247,7 +242,7 @@ class LevelAt(PartAt):
         for (_, place, port, broadcast), slope in zip(
             level.first_pairs, self._first(), strict=True
         ):
-            term = _summed(on_exits[place], slope) if broadcast else on_exits[place] * slope
+            term = inner(on_exits[place], slope) if broadcast else on_exits[place] * slope
             totals[port] = term if type(totals[port]) is float else totals[port] + term
         gradient = level.ports.adjoint(totals)
         return gradient if level.linear is None else gradient + level.linear.adjoint(weights)
@@ -287,7 +282,7 @@ class LevelAt(PartAt):
             moves = ports.read(direction)
             totals: list[Any] = [0.0] * len(moves)
             for row, column, bend, sums in terms:
-                totals[row] += _summed(bend, moves[column]) if sums else bend * moves[column]
+                totals[row] += inner(bend, moves[column]) if sums else bend * moves[column]
             return ports.adjoint(totals)
 
         return product

@@ -75,8 +75,15 @@ class Tape:
     def summed(self, wide: int, other: int) -> int:
         """The sum of wide * other over the rows of a block."""
         if self.wide[other]:
-            return self.emit(np.dot, wide, other, sums=True)
+            return self.emit(inner, wide, other, sums=True)
         return self.times(self.emit(np.add.reduce, wide, sums=True), other)
+
+
+def inner(wide: Any, other: Any) -> Any:
+    """The sum of wide * other. A wide register may hold one number, as a constant slope."""
+    if type(wide) is type(other) is np.ndarray and wide.shape == other.shape:
+        return wide.dot(other)
+    return np.sum(wide) * np.sum(other)
 
 
 def _times_strong_zero(a: Any, b: Any) -> Any:
@@ -85,7 +92,7 @@ def _times_strong_zero(a: Any, b: Any) -> Any:
 
 _STRONG_ZERO: dict[Any, Any] = {
     operator.mul: _times_strong_zero,
-    np.dot: lambda a, b: _times_strong_zero(a, b).sum(),
+    inner: lambda a, b: _times_strong_zero(a, b).sum(),
 }
 
 
