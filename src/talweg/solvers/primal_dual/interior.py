@@ -167,6 +167,8 @@ class Path:
         program, (trial, step, length, cuts) = self.program, taken
         if cuts:
             self._taming = 1 / _WILD
+        if cuts > 3:
+            self.filter.forgive()
         if cuts > 1:
             self._damping = min(max(4 * self._shift, 1e-2), 1e4)
         elif not cuts:

@@ -29,10 +29,17 @@ class Filter:
         self.ceiling = max(0.3 * count**0.5, 2 * start.infeasibility)
         self.nearly_feasible = 1e-4 * max(1.0, start.infeasibility)
         self.entries: list[tuple[float, float]] = []
+        self._pardons = 5
 
     def remember(self, point: Trial, barrier: float) -> None:
         gain = _ARMIJO * point.infeasibility * self.program.scales.objective
         self.entries.append(((1 - _MARGIN) * point.infeasibility, point.merit(barrier) - gain))
+
+    def forgive(self) -> None:
+        """Old entries can wall a run in. Forgetting them only a few times allows no cycle."""
+        if self._pardons:
+            self._pardons -= 1
+            self.entries.clear()
 
     def admits(self, trial: Trial, barrier: float) -> bool:
         infeasibility, merit = trial.infeasibility, trial.merit(barrier)

@@ -103,9 +103,7 @@ def _lengths(point: Evaluation, slopes: Any, values: Array, labels: Array | None
     for _ in range(_ROUNDS):
         weights = _finite(counts / (values + slopes @ known))
         bending = _finite(abs(point.hessian(weights).diagonal()))
-        # Along a chain, a parameter's effects on the links add up.
-        steepness = np.sqrt(weights**2 @ squares) if labels is None else weights @ slopes
-        found = _finite(1 / np.maximum(steepness, np.sqrt(bending)))
+        found = _finite(1 / np.sqrt(np.maximum(weights**2 @ squares, bending)))
         lengths = np.where(lengths > 0, lengths, np.maximum(found, known))
         if labels is not None:
             greatest = np.zeros(2 * len(labels))
