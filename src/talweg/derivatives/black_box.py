@@ -114,6 +114,8 @@ class BlackBox(Differentiable):
 class _Sample(Evaluation):
     def __init__(self, box: BlackBox, x: Array) -> None:
         self.box, self.x, self.value = box, x, box.call(x)
+        #: The size of the terms behind the value: as last seen, until differences are taken here.
+        self.terms = box.terms
 
     @cached_property
     def _slopes(self) -> dict[int, Slope]:
@@ -126,7 +128,7 @@ class _Sample(Evaluation):
             terms = np.fmax(terms, abs(slope.first) * length + abs(slope.second) * length * length)
         clean = all(slope.reach >= 200 and not slope.noise for slope in slopes.values())
         self.box.shortcuts = _SHORTCUTS if clean else 0
-        self.box.terms = terms
+        self.terms = self.box.terms = terms
         return slopes
 
     def _given_jacobian(self, x: Array) -> Array:
@@ -278,7 +280,7 @@ class _Sample(Evaluation):
     def magnitudes(self) -> Array:
         if self.box.jacobian is not None and "_jacobian" in vars(self):
             return abs(self.value) + np.nan_to_num(abs(self._jacobian) @ abs(self.x), posinf=0.0)
-        return abs(self.value) + self.box.terms
+        return abs(self.value) + self.terms
 
     def kink(self) -> str:
         if self.box.jacobian is not None:

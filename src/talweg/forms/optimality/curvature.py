@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from talweg.arrays import Array
+from talweg.arrays import Array, PerEntry
 from talweg.forms.optimality.face import Face
 from talweg.forms.optimality.tangent import Saddle, Tangent, largest, reciprocal, scaled
 from talweg.linear.ordering import fills_in
@@ -192,14 +193,13 @@ class _Sparse(_Large):
         # Eliminating a constraint multiplies rounding errors by the inverse of its slack.
         doubt = least if tangent is None else max(least, 1e-7)
         ceiling = 10 * abs(top).sum(axis=1).max() + 1
-        while True:
-            try:
-                self.saddle = Saddle(top, rows, shift, 1e-8)
-                if self.saddle.factors.negatives() == rows.shape[0] or shift > ceiling:
+        while not self._factorise(top, rows, shift, 1e-8) and shift <= ceiling:
+            if shift == doubt and rows.shape[0] > 1000:
+                # A long chain of rows is nearly dependent, and the usual slack would set it free.
+                firm = min(rows.shape[0] / 30, 1e3)
+                shifts = np.where(abs(top.diagonal()) < 1e-8, 1e-8 * firm, doubt)
+                if self._factorise(top, rows, shifts, 1e-8 / firm):
                     break
-            except np.linalg.LinAlgError:
-                if shift > ceiling:
-                    raise
             shift = doubt if shift < doubt else max(8 * shift, 1e-6)
         least = min(shift, doubt)
         self.passes = 3 if shift == least else 0
@@ -218,6 +218,14 @@ class _Sparse(_Large):
                 self.negative = self.flat[-1]
                 break
         self.complete = shift == least or self.negative is not None or bool(length < 0.1)
+
+    def _factorise(self, top: Any, rows: Any, shift: PerEntry, slack: float) -> bool:
+        """Whether the shifted curvature is positive along the rows."""
+        try:
+            self.saddle = Saddle(top, rows, shift, slack)
+        except np.linalg.LinAlgError:
+            return False
+        return bool(self.saddle.factors.negatives() == rows.shape[0])
 
     def newton(self, gradient: Array) -> Array:
         solution = self.saddle.solve(-gradient * self.scales, None, self.passes)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import qr, solve_triangular
 
-from talweg.arrays import Array
+from talweg.arrays import Array, PerEntry
 from talweg.linear.ldl import SparseLDL
 
 
@@ -35,7 +35,7 @@ def reciprocal(sizes: Array) -> Array:
 class Saddle:
     """Solves [[top, rows'], [rows, 0]] by refining on the factors of a regularised matrix."""
 
-    def __init__(self, top: Any, rows: Any, shift: float, slack: float) -> None:
+    def __init__(self, top: Any, rows: Any, shift: PerEntry, slack: float) -> None:
         count, size = rows.shape
         self.size, self.count = size, count
         self.matrix = sp.block_array([[top, rows.T], [rows, None]], format="csr") if count else top
