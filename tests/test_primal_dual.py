@@ -143,10 +143,10 @@ def test_unbounded():
 
 def test_local_infeasibility_names_the_constraint():
     x = tw.Variable(2, name="x", start=[1.0, 2.0])
-    impossible = tw.sin(x[0]) * tw.cos(x[1]) == 2
-    result = unfinished(tw.Problem(x @ x, subject_to=[x[0] <= 50 + x[1], impossible]), "failed")
+    impossible, harmless = tw.sin(x[0]) * tw.cos(x[1]) == 2, tw.cos(x[0]) <= 5
+    result = unfinished(tw.Problem(x @ x, subject_to=[harmless, impossible]), "failed")
     assert str(impossible) in result.message
-    assert "50" not in result.message
+    assert str(harmless) not in result.message
 
 
 def test_convex_constraints_alone_prove_infeasibility():

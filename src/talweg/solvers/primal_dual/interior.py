@@ -65,7 +65,9 @@ class Path:
                 or progress.failures > _MOST_FAILURES
                 or not math.isfinite(whole)
             ):
-                return Stop.STALLED
+                # If it is far from feasible, find out which rows are to blame.
+                far = self.now.infeasibility > self.filter.nearly_feasible
+                return (far and self._restore(wholly=True)) or Stop.STALLED
             self._steps += 1
             if len(products) and barrier.steer(error, products, accuracy):
                 self.filter.entries.clear()
@@ -191,7 +193,7 @@ class Path:
         else:
             self.jacobian = trial.point.jacobian()
 
-    def _restore(self) -> Stop | None:
+    def _restore(self, *, wholly: bool = False) -> Stop | None:
         start, weight = self.now, self.barrier.weight
         if start.infeasibility <= 1e-9:
             return Stop.STALLED
@@ -199,6 +201,8 @@ class Path:
 
         def suffices(trial: Trial) -> bool:
             share = trial.infeasibility / start.infeasibility
+            if wholly:
+                return share <= 1e-6
             return share <= 1e-3 or (share <= 0.5 and self.filter.admits(trial, weight))
 
         self.now, restored = restore(self.program, start, suffices, self.driver)
