@@ -11,7 +11,7 @@ ROOT = Path(talweg.__file__).parent
 ROWS = """
     arrays errors results kernels linear functions derivatives forms solvers expressions
     reformulate routes stats inference explanation attempts solving
-    sweeping continuum problem transforms
+    running sweeping continuum problem transforms
 """
 RANKS = {name: rank for rank, name in enumerate(ROWS.split())}
 MODULES = sorted(path.relative_to(ROOT) for path in ROOT.rglob("*.py"))

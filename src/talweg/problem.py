@@ -1,26 +1,21 @@
 """An objective with constraints: the object that users solve."""
 
-import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from talweg.continuum.solving import Continuum
-from talweg.errors import ConvergenceWarning, ModelError
+from talweg.errors import ModelError
 from talweg.explanation import Explanation
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.data import describe
 from talweg.expressions.expression import CONTINUOUS, Expression, in_order
 from talweg.expressions.fields import Function, named
 from talweg.expressions.leaves import Parameter, Variable, as_expression
-from talweg.linear.threads import own_threads
-from talweg.results.certificate import Status
 from talweg.results.result import Path, Result, preformatted, table
 from talweg.results.snapshot import Snapshot
-from talweg.solvers.driver import Driver
+from talweg.running import driving, warn_unfinished
 from talweg.solvers.method import Method
 from talweg.solving import Instance, Statement
 from talweg.sweeping import Sweep
@@ -107,7 +102,7 @@ class Problem:
         `Snapshot` after each iteration, and ends the solve by returning True. Over functions, the
         mesh is refined until their relative error is estimated to be within `accuracy`.
         """
-        with _solving(tol, time_limit, max_iter, progress, seed) as driver:
+        with driving(tol, time_limit, max_iter, progress, seed) as driver:
             values = self._statement.analysis.values(parameters)
             if self._continuum:
                 result: Result = self._continuum.solve(
@@ -122,7 +117,7 @@ class Problem:
                 if callback is not None:
                     driver.callback = instance.reporter(callback)
                 result = instance.solve(method, start, driver)
-        _warn([result])
+        warn_unfinished([result])
         return result
 
     def path(
@@ -153,7 +148,7 @@ class Problem:
             or not (ratio is None or 0 < ratio < 1)
         ):
             raise ModelError(f"A grid needs a whole count and 0 < ratio < 1, not {count}, {ratio}.")
-        with _solving(tol, time_limit, max_iter, progress, seed) as driver:
+        with driving(tol, time_limit, max_iter, progress, seed) as driver:
             sweep = Sweep(
                 self._statement, parameter, self._statement.analysis.values(parameters), method
             )
@@ -163,7 +158,7 @@ class Problem:
             else:
                 results = sweep.solve(grid, start, driver)
             path = Path(parameter.name, grid, results)
-        _warn(list(path))
+        warn_unfinished(list(path))
         return path
 
     def explain(
@@ -229,36 +224,3 @@ def _flatten(items: Any) -> Iterator[Constraint]:
             f"`subject_to` holds `{items}`, which is not a constraint. Compare an expression of "
             "variables with <=, >= or ==."
         )
-
-
-@contextmanager
-def _solving(
-    tol: float,
-    time_limit: float | None,
-    max_iter: int | None,
-    progress: bool | None,
-    seed: int | None,
-) -> Iterator[Driver]:
-    if not 0 < tol < math.inf:
-        raise ModelError(f"`tol` has to be a positive number, not {tol}.")
-    if time_limit is not None and not time_limit >= 0:
-        raise ModelError(f"`time_limit` has to be a number of seconds or None, not {time_limit}.")
-    if max_iter is not None and not max_iter >= 1:
-        raise ModelError(f"`max_iter` has to be at least 1 or None, not {max_iter}.")
-    if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
-        raise ModelError(f"`seed` has to be a whole number, at least 0, or None, not {seed!r}.")
-    driver = Driver(tol, time_limit, max_iter, progress, seed=seed)
-    # Solvers test for infinities and NaN where those matter; NumPy's warnings would be noise.
-    with own_threads, np.errstate(all="ignore"):
-        try:
-            yield driver
-        finally:
-            driver.close()
-
-
-def _warn(results: list[Result]) -> None:
-    unfinished = [r for r in results if r.status in (Status.LIMIT, Status.FAILED)]
-    if unfinished:
-        share = f" for {len(unfinished)} of {len(results)} values" if len(results) > 1 else ""
-        first = unfinished[0]
-        warnings.warn(f"Status {first.status!r}{share}. {first.message}", ConvergenceWarning, 3)

@@ -14,9 +14,9 @@ from talweg.curves.report import Summary
 from talweg.curves.result import CurveFit
 from talweg.errors import ModelError
 from talweg.expressions.leaves import Variable
-from talweg.problem import _solving, _warn
 from talweg.results.result import Result
 from talweg.results.snapshot import Snapshot
+from talweg.running import driving, warn_unfinished
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
 
@@ -75,7 +75,7 @@ def curve_fit(
     task = Task(setup, _variables(setup), x, observations, absolute_sigma, method, callback)
     if loss_scale is None and absolute_sigma and chosen.function:
         loss_scale = chosen.tuning
-    with _solving(tol, time_limit, max_iter, progress, seed) as driver:
+    with driving(tol, time_limit, max_iter, progress, seed) as driver:
         try:
             found, traced = _fit(Traced(task), chosen, loss_scale, driver), True
         except UntraceableError:
@@ -84,7 +84,7 @@ def curve_fit(
             found = _fit(Called(task), chosen, loss_scale, driver)
         result, prediction, loss_scale = found
         summary = _summary(task, chosen, loss_scale, traced, prediction)
-    _warn([result])
+    warn_unfinished([result])
     variables = {variable.name: variable for variable in task.variables}
     return CurveFit(**vars(result), variables=variables, summary=summary, _curve=setup.curve)
 

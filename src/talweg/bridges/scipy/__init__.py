@@ -17,8 +17,8 @@ from talweg.bridges.scipy.functions import (
 from talweg.bridges.scipy.report import report
 from talweg.bridges.scipy.solving import Solution, Traced, solve_untraced, undefined
 from talweg.errors import UnsupportedModelError
-from talweg.problem import _solving
 from talweg.results.certificate import Iterate
+from talweg.running import driving
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
 
@@ -53,7 +53,7 @@ def minimize(
     region = Region(np.clip(start, lower, upper), lower, upper)
     watcher = arguments.read_callback(callback)
     iterates = [region.start.copy()] if settings.keep_iterates else None
-    with _solving(*settings[:3], None, settings.seed) as driver:
+    with driving(*settings[:3], None, settings.seed) as driver:
         objective = read_objective(fun, args, jac, hess, hessp, region)
         limited = read_constraints(constraints, region)
         chosen = arguments.read_method(method, bool(limited))
