@@ -20,12 +20,14 @@ from talweg.reformulate.affine import Affine
 from talweg.reformulate.given_start import Start, starting_point
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.normalise import Forms
+from talweg.reformulate.sparsity.counts import weighs_counts
 from talweg.reformulate.steps.reduction import Reduction
 from talweg.reformulate.steps.step import depends
 from talweg.reformulate.terms import Terms
 from talweg.results.certificate import Status
 from talweg.results.result import Result
 from talweg.routes.fitting import PenaltyPath, WorkingSet
+from talweg.routes.generalised import largest_useful_weight
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
@@ -120,9 +122,14 @@ class Sweep:
             return path.plan.largest_useful_l1(), 1e-2 if design.count < design.features else 1e-4
         if self.ends is not None:
             one, zero = self.ends
+            if weighs_counts(one) and not weighs_counts(zero):
+                for plan in routes.plans(one, None, {}):
+                    return plan.largest_useful_l1(), 1e-4
             if (Terms(one).scaled_penalties(Terms(zero)) or (False,))[0]:
                 for plan in routes.plans(one, None, {}):
                     return plan.largest_useful_l1(), 1e-2
+            with suppress(Declined):
+                return largest_useful_weight(lambda value: self.at(np.asarray(value)).model), 1e-4
         raise Declined(path)
 
     def checked(self, values: Iterable[Any]) -> Array:

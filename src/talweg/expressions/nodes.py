@@ -1,6 +1,6 @@
 """The five kinds of inner node. Every operator and atom is built from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -12,6 +12,7 @@ from talweg.expressions.data import dense, is_operator
 from talweg.expressions.expression import NEW_AXIS, PARAMETER, VARIABLE, Expression
 from talweg.functions.base import Elementwise, Entrywise, Function, OfArray, Reduction
 from talweg.functions.elementary import Divide, Times
+from talweg.functions.piecewise import Nonzero
 from talweg.linear.maps import LinearMap
 from talweg.linear.matrices import as_matrix
 from talweg.linear.operators import Operator
@@ -111,6 +112,13 @@ class Apply(Expression):
 
     def function(self, args: Any) -> Function:
         return self.make(*map(float, args[self.arity :]))
+
+    def lookup(self, values: Mapping[int, Array], *args: Any) -> Any:
+        if self.make is Nonzero and self.flags & VARIABLE and self.args[0].args:
+            from talweg.expressions.rounding import beyond_rounding
+
+            args = (beyond_rounding(self.args[0], values),)
+        return self.compute(*args)
 
     def compute(self, *args: Any) -> Any:
         function = self.function(args)

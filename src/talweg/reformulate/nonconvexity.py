@@ -12,6 +12,7 @@ from talweg.linear.matrices import Dense
 from talweg.reformulate.affine import Affine, Call
 from talweg.reformulate.model import Model
 from talweg.reformulate.quadratic import QuadraticForm
+from talweg.reformulate.sparsity.counts import has_counts
 
 #: Whether a call varies is followed only this far down, and assumed beyond.
 _DEEPEST = 16
@@ -19,6 +20,8 @@ _DEEPEST = 16
 
 def is_plainly_nonconvex(model: Model) -> bool:
     """False says nothing: the full analysis is `Convexity`."""
+    if has_counts(model):  # The search for a support takes nonconvex models too.
+        return False
     pending = [model.objective]
     for excess, is_equality, _, _ in model.conditions:
         # The squares in one row may cancel.

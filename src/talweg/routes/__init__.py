@@ -4,19 +4,26 @@ from collections.abc import Callable, Iterator
 
 from talweg.errors import ModelError
 from talweg.reformulate.model import Declined, Model
-from talweg.routes import conic, fitting, piecewise, tall, trade_off
-from talweg.routes.local import annealing, common_scale, multistart
+from talweg.routes import chain, conic, fitting, generalised, piecewise, tall, trade_off
+from talweg.routes.local import annealing, common_scale, multistart, stationary
 from talweg.routes.local.choice import DESCENDING, Routes
 from talweg.routes.plan import Plan
+from talweg.routes.sparsity.exact import Segmentation, Thresholding
+from talweg.routes.sparsity.search import BranchAndBound, SubsetSearch
 from talweg.solvers.method import Method
 
 #: The routes that prove a global optimum, fastest first.
 ROUTES: dict[str, Callable[[Model], Plan]] = {
+    "taut-string": chain.TautString,
     "least-squares": fitting.LeastSquares,
     "working-set": fitting.WorkingSet,
     "trade-off": trade_off.TradeOff,
+    "generalised-lasso": generalised.GeneralisedLasso,
     "interior-point": piecewise.InteriorPoint,
     "tall-newton": tall.TallNewton,
+    "thresholding": Thresholding,
+    "segmentation": Segmentation,
+    "subset-search": SubsetSearch,
     "conic": conic.ConeProgram,
 }
 #: The routes for a model that none of those takes.
@@ -25,6 +32,8 @@ LOCAL: Routes = (
     *DESCENDING,
     annealing.AnnealingRoute,
     multistart.MultistartRoute,
+    stationary.StationaryRoute,
+    BranchAndBound,
 )
 
 

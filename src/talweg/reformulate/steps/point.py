@@ -11,9 +11,10 @@ from talweg.arrays import Array, spread
 from talweg.expressions.leaves import Variable
 from talweg.functions.base import Elementwise, Function
 from talweg.functions.losses import Softplus
-from talweg.functions.piecewise import Abs, Max, Pinball, Pos
+from talweg.functions.piecewise import Abs, Max, Nonzero, Pinball, Pos
 from talweg.functions.reductions import LogSumExp, Norm, segment_lengths
 from talweg.linear.maps import Selection
+from talweg.linear.rounding import term_sizes, without_rounding
 from talweg.reformulate.affine import Affine, Call, Source
 from talweg.reformulate.model import Model
 from talweg.reformulate.quadratic import QuadraticForm
@@ -38,7 +39,13 @@ class Values:
         return self.known[source]
 
     def _of_call(self, call: Call) -> Array:
-        return call.value(*map(self.of, call.args))
+        read = self.beyond_rounding if isinstance(call.function, Nonzero) else self.of
+        return call.value(*map(read, call.args))
+
+    def beyond_rounding(self, form: Affine) -> Array:
+        """The form's value, with zero wherever its terms cancel to within their rounding error."""
+        sizes = (term_sizes(linear, abs(self[source])) for source, linear in form.terms.items())
+        return without_rounding(self.of(form), sum(sizes, np.abs(form.offset)))
 
     def of(self, form: Affine) -> Array:
         if form not in self._forms:

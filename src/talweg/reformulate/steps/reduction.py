@@ -8,6 +8,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.expressions.leaves import Variable
 from talweg.functions.base import Sign
+from talweg.functions.piecewise import Nonzero
 from talweg.reformulate.affine import Call, Source
 from talweg.reformulate.model import Condition, Model
 from talweg.reformulate.steps.definitions import eliminate_definition, eliminate_slack
@@ -43,9 +44,11 @@ class Reduction:
         """The solution of the written model. Multipliers that cannot be recovered are NaN."""
         unknown = np.full(self.written.layout.row_count, np.nan)
         point = Point(self.model, x, unknown if multipliers is None else multipliers, slopes)
+        counts = any(isinstance(call.function, Nonzero) for call in self.model.calls)
+        read = point.beyond_rounding if counts else point.of
         for step in reversed(self.steps):
             limits = step.before.limits(step.variable)
-            point.known[step.variable] = np.clip(point.of(step.formula), *limits)
+            point.known[step.variable] = np.clip(read(step.formula), *limits)
             point.successors |= step.successors
             step.restore_multipliers(point)
         return point
@@ -60,10 +63,14 @@ class Reduction:
         """The worst relative violation of a written row. Rows that defined a variable have none."""
         remaining = {condition.first_row for condition in self.model.conditions}
         checked = [each for each in self.written.conditions if each.first_row in remaining]
-        return max((_violation(condition, point) for condition in checked), default=0.0)
+        return worst_violation(checked, point)
 
 
-def _violation(condition: Condition, point: Point) -> float:
+def worst_violation(conditions: list[Condition], point: Values) -> float:
+    return max((_violation(condition, point) for condition in conditions), default=0.0)
+
+
+def _violation(condition: Condition, point: Values) -> float:
     excess = condition.excess
     values = point.of(excess)
     rows = np.flatnonzero(values if condition.is_equality else values > 0)

@@ -1,0 +1,1 @@
+"""Models that count nonzeros, read off the normal form."""

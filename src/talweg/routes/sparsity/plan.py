@@ -1,0 +1,93 @@
+"""What the routes for `norm0` share: a status from a point and a bound."""
+
+import math
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.reformulate.model import Model
+from talweg.reformulate.sparsity.counts import Counts
+from talweg.reformulate.steps.point import Values
+from talweg.results.certificate import Status, relative_gap
+from talweg.routes.conflicts import conflict_of, evident_conflict
+from talweg.routes.plan import Outcome, Plan, unfinished
+from talweg.solvers.driver import Driver
+
+_UNPROVED = (
+    "A better support may exist. To search further, give a `time_limit` or "
+    'method="branch-and-bound".'
+)
+
+
+def gap_between(objective: float, bound: float, rounding: float = 0.0) -> float:
+    if not math.isfinite(objective - bound):
+        return math.inf
+    with np.errstate(over="ignore"):
+        return float(relative_gap(objective - bound, objective, rounding))
+
+
+class CountingPlan(Plan):
+    #: How its bound comes about.
+    kind: str
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.counts = model, model.remember(Counts)
+
+    def described(self, name: str) -> str:
+        budget = self.counts.budget
+        parts = ["a penalty"] * bool(budget.costs.any()) + ["a limit"] * bool(self.counts.limits)
+        things = "groups" if self.counts.grouped else "entries"
+        return f"{name}, with {' and '.join(parts)} on the nonzeros among {self.counts.size:,} {things}"
+
+    def solve(self, start: Array | None, driver: Driver) -> Outcome:
+        impossible = self._limit_rows()[self.counts.capacity < 0]
+        if (conflict := evident_conflict(self.model, dict.fromkeys(impossible, 1.0))) is not None:
+            return Outcome.infeasible(conflict)
+        return self.search(start, driver)
+
+    def search(self, start: Array | None, driver: Driver) -> Outcome:
+        raise NotImplementedError
+
+    def _limit_rows(self) -> Array:
+        rows = [each.first_row + np.arange(each.excess.size) for each in self.counts.limits]
+        return np.concatenate(rows) if rows else np.zeros(0, int)
+
+    def too_few(self, at_bounds: Array, conditions: bool = False) -> Outcome:
+        """The limits conflict with these bounds, and perhaps with the other conditions."""
+        weights = np.zeros(self.model.layout.row_count)
+        weights[self._limit_rows()] = 1.0
+        for each in self.counts.rest.conditions if conditions else ():
+            weights[each.first_row : each.first_row + each.excess.size] = 1.0
+        message = "The constraints in `result.conflict` need more nonzeros than they allow."
+        return Outcome.infeasible(conflict_of(self.model, weights, at_bounds), message)
+
+    def loss(self, x: Array) -> float:
+        """The objective without its counts."""
+        return float(Values(self.model, x).of(self.counts.rest.objective)[0])
+
+    def judged(
+        self,
+        x: Array,
+        loss: float,
+        bound: float,
+        driver: Driver,
+        rounding: float = 0.0,
+        stopped: bool = False,
+    ) -> Outcome:
+        """The nonzeros are counted afresh from `x`. `stopped` says that a limit cut the plan short."""
+        active, budget = self.counts.active(x), self.counts.budget
+        objective = loss + float(budget.costs @ active)
+        if not math.isfinite(objective):
+            return Outcome.failed("The objective overflows.")
+        if not budget.allows(active):
+            return Outcome.failed("Rounding error leaves more nonzeros than the limit allows.")
+        bound = min(bound, objective)
+        gap = gap_between(objective, bound, rounding)
+        status, message = Status.OPTIMAL, ""
+        if gap > driver.tol and stopped:
+            status, message = Status.LIMIT, unfinished(driver, gap)
+        elif gap > driver.tol:
+            status, message = Status.BEST_FOUND, _UNPROVED
+        multipliers = np.zeros(self.model.layout.row_count)
+        outcome = Outcome(status, objective, bound, gap, x, multipliers=multipliers)
+        return outcome._replace(kind=self.kind, message=message)

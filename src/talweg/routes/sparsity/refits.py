@@ -1,0 +1,136 @@
+"""Solve a model on one support, by whichever of the other routes takes it."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.errors import ModelError
+from talweg.functions.piecewise import Abs
+from talweg.linear.matrices import Dense
+from talweg.reformulate import affine
+from talweg.reformulate.affine import Affine
+from talweg.reformulate.curvature import Convexity
+from talweg.reformulate.design import blocks_of
+from talweg.reformulate.model import Declined, Model
+from talweg.reformulate.smooth.start import defined_start
+from talweg.reformulate.sparsity.counts import Counts
+from talweg.reformulate.steps.point import Values
+from talweg.results.certificate import Status
+from talweg.routes.conic import unless_conflicting
+from talweg.routes.local.choice import local_plans
+from talweg.routes.plan import Outcome, Plan
+from talweg.solvers.driver import Driver
+from talweg.solvers.sparsity.effort import aside
+from talweg.solvers.sparsity.supports import Trial
+
+_BOUNDED = Status.OPTIMAL, Status.LIMIT, Status.INFEASIBLE, Status.UNATTAINED
+
+
+def is_convex(model: Model) -> bool:
+    return not model.remember(Convexity).obstacle
+
+
+def plans(model: Model, convex: bool) -> Iterator[Plan]:
+    from talweg import routes  # Which lists the routes that call this.
+
+    return routes.plans(model, None, {}) if convex else local_plans(model, None, {})
+
+
+class Refits:
+    """A `Refit`. Each trial's answer is an `Outcome`, on the model's own coordinates and rows."""
+
+    def __init__(self, counts: Counts, start: Array | None, driver: Driver) -> None:
+        self.counts, self.driver, rest = counts, driver, counts.rest
+        self.convex, self.lengths = is_convex(rest), _row_lengths(counts)
+        #: Where an item that comes back begins, since zero is often a saddle of a nonlinear model.
+        self.start = start if self.convex else defined_start(rest, start)
+        self.objective = rest.objective
+        if self.convex and not rest.objective.terms and counts.size:
+            # Any feasible point will do, so ask for one that is likely to be sparse.
+            magnitudes = affine.call(Abs(), counts.origin, counts.rows)
+            self.objective = magnitudes.mapped(Dense(self.lengths[None]))
+
+    def __call__(self, allowed: Array, near: Trial | None) -> Trial:
+        counts, none = self.counts, np.zeros(self.counts.size)
+        if (model := counts.restricted(allowed, self.objective)) is None:
+            return Trial(math.inf, math.inf, allowed, none, none)
+        outcome = self._solved(model, self._start(allowed, near))
+        is_stand_in = self.objective is not counts.rest.objective
+        constant = float(np.sum(counts.rest.objective.offset))
+        bound = outcome.bound if self.convex and outcome.status in _BOUNDED else -math.inf
+        if is_stand_in and outcome.status != Status.INFEASIBLE:
+            bound = constant
+        if outcome.status in (Status.UNATTAINED, Status.UNBOUNDED):
+            assert outcome.objective is not None
+            sizes = none if outcome.direction is None else self.sizes(outcome.direction)
+            return Trial(outcome.objective, bound, allowed, sizes, none, outcome)
+        if (
+            outcome.entries is None
+            or outcome.objective is None
+            or outcome.violation > self.driver.tol
+        ):
+            return Trial(math.inf, bound, allowed, none, none, outcome)
+        x = np.zeros(model.layout.size)
+        x[slice(None) if outcome.positions is None else outcome.positions] = outcome.entries
+        x, own = counts.settled(x, allowed), counts.model.layout.row_count
+        prices, multipliers = np.zeros(counts.rows.size), outcome.multipliers
+        if multipliers is not None:
+            prices[~allowed[counts.owners]], multipliers = multipliers[own:], multipliers[:own]
+        loss = constant if is_stand_in else outcome.objective
+        if is_stand_in:
+            multipliers = np.zeros(own)
+        slopes = {**(outcome.slopes or {}), **counts.slopes(prices * (not is_stand_in))}
+        outcome = outcome._replace(
+            entries=x, positions=None, multipliers=multipliers, slopes=slopes
+        )
+        promise = counts.per_item(prices / self.lengths)
+        return Trial(loss, bound, counts.active(x), self.sizes(x), promise, outcome)
+
+    def sizes(self, x: Array) -> Array:
+        counts = self.counts
+        return counts.per_item(Values(counts.model, x).of(counts.rows) * self.lengths)
+
+    def _start(self, allowed: Array, near: Trial | None) -> Array | None:
+        if near is None or near.answer is None or near.answer.entries is None:
+            return self.start
+        x, counts = near.answer.entries.copy(), self.counts
+        if not self.convex and self.start is not None and counts.coordinates is not None:
+            entering = counts.coordinates[0][(allowed & ~near.active)[counts.owners]]
+            x[entering] = self.start[entering]
+        return x
+
+    def _solved(self, model: Model, start: Array | None) -> Outcome:
+        outcomes = [Outcome.failed("No route takes the model on this support.")]
+        if start is not None and model.box is not None:
+            start = np.clip(start, *model.box.limits)
+        for plan in plans(model, self.convex):
+            driver = aside(self.driver, self.driver.tol / 4)
+            try:
+                outcome = unless_conflicting(plan.solve(start, driver), plan, driver)
+            except ModelError as undefined:  # As the logarithm of an entry that is held at zero.
+                return Outcome.failed(str(undefined))
+            if outcome.status not in (Status.LIMIT, Status.FAILED) or driver.out_of_time():
+                return outcome
+            outcomes.append(outcome)
+        return min(outcomes[::-1], key=lambda each: (each.entries is None, each.gap))
+
+
+def _row_lengths(counts: Counts) -> Array:
+    """About how much a unit change in each counted row moves the data terms. It only ranks items."""
+    rest = counts.rest
+    forms = [arg for call in rest.calls for arg in call.args]
+    squares = np.zeros(rest.layout.size)
+    for form in forms or [condition.excess for condition in rest.conditions]:
+        linear = Affine(
+            {s: m for s, m in form.terms.items() if s not in form.calls}, 0.0, form.size
+        )
+        try:
+            for scale, matrix, places in blocks_of(linear, rest.layout) if linear.terms else ():
+                squares[places] += matrix.moments(scale**2, centred=False)[1]
+        except Declined:
+            continue
+    squares[squares == 0] = squares.max() or 1.0
+    spans = counts.matrix.multiply(counts.matrix) @ (1 / squares)
+    return 1 / np.sqrt(np.where(spans > 0, spans, 1.0))

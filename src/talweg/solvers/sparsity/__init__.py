@@ -1,0 +1,1 @@
+"""Searches over which entries are nonzero."""

@@ -1,0 +1,198 @@
+"""A search over supports that knows a model only through its refits."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterator
+from itertools import combinations, count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.forms.sparsity import Budget
+from talweg.solvers.driver import Driver
+
+#: How many of the weakest members and of the most promising outsiders are tried in swaps.
+_WINDOW = 5
+#: The most refits that a descent takes.
+_MOST_REFITS = 1000
+#: Seconds after which a search that nobody has asked to go on settles for what it has.
+PATIENCE = 20.0
+
+
+class Trial(NamedTuple):
+    """A refit with some items held at zero. Neither number includes the items' costs."""
+
+    #: Infinite if there is no feasible point to show.
+    loss: float
+    bound: float
+    active: Array
+    #: Roughly, what each active item is worth and what each held one promises, in like units.
+    sizes: Array
+    promise: Array
+    answer: Any = None
+
+
+#: Given the allowed items, and a trial to start from.
+Refit = Callable[[Array, Trial | None], Trial]
+
+
+class Stopped(Exception):
+    """A limit has been reached."""
+
+
+class SupportSearch:
+    """Keeps the `best` trial that the budget allows, its `value`, and a `bound` on any other's."""
+
+    def __init__(
+        self,
+        budget: Budget,
+        refit: Refit,
+        driver: Driver,
+        report: Callable[["SupportSearch"], None],
+    ) -> None:
+        self.budget, self.refit, self.driver, self.report = budget, refit, driver, report
+        self.size, self.refits = len(budget.costs), 0
+        self.best: Trial | None = None
+        self.value, self.bound = math.inf, -math.inf
+        #: By the driver's clock, when the search settles for the best that it has.
+        self.end = math.inf
+        self._seen: dict[bytes, Trial] = {}
+
+    def value_of(self, trial: Trial) -> float:
+        allowed = self.budget.allows(trial.active)
+        return trial.loss + float(self.budget.costs @ trial.active) if allowed else math.inf
+
+    def offer(self, trial: Trial) -> None:
+        if (value := self.value_of(trial)) < self.value:
+            self.best, self.value = trial, value
+            self.report(self)
+
+    def fit(self, allowed: Array, near: Trial | None = None) -> Trial:
+        key = np.packbits(allowed).tobytes()
+        if key not in self._seen:
+            is_over = self.best is not None and self.driver.elapsed() > self.end
+            if is_over or (self.refits and self.driver.limit_reached()):
+                raise Stopped
+            if len(self._seen) * self.size > 1e6:
+                self._seen.clear()
+            self.refits += 1
+            self._seen[key] = self.refit(allowed, near)
+            self.offer(self._seen[key])
+        return self._seen[key]
+
+    def strongest(self, scores: Array, kept: Array | None = None, most: float = math.inf) -> Array:
+        """To `kept`, add up to `most` items of positive score, best first, while there is room."""
+        chosen = np.zeros(self.size, bool) if kept is None else kept.copy()
+        left = self.budget.capacity - self.budget.usage @ chosen
+        for item in np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > 0)]:
+            usage = self.budget.usage[:, item]
+            if most > 0 and not chosen[item] and (usage <= left).all():
+                chosen[item], left, most = True, left - usage, most - 1
+        return chosen
+
+    def thinned(self, trial: Trial) -> Trial:
+        """Drop the weakest items, a few at a time, until the budget allows the rest."""
+        while trial.loss < math.inf and not self.budget.allows(trial.active):
+            surplus = (
+                trial.active & ~self.strongest(trial.sizes + trial.active * 5e-324)
+            ).nonzero()[0]
+            weakest = surplus[np.argsort(trial.sizes[surplus])]
+            members = self._ranked(trial)[:_WINDOW]
+            for dropped in weakest[: (len(weakest) + 2) // 3], *members[:, None]:
+                smaller = self.fit(_changed(trial.active, dropped), trial)
+                if smaller.loss < math.inf and smaller.active.sum() < trial.active.sum():
+                    trial = smaller
+                    break
+            else:
+                break
+        return trial
+
+    def descend(self, trial: Trial) -> None:
+        """Take the first move that helps, until none does."""
+        last = self.refits + _MOST_REFITS
+        while trial.loss < math.inf and self.refits < last:
+            value = self.value_of(trial)
+            goal = value - 1e-9 * abs(value) if abs(value) < math.inf else value
+            trials = (self.fit(allowed, trial) for allowed in self._moves(trial))
+            if (better := next((t for t in trials if self.value_of(t) < goal), None)) is None:
+                return
+            trial = better
+
+    def _ranked(self, trial: Trial) -> Array:
+        """The active items, weakest first."""
+        members = trial.active.nonzero()[0]
+        return members[np.argsort(trial.sizes[members], kind="stable")]
+
+    def _moves(self, trial: Trial) -> Iterator[Array]:
+        budget, active, members = self.budget, trial.active, self._ranked(trial)
+        outsiders = (~active).nonzero()[0]
+        outsiders = outsiders[np.argsort(-trial.promise[outsiders], kind="stable")]
+        window = self.size if self.size <= 3 * _WINDOW else _WINDOW
+        batch = len(members) // 3
+        if batch > 1:
+            yield self.strongest(trial.promise * ~active, active, batch)
+        for item in outsiders[budget.room_for(active)[outsiders]][:window]:
+            yield _changed(active, [item])
+        paying = members[budget.costs[members] > 0]
+        while batch > 1 and len(paying):
+            yield _changed(active, paying[:batch])
+            batch //= 2
+        for item in paying[: 4 * window]:
+            yield _changed(active, [item])
+        # Let several in at once, and see which of them all the refit finds weakest.
+        for extra in {min(len(outsiders), each) for each in (1, 2, _WINDOW, len(members))} - {0}:
+            wider = self.fit(_changed(active, outsiders[:extra]), trial)
+            yield self.strongest(wider.sizes, most=len(members))
+        pairs = np.ndindex(min(window, len(members)), min(window, len(outsiders)))
+        for leaving, entering in sorted(pairs, key=sum):
+            if budget.allows(swapped := _changed(active, [members[leaving], outsiders[entering]])):
+                yield swapped
+
+    def try_all(self) -> None:
+        """Where refits prove nothing: every support, but those that a larger free one contains."""
+        for size in range(self.budget.most_items() + 1):
+            for items in combinations(range(self.size), size):
+                allowed = _changed(np.zeros(self.size, bool), list(items))
+                grows = self.budget.room_for(allowed) & (self.budget.costs == 0)
+                if self.budget.allows(allowed) and not grows.any():
+                    self.fit(allowed)
+
+    def branch_and_bound(self, most_refits: float, share: float) -> None:
+        """A node's bound is the refit without its dropped items, plus the cost of its chosen ones."""
+        budget, last = self.budget, self.refits + most_refits
+        none, ticket, closed = np.zeros(self.size, bool), count(), math.inf
+        nodes: list[tuple[float, int, Array, Array]] = [(self.bound, 0, none, ~none)]
+        while nodes and self.refits < last and self.value > -math.inf:
+            self.bound = min(closed, nodes[0][0])
+            bound, _, chosen, allowed = heapq.heappop(nodes)
+            near = None
+            while True:  # Dive, choosing the strongest item each time.
+                undecided = allowed & budget.room_for(chosen)
+                allowed, spent = chosen | undecided, float(budget.costs @ chosen)
+                cheapest = budget.costs[undecided].min() if undecided.any() else 0.0
+                if not self._is_beaten(bound, share):
+                    near = self.fit(allowed, near)
+                    bound = max(bound, near.bound + spent)
+                if near and cheapest and not self._is_beaten(bound, share):
+                    # Either nothing is added, or something is paid for.
+                    closed = min(closed, max(bound, self.fit(chosen, near).bound + spent))
+                    bound = max(bound, near.bound + spent + cheapest)
+                if near is None or self._is_beaten(bound, share) or not undecided.any():
+                    closed = min(closed, bound)
+                    break
+                item = np.where(undecided, near.sizes, -1.0).argmax()
+                heapq.heappush(nodes, (bound, -next(ticket), chosen, _changed(allowed, [item])))
+                chosen = _changed(chosen, [item])
+            if not next(ticket) % 64:
+                self.report(self)
+        self.bound = min(closed, nodes[0][0]) if nodes else closed
+
+    def _is_beaten(self, bound: float, share: float) -> bool:
+        return bound == math.inf or bound >= self.value - share * abs(self.value)
+
+
+def _changed(marked: Array, items: Any) -> Array:
+    changed = marked.copy()
+    changed[items] = ~marked[items]
+    return changed
