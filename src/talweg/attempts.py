@@ -32,7 +32,7 @@ class Attempt(NamedTuple):
     history: list[Iterate]
     #: Why another route should be tried, as the end of a sentence; empty if the answer stands.
     doubt: str
-    #: Whether a limit cut it short.
+    #: Whether a limit cut it short, or no other route could afford the model.
     ran_out: bool
 
     @staticmethod
@@ -46,7 +46,7 @@ class Attempt(NamedTuple):
         else:
             outcome = unless_conflicting(plan.solve(reduction.start(x), driver), plan, driver)
             outcome, doubt = restored(outcome, reduction, driver.tol)
-        ran_out = outcome.status in UNFINISHED and bool(driver.limit_reached())
+        ran_out = outcome.status in UNFINISHED and (plan.is_last or bool(driver.limit_reached()))
         return Attempt(plan.name, outcome, driver.history, doubt, ran_out)
 
 

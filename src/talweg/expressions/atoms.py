@@ -15,7 +15,7 @@ from talweg.expressions.nodes import Apply, Mapped, atom, written
 from talweg.expressions.shaping import argument, call_template, matrix_argument, total
 from talweg.functions import elementary, losses, piecewise, reductions, special, spectral
 from talweg.functions.base import Function
-from talweg.linear.maps import Entries
+from talweg.linear.gradient import Gradient
 
 
 def _each(make: Callable[..., Function], name: str, x: Any, **settings: Any) -> Expression:
@@ -253,25 +253,32 @@ def group_norm(x: Any, groups: Any, weights: Any = None) -> Expression:
 
 
 @atom
-def tv(x: Any, isotropic: bool = True) -> Expression:
-    """Total variation: forward differences along every axis, zero past the last entry.
+def tv(
+    x: Any, isotropic: bool = True, *, axes: Any = None, channel_axis: int | None = None
+) -> Expression:
+    """Total variation: forward differences, zero past the last entry.
 
     Isotropic total variation sums each point's gradient length; otherwise, their magnitudes.
+    Differences run along `axes`: by default, all but `channel_axis`. An isotropic length spans the
+    channels of `channel_axis`, so that colours change together; other axes are simply summed over.
     """
     x = argument(x, "tv")
-    rows, columns = [], []
-    for axis in range(x.ndim):
-        along = np.moveaxis(x.positions(), axis, 0)
-        rows.append(along[:-1].ravel() * x.ndim + axis)
-        columns.append(np.stack([along[1:].ravel(), along[:-1].ravel()]))
-    if not rows:
-        raise ModelError(f"tv takes an array, but `{x}` is a scalar.")
-    row, column = np.concatenate(rows), np.concatenate(columns, axis=1)
-    signs = np.repeat([1.0, -1.0], len(row))
-    linear = Entries(np.tile(row, 2), column.ravel(), signs, (x.size * x.ndim, x.size))
-    gradient = Mapped((x.size, x.ndim), x, linear, "gradient({})")
-    node = shaping.sum(norm2(gradient, axis=1)) if isotropic and x.ndim > 1 else norm1(gradient)
-    return written(node, "tv({})", x)
+    along = shaping.image_axes(x, "tv", axes, channel_axis)
+    if x.ndim == 1 < x.size:
+        return written(norm1(shaping.diff(x)), "tv({})", x)
+    linear = Gradient(x.shape, along)
+    gradient: Expression = Mapped((*x.shape, len(along)), x, linear, "gradient({})")
+    width = len(along) if isotropic else 1
+    if isotropic and channel_axis is not None:
+        width *= x.shape[channel_axis]
+        if (channel := channel_axis % x.ndim) < x.ndim - 1:
+            order = np.moveaxis(gradient.positions(), channel, -2)
+            gradient = shaping.rearranged(gradient, order, "{}")
+    if width == 1:
+        return written(norm1(gradient), "tv({})", x)
+    starts = np.arange(0, gradient.size, width)
+    lengths = Apply(starts.shape, reductions.Norm, (gradient,), "", (), starts)
+    return written(shaping.sum(written(lengths, "tv({})", x)), "tv({})", x)
 
 
 @atom

@@ -14,7 +14,8 @@ from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import NEW_AXIS, PARAMETER, VARIABLE, Expression
 from talweg.expressions.leaves import as_expression
 from talweg.expressions.nodes import Concatenation, Mapped, atom, written
-from talweg.linear.maps import Entries, LinearMap, Selection
+from talweg.linear.difference import Difference, listed_differences
+from talweg.linear.maps import VERY_LONG, Entries, LinearMap, Selection
 from talweg.linear.matrices import Dense
 from talweg.linear.operators import AlongAxis, Convolution, CumulativeSum
 from talweg.linear.wavelets import Wavelet
@@ -147,8 +148,9 @@ def segments(x: Expression, axis: Any, keepdims: bool) -> tuple[Array | None, in
 
 def total(x: Expression, axis: Any, keepdims: bool, name: str, average: bool = False) -> Expression:
     order, length, shape = segments(x, axis, keepdims)
-    weights = np.empty(x.size)
-    weights.fill(1 / length if average else 1.0)
+    weight = 1 / length if average else 1.0
+    is_lazy = order is None and x.size >= VERY_LONG
+    weights = np.broadcast_to(weight, x.size) if is_lazy else np.full(x.size, weight)
     if order is None or length == x.size:
         linear: LinearMap = Dense(weights[None])
     else:
@@ -179,12 +181,10 @@ def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         x = concatenate([p if p.shape else rearranged(p, edge, "{}") for p in parts], axis)
     if not 0 <= n < x.shape[axis]:
         raise ModelError(f"diff of order {n} needs more entries than `{x}` has, {x.shape[axis]}.")
-    windows = np.lib.stride_tricks.sliding_window_view(x.positions(), n + 1, axis)
-    stencil = [(-1.0) ** (n - k) * math.comb(n, k) for k in range(n + 1)]
-    count = windows.size // (n + 1)
-    rows = np.arange(count).repeat(n + 1)
-    linear = Entries(rows, windows.ravel(), np.tile(stencil, count), (count, x.size))
-    return Mapped(windows.shape[:-1], x, linear, "diff({})" if n == 1 else f"diff({{}}, {n})")
+    shape = (*x.shape[:axis], x.shape[axis] - n, *x.shape[axis + 1 :])
+    is_lazy = x.ndim == 1 and x.size >= VERY_LONG
+    linear = Difference(x.size, n) if is_lazy else listed_differences(x.positions(), n, axis)
+    return Mapped(shape, x, linear, "diff({})" if n == 1 else f"diff({{}}, {n})")
 
 
 @atom
@@ -253,15 +253,36 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Expression:
     return written(full[tuple(crops[mode])], f"convolve({{}}, {data.describe(kernel)})", x)
 
 
+def image_axes(x: Expression, name: str, axes: Any, channel_axis: Any) -> tuple[int, ...]:
+    """The axes that a transform runs along: `axes`, or else all but the channels'."""
+    if not x.shape:
+        raise ModelError(f"{name} takes an array, but `{x}` is a scalar.")
+    channels = () if channel_axis is None else _axes(x, channel_axis)
+    others = tuple(axis for axis in range(x.ndim) if axis not in channels)
+    chosen = others if axes is None else tuple(sorted(_axes(x, axes)))
+    if not chosen or len(channels) > 1 or not set(chosen) <= set(others):
+        raise ModelError(
+            f"{name} of shape {x.shape} needs at least one axis to run along, and at most one "
+            f"other as `channel_axis`; it got axes={axes} and channel_axis={channel_axis}."
+        )
+    return chosen
+
+
 @atom
-def wavelet(x: Any, name: str = "haar", level: int | None = None) -> Expression:
-    """The periodic wavelet transform along every axis, laid out as by `pywt.coeffs_to_array`.
+def wavelet(
+    x: Any,
+    name: str = "haar",
+    level: int | None = None,
+    *,
+    axes: Any = None,
+    channel_axis: int | None = None,
+) -> Expression:
+    """The periodic wavelet transform, laid out as by `pywt.coeffs_to_array`.
 
     `name` is one of PyWavelets' discrete wavelets, and `level` defaults to the deepest useful one.
-    Each axis is padded with zeros to a multiple of 2**level.
+    It runs along `axes`: by default, all but `channel_axis`. Each of those is padded with zeros
+    to a multiple of 2**level.
     """
     x = argument(x, "wavelet")
-    if not x.shape:
-        raise ModelError(f"wavelet takes an array, but `{x}` is a scalar.")
-    linear = Wavelet(x.shape, name, level)
+    linear = Wavelet(x.shape, name, level, image_axes(x, "wavelet", axes, channel_axis))
     return Mapped(linear.target, x, linear, f"wavelet({{}}, {name!r}, {linear.level})")

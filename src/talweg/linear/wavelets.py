@@ -13,68 +13,79 @@ from talweg.linear.maps import LinearMap
 
 
 class Wavelet(LinearMap):
-    """The periodic transform along every axis, laid out as by `pywt.coeffs_to_array`.
+    """The periodic transform along `axes`, or all of them, laid out as by `pywt.coeffs_to_array`.
 
     Each axis is first padded with zeros to a multiple of 2**level. That keeps an orthogonal
     wavelet's transform an isometry at any size, which repeating the last sample would not.
     """
 
-    def __init__(self, source: Shape, name: str, level: int | None) -> None:
+    def __init__(
+        self, source: Shape, name: str, level: int | None, axes: tuple[int, ...] | None = None
+    ) -> None:
         import pywt  # type: ignore[import-untyped, unused-ignore]
 
-        if name not in pywt.wavelist(kind="discrete"):
+        if not isinstance(name, str) or name not in pywt.wavelist(kind="discrete"):
             raise ModelError(
                 f"There is no discrete wavelet {name!r}. Try 'haar', 'db4' or 'sym8'; "
                 "pywt.wavelist(kind='discrete') lists them all."
             )
         wavelet = pywt.Wavelet(name)
-        deepest = max(1, (max(source) - 1).bit_length())
+        self.axes = tuple(range(len(source))) if axes is None else axes
+        lengths = [source[axis] for axis in self.axes]
+        deepest = max(1, (max(lengths) - 1).bit_length())
         if level is None:
-            level = max(1, pywt.dwt_max_level(min(source), wavelet))
+            level = max(1, pywt.dwt_max_level(min(lengths), wavelet))
         elif not isinstance(level, int | np.integer) or not 1 <= level <= deepest:
             raise ModelError(
                 f"wavelet of shape {source} needs a whole `level` from 1 to {deepest}, not {level}."
             )
         self.source, self.name, self.level = source, name, int(level)
-        self.target = tuple(n + -n % 2**self.level for n in source)
+        self.target = tuple(
+            n + -n % 2**self.level * (axis in self.axes) for axis, n in enumerate(source)
+        )
         self.shape = (math.prod(self.target), math.prod(source))
         #: Whether the adjoint undoes the map. The filters of "dmey" only approximate that.
         self.is_isometry = bool(wavelet.orthogonal) and name != "dmey"
 
     @cached_property
-    def _filters(self) -> tuple[Array, Array]:
+    def _filters(self) -> Array:
         import pywt
 
         wavelet = pywt.Wavelet(self.name)
-        return np.array(wavelet.dec_lo), np.array(wavelet.dec_hi)
+        return np.array([wavelet.dec_lo, wavelet.dec_hi])
 
     def _corners(self) -> list[tuple[slice, ...]]:
         """The block that each level transforms, finest first."""
-        return [tuple(slice(n >> k) for n in self.target) for k in range(self.level)]
+        return [
+            tuple(slice(n >> k if axis in self.axes else n) for axis, n in enumerate(self.target))
+            for k in range(self.level)
+        ]
+
+    def _level(self, step: Any, block: Array) -> Array:
+        shape, block = block.shape, np.require(block, float, "CW")
+        for axis in self.axes:
+            block = step(block.reshape(math.prod(shape[:axis]), shape[axis], -1), self._filters)
+        return block.reshape(shape)
 
     def apply(self, x: Array) -> Array:
-        import pywt
+        from talweg.kernels.filters import analyse
 
-        array = np.zeros(self.target)
-        array[tuple(map(slice, self.source))] = x.reshape(self.source)
-        for corner in self._corners():
-            for axis in range(array.ndim):
-                halves = pywt.dwt(array[corner], self.name, "periodization", axis)
-                array[corner] = np.concatenate(halves, axis)
+        array = x.reshape(self.source)
+        if self.target != self.source:
+            array = np.pad(array, [(0, n) for n in np.subtract(self.target, self.source)])
+        array = self._level(analyse, array)
+        for corner in self._corners()[1:]:
+            array[corner] = self._level(analyse, array[corner])
         return array.ravel()
 
     def adjoint(self, y: Array) -> Array:
-        import pywt
+        """Only for an orthogonal wavelet is it the inverse."""
+        from talweg.kernels.filters import synthesise
 
-        # Synthesis with the analysis filters reversed. Only if orthogonal is that the inverse.
-        low, high = self._filters
-        transposed = pywt.Wavelet(filter_bank=(low, high, low[::-1], high[::-1]))
         array = y.reshape(self.target).astype(float)
-        for corner in reversed(self._corners()):
-            for axis in range(array.ndim):
-                coarse, fine = np.split(array[corner], 2, axis)
-                array[corner] = pywt.idwt(coarse, fine, transposed, "periodization", axis)
-        return array[tuple(map(slice, self.source))].ravel()
+        for corner in self._corners()[:0:-1]:
+            array[corner] = self._level(synthesise, array[corner])
+        return self._level(synthesise, array)[tuple(map(slice, self.source))].ravel()
 
     def _step(self, length: int) -> Any:
         """One level along one axis."""
@@ -90,12 +101,16 @@ class Wavelet(LinearMap):
         product = identity[:, positions[tuple(map(slice, self.source))].ravel()]
         for corner in self._corners():
             block = positions[corner]
-            step = reduce(sp.kron, map(self._step, block.shape))
+            steps = [
+                self._step(n) if axis in self.axes else sp.eye_array(n)
+                for axis, n in enumerate(block.shape)
+            ]
+            step = reduce(sp.kron, steps)
             inside, outside = identity[block.ravel()], np.ones(size)
             outside[block] = 0.0
             product = sp.diags_array(outside) @ product + inside.T @ (step @ (inside @ product))
         return sp.csr_array(product)
 
     def stored_size(self) -> float:
-        per_column = self.level * (2.0 * len(self._filters[0])) ** len(self.source)
+        per_column = self.level * (2.0 * len(self._filters[0])) ** len(self.axes)
         return self.shape[1] * min(per_column, self.shape[0])

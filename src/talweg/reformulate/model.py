@@ -72,6 +72,24 @@ class Box(NamedTuple):
     rows: Array
     scales: Array
 
+    @staticmethod
+    def declared(limits: Array) -> "Box":
+        """Bounds that no constraint gave."""
+        return Box(limits, np.full(limits.shape, -1), np.ones(limits.shape))
+
+    def tighten(
+        self, places: Array, rows: Array, scales: Array, offsets: Array, equalities: Array | bool
+    ) -> None:
+        """Add the constraint rows scales * x[places] + offsets <= 0, or == 0."""
+        values = -offsets / scales + 0.0
+        sides = [(scales < 0, np.maximum), (scales > 0, np.minimum)]
+        for side, (applies, tighter) in enumerate(sides):
+            applies |= equalities
+            tighter.at(self.limits[side], places[applies], values[applies])
+            sets = applies & (values == self.limits[side, places])
+            self.rows[side, places[sets]] = rows[sets]
+            self.scales[side, places[sets]] = scales[sets]
+
     def add_multipliers(self, multipliers: Array, prices: Array) -> None:
         """Credit each price, positive at a lower bound, to the row that set that bound."""
         for side, pressed in enumerate((prices > 0, prices < 0)):
@@ -169,7 +187,7 @@ def _box(layout: Layout, forms: Forms, bounds: list[Condition]) -> Box:
             if bound is not None:
                 value = np.broadcast_to(data.dense(forms[id(bound)]), variable.shape)
                 limits[side, layout.span(variable)] = value.ravel()
-    box = Box(limits, np.full(limits.shape, -1), np.ones(limits.shape))
+    box = Box.declared(limits)
     if not bounds:
         return box
     listed = []
@@ -181,11 +199,5 @@ def _box(layout: Layout, forms: Forms, bounds: list[Condition]) -> Box:
         places, rows = layout.positions(source, linear.index), first_row + np.arange(size)
         numbers = spread(linear.scale, size), spread(excess.offset, size)
         listed.append((places, rows, *numbers, np.full(size, is_equality)))
-    places, rows, scales, offsets, equalities = map(np.concatenate, zip(*listed, strict=True))
-    values = -offsets / scales + 0.0
-    for side, (applies, tighter) in enumerate([(scales < 0, np.maximum), (scales > 0, np.minimum)]):
-        applies |= equalities
-        tighter.at(limits[side], places[applies], values[applies])
-        sets = applies & (values == limits[side, places])
-        box.rows[side, places[sets]], box.scales[side, places[sets]] = rows[sets], scales[sets]
+    box.tighten(*map(np.concatenate, zip(*listed, strict=True)))
     return box

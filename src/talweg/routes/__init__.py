@@ -10,10 +10,12 @@ from talweg.routes.local.choice import DESCENDING, Routes
 from talweg.routes.plan import Plan
 from talweg.routes.sparsity.exact import Segmentation, Thresholding
 from talweg.routes.sparsity.search import BranchAndBound, SubsetSearch
+from talweg.routes.splitting import Splitting
 from talweg.solvers.method import Method
 
 #: The routes that prove a global optimum, fastest first.
 ROUTES: dict[str, Callable[[Model], Plan]] = {
+    "splitting": Splitting,
     "taut-string": chain.TautString,
     "least-squares": fitting.LeastSquares,
     "working-set": fitting.WorkingSet,
@@ -59,3 +61,5 @@ def plans(model: Model, method: Method | str | None, declined: dict[str, str]) -
                 declined[name] = str(reason)
             else:
                 yield plan
+                if plan.is_last:
+                    return

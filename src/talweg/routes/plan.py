@@ -54,6 +54,8 @@ class Plan(ABC):
     model: Model
     #: Whether a NaN or an infinity in a design matrix is sure to make it end as `failed`.
     fails_on_nan: ClassVar[bool] = False
+    #: Whether the model is too large for the routes after this one, so that its answer stands.
+    is_last = False
 
     @abstractmethod
     def recognised(self) -> str:

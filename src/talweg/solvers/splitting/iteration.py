@@ -1,0 +1,120 @@
+"""Over-relaxed primal-dual steps, whose lengths follow the iterates."""
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array
+from talweg.forms.split.form import Split
+from talweg.forms.split.terms import Rows, packed
+from talweg.forms.split.variation import WORK_PER_POINT, Variation
+from talweg.linear.threads import over_blocks
+from talweg.solvers.driver import Driver
+
+_RELAXATION = 1.9
+#: Steps are adapted each time that their count has grown by this factor, so ever more rarely.
+_EPOCH = 1.3
+#: Duals are favoured by this factor over the steps that would move them and x equally far.
+_BIAS = 1.4
+#: No term's stiffness falls below this share of the largest.
+_LEAST_SHARE = 1e-3
+_NO_DIFFERENCES = np.zeros((0, 0)), (np.zeros(0, int), np.zeros(0), np.zeros((0, 0), np.uint8))
+
+
+def _first_point(form: Split) -> Array:
+    """The data where coordinates have some, or else a back-projection of a term's."""
+    fixed = np.broadcast_to(form.lower == form.upper, form.size)
+    x, known = np.where(fixed, form.lower, form.cost.centre), fixed | form.has_cost
+    if x[known].any():
+        x[~known] = x[known].mean()
+        return x
+    for term in form.terms:
+        if np.any(term.centre):
+            data = np.broadcast_to(term.centre, term.linear.shape[0])
+            used = 1.0 if term.is_constraint else term.room(data, 0.0)
+            back = term.linear.adjoint(used * data)
+            if length := np.linalg.norm(used * term.linear.apply(back)):
+                return back * (np.linalg.norm(back) / length) ** 2
+    return x
+
+
+class Iteration:
+    """The method of Chambolle and Pock, with one step length for x and one for each term.
+
+    A term's stiffness is its step times its squared norm, and the step for x is one over their sum.
+    """
+
+    def __init__(self, form: Split, start: Array | None) -> None:
+        #: The steps so far, and the time that they took.
+        self.count, self.seconds, self.form = 0, 0.0, form
+        self.x = np.clip(_first_point(form), form.lower, form.upper)
+        self.duals = [np.zeros(term.linear.shape[0]) for term in form.terms]
+        self.norms = np.array([term.norm for term in form.terms])
+        self.stiffness = self._first_stiffness()
+        if start is not None:
+            self.x = np.clip(start, form.lower, form.upper)
+        self.ahead, self._no_pull = np.empty(form.size), packed(0.0)
+        #: The term whose adjoint is compiled into the step on x.
+        self._fused = next((term for term in form.terms if isinstance(term, Variation)), None)
+        self._mark()
+
+    def _first_stiffness(self) -> Array:
+        """Duals over the distance that x may have to go, or else the curvature of a square."""
+        spread = np.linalg.norm(self.x - self.x.mean())
+        size = np.linalg.norm(self.x)
+        distance = 0.2 * (spread if spread > 1e-12 * size else size or 1.0)
+        stiffness = np.array([term.norm * term.typical_dual() for term in self.form.terms])
+        stiffness /= distance
+        for k, term in enumerate(self.form.terms):
+            if isinstance(term, Rows) and np.any(term.cost.give):
+                curvature = term.norm**2 / np.mean(term.cost.give)
+                stiffness[k] = min(stiffness[k], 0.1 * curvature)
+        known = np.isfinite(stiffness) & (stiffness > 0)
+        return np.where(known, stiffness, stiffness[known].mean() if known.any() else 1.0)
+
+    def _mark(self) -> None:
+        self._marked = self.count, self.x.copy(), [own.copy() for own in self.duals]
+
+    def run(self, steps: int, driver: Driver) -> None:
+        """The last step is not relaxed, which leaves x and the duals within their domains."""
+        started = driver.elapsed()
+        for left in range(steps, 0, -1):
+            is_last = left == 1 or driver.out_of_time()
+            relaxation = 1.0 if is_last else _RELAXATION
+            self.descend(self.duals, 0.99 / self.stiffness.sum(), relaxation, 1.0)
+            self.ascend(self.duals, self.stiffness, relaxation)
+            self.count += 1
+            if is_last:
+                break
+        self.seconds += driver.elapsed() - started
+
+    def descend(self, duals: list[Array], step: float, relaxation: float, momentum: float) -> None:
+        """Move x by `relaxation` times a proximal step, and `ahead` by 1 + `momentum` times it."""
+        from talweg.kernels.splitting import descend
+
+        form, pull, differences = self.form, self._no_pull, _NO_DIFFERENCES
+        for term, own in zip(form.terms, duals, strict=True):
+            if term is self._fused:
+                differences = term.by_direction(own), term.stencil
+            elif pull is self._no_pull:
+                pull = packed(term.linear.adjoint(own))
+            else:
+                pull = pull + term.linear.adjoint(own)
+        given = self.x, self.ahead, pull, *differences, form.pixels, step, relaxation, momentum
+        work = WORK_PER_POINT * form.size
+        over_blocks(lambda share: descend(*given, share.start, share.stop), form.size, work)
+
+    def ascend(self, duals: list[Array], stiffness: Array, relaxation: float) -> None:
+        for term, own, step in zip(self.form.terms, duals, stiffness / self.norms**2, strict=True):
+            term.ascend(own, self.ahead, step, relaxation)
+
+    def adapt(self) -> None:
+        """Move each stiffness towards the ratio of how far its duals and x have lately gone."""
+        count, x, duals = self._marked
+        if self.count < _EPOCH * count:
+            return
+        moved = np.linalg.norm(self.x - x)
+        changes = np.array([np.linalg.norm(a - b) for a, b in zip(self.duals, duals, strict=True)])
+        if moved > 16 * EPSILON * np.linalg.norm(x) and changes.any():
+            wanted = _BIAS * self.norms * changes / moved
+            self.stiffness *= np.clip(wanted / self.stiffness, 1e-2, 1e2) ** 0.5
+            self.stiffness = np.maximum(self.stiffness, _LEAST_SHARE * self.stiffness.max())
+        self._mark()
