@@ -13,7 +13,15 @@ from talweg.continuum.lifting import Points
 from talweg.continuum.meshes import evaluation
 from talweg.errors import ModelError, NoValueError
 from talweg.expressions.expression import CONTINUOUS, Expression
-from talweg.expressions.fields import Domain, Function, checked_domain, named, together
+from talweg.expressions.fields import (
+    Domain,
+    Function,
+    checked_domain,
+    domain_of,
+    keys_of,
+    named,
+    together,
+)
 from talweg.results.result import Result
 
 
@@ -129,7 +137,10 @@ class FunctionResult(Result):
         if isinstance(expression, Expression) and expression.flags & CONTINUOUS:
             if self._values is None:
                 raise self._missing("solution")
-            if domain := checked_domain(expression):
+            own = keys_of(domain_of(expression))
+            declared = (each.domain for each in self.discretisation.survey.functions.values())
+            domain = next((each for each in declared if keys_of(each) == own), None)
+            if domain := domain or checked_domain(expression):
                 return Field(self, expression, domain)
         return super().__getitem__(self._plain(expression))
 

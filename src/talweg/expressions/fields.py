@@ -274,8 +274,9 @@ def checked_domain(expression: Expression, described: object = None) -> Domain:
     leaves = [node for node in in_order([expression]) if isinstance(node, Function | Slope | Known)]
     covered = not leaves or any(keys_of(domain) <= keys_of(leaf.domain) for leaf in leaves)
     if len(domain) > 2 or (len(domain) == 2 and not covered):
+        shown = expression if described is None else described
         raise ModelError(
-            f"`{described or expression}` mixes functions of different domains: it varies with "
+            f"`{shown}` mixes functions of different domains: it varies with "
             f"{named(domain)}. Define them on the same tw.Interval object; or, to mean a "
             "rectangle, write tw.integral(..., (s, t))."
         )

@@ -9,6 +9,7 @@ from talweg.arrays import Array
 from talweg.forms.composite import AS_WRITTEN, Point
 from talweg.forms.duality import FEASIBLE, Survey
 from talweg.functions.penalty import Strength
+from talweg.linear.ordering import is_stencil
 from talweg.linear.outputs import diagonal_of
 from talweg.reformulate import composite
 from talweg.reformulate.model import Declined, Model
@@ -130,6 +131,16 @@ class WorkingSet(_Fit):
     name = "working-set"
     algorithm = "proximal Newton on a growing set of features, with an active-set finish"
     fails_on_nan = True
+
+    def _check(self) -> None:
+        terms = self.terms
+        if terms.groups is not None or terms.separable[0].any():
+            return
+        maps = [linear for term in terms.losses for linear in term.argument.terms.values()]
+        if all(term.function.name == "square" for term in terms.losses) and any(
+            map(is_stencil, maps)
+        ):
+            raise Declined("on differences of neighbours, coordinate descent is slow")
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
         start = None if start is None else self.lowered.from_model(start)
