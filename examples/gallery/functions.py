@@ -84,7 +84,7 @@ def surfaces(panels):
     shape = tw.Problem(tw.integral((heat - seen) ** 2), subject_to=conditions).solve()
     grid = np.meshgrid(*[np.linspace(0, 1, 60)] * 2)
     panels[3].contourf(grid[0], shape[r * h](*grid), shape[heat](*grid), 12, cmap="RdBu_r")
-    curve(panels[3], "Boundary found (dashed: true)", shape[true], color="k", linestyle="--")
+    curve(panels[3], "Shape (dashed: true)", shape[true], color="k", linestyle="--")
 
 
 def main(folder):
