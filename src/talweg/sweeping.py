@@ -28,6 +28,7 @@ from talweg.results.certificate import Status
 from talweg.results.result import Result
 from talweg.routes.fitting import PenaltyPath, WorkingSet
 from talweg.routes.generalised import largest_useful_weight
+from talweg.routes.low_rank import default_span
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
@@ -122,6 +123,8 @@ class Sweep:
             return path.plan.largest_useful_l1(), 1e-2 if design.count < design.features else 1e-4
         if self.ends is not None:
             one, zero = self.ends
+            with suppress(Declined):
+                return default_span(one, zero)
             if weighs_counts(one) and not weighs_counts(zero):
                 for plan in routes.plans(one, None, {}):
                     return plan.largest_useful_l1(), 1e-4

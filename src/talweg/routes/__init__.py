@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from talweg.errors import ModelError
 from talweg.reformulate.model import Declined, Model
-from talweg.routes import chain, conic, fitting, generalised, piecewise, tall, trade_off
+from talweg.routes import chain, conic, fitting, generalised, low_rank, piecewise, tall, trade_off
 from talweg.routes.local import annealing, common_scale, multistart, stationary
 from talweg.routes.local.choice import DESCENDING, Routes
 from talweg.routes.plan import Plan
@@ -16,6 +16,8 @@ from talweg.solvers.method import Method
 #: The routes that prove a global optimum, fastest first.
 ROUTES: dict[str, Callable[[Model], Plan]] = {
     "splitting": Splitting,
+    "nuclear-norm": low_rank.NuclearNorm,
+    "rank": low_rank.Rank,
     "taut-string": chain.TautString,
     "least-squares": fitting.LeastSquares,
     "working-set": fitting.WorkingSet,

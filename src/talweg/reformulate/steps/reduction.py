@@ -9,6 +9,7 @@ from talweg.arrays import Array
 from talweg.expressions.leaves import Variable
 from talweg.functions.base import Sign
 from talweg.functions.piecewise import Nonzero
+from talweg.functions.spectral import OfMatrix
 from talweg.reformulate.affine import Call, Source
 from talweg.reformulate.model import Condition, Model
 from talweg.reformulate.steps.definitions import eliminate_definition, eliminate_slack
@@ -103,12 +104,15 @@ def _next_step(model: Model, slacks_only: bool) -> Step | None:
         return None
     kinks = [call for call in model.calls if not call.function.facts_given(Sign.UNKNOWN).smooth]
     kinked = {source for call in kinks for source in call.args[0].terms}
+    # Rounding in a matrix worked out from other variables would spoil its rank.
+    spectral = {s for c in kinks if isinstance(c.function, OfMatrix) for s in c.args[0].terms}
 
-    def reluctance(variable: Variable) -> tuple[bool, bool, int, bool]:
+    def reluctance(variable: Variable) -> tuple[int, bool, int, bool]:
         # Routes want kinks and bounds on a variable's own entries. And an intercept can pass for an
         # epigraph variable, but it is small and seldom has a cost.
         bounded = bool(np.isfinite(model.limits(variable)).any())
-        return variable in kinked, variable not in costed, -variable.size, bounded
+        held = (variable in kinked) + (variable in spectral)
+        return held, variable not in costed, -variable.size, bounded
 
     candidates.sort(key=reluctance)
     for eliminate in eliminate_epigraph, eliminate_definition:

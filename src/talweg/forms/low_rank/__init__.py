@@ -1,0 +1,1 @@
+"""A function of one matrix's singular values, plus costs of affine rows."""

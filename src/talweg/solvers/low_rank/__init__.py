@@ -1,0 +1,1 @@
+"""Engines for a nuclear norm, and for a rank."""
