@@ -5,6 +5,7 @@ from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.model import Model
 from talweg.results.result import preformatted, table
 from talweg.routes.local.choice import local_plans
+from talweg.routes.plan import Plan
 from talweg.solvers.method import Method
 
 
@@ -31,13 +32,14 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def explain(model: Model, method: Method | str | None) -> Explanation:
+def explain(model: Model, method: Method | str | None, own: Plan | None = None) -> Explanation:
+    """`own` is a plan that the caller will try before any of the listed routes."""
     layout, convexity = model.layout, model.remember(Convexity)
     declined: dict[str, str] = {}
-    plans = list(routes.plans(model, method, declined))
+    plans = [own] if own else list(routes.plans(model, method, declined))
     plans = plans or list(local_plans(model, method, declined, routes.LOCAL))
     plan, fallbacks = plans[0] if plans else None, plans[1:]
-    if plan is not None:
+    if plan is not None and own is None:
         order = {**routes.ROUTES, **{route.name: route for route in routes.LOCAL}}
         faster = list(order)[: list(order.values()).index(type(plan))]
         declined = {name: reason for name, reason in declined.items() if name in faster}

@@ -1,7 +1,7 @@
 """An objective with constraints: the object that users solve."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from talweg.running import driving, warn_unfinished
 from talweg.solvers.method import Method
 from talweg.solving import Instance, Statement
 from talweg.sweeping import Sweep
+
+if TYPE_CHECKING:
+    from talweg.relaxation.problem import Relaxation
 
 _SHOWN = 12
 
@@ -169,9 +172,30 @@ class Problem:
     ) -> Explanation:
         """The problem's characteristics, the model recognised, its route and why no faster one."""
         with np.errstate(all="ignore"):
-            instance = Instance(self._statement, self._statement.analysis.values(parameters))
-            text = instance.explain(method)
-        return self._continuum.explained(text) if self._continuum else text
+            values = self._statement.analysis.values(parameters)
+            if self._continuum:
+                return self._continuum.explain(values, method)
+            return Instance(self._statement, values).explain(method)
+
+    def relax(
+        self,
+        terms: Mapping[Expression, Any] | None = None,
+        *,
+        drop: Iterable[Constraint] | Constraint | None = None,
+        loosen: Any = None,
+    ) -> "Relaxation":
+        """A convex problem in this one's place, which says whether its optimum is a proved bound.
+
+        `norm0` becomes the L1 norm, `rank` the nuclear norm, and any other nonconvex term a convex
+        bound over the variables' ranges. `terms` maps terms to replacements of your own. `drop`
+        lists constraints to leave out. `loosen` maps constraints to the amounts by which they may
+        be violated, or is one amount for them all.
+        """
+        # A relaxation is a Problem, so its module imports this one.
+        from talweg.relaxation.problem import Relaxation
+        from talweg.relaxation.recipe import Recipe
+
+        return Relaxation(Recipe.checked(self, terms, drop, loosen))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling nodes from the leaves up keeps its recursion shallow, however deep the graph.
@@ -179,14 +203,17 @@ class Problem:
         return _restore, (nodes, self.objective, self.maximizes, self.constraints)
 
     def __repr__(self) -> str:
+        return table(self._lines())
+
+    def _lines(self) -> list[tuple[str, str]]:
         lines = [("maximize" if self.maximizes else "minimize", str(self.objective))]
         if self.constraints:
-            lines.append(("subject to", "\n".join(_listed(str, self.constraints))))
-        lines.append(("over", ", ".join(_listed(_declared, self.variables))))
+            lines.append(("subject to", "\n".join(shortened(str, self.constraints))))
+        lines.append(("over", ", ".join(shortened(_declared, self.variables))))
         if self.parameters:
-            given = _listed(lambda p: f"{p.name} = {describe(p.value)}", self.parameters)
+            given = shortened(lambda p: f"{p.name} = {describe(p.value)}", self.parameters)
             lines.append(("given", ", ".join(given)))
-        return table(lines)
+        return lines
 
     def _repr_html_(self) -> str:
         return preformatted(repr(self))
@@ -196,7 +223,7 @@ def _restore(_: Any, objective: Expression, maximizes: bool, constraints: Any) -
     return Problem(**{"maximize" if maximizes else "minimize": objective}, subject_to=constraints)
 
 
-def _listed(write: Callable[[Any], str], items: tuple[Any, ...]) -> list[str]:
+def shortened(write: Callable[[Any], str], items: tuple[Any, ...]) -> list[str]:
     shown, hidden = list(map(write, items[:_SHOWN])), len(items) - _SHOWN
     return [*shown, f"... and {hidden:,} more"] if hidden > 0 else shown
 

@@ -10,6 +10,7 @@ from talweg.errors import ModelError, UnsupportedModelError
 from talweg.explanation import Explanation, explain
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import Expression
+from talweg.forms.implicit import States
 from talweg.inference.fit import Fit
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.given_start import Start, starting_point
@@ -32,6 +33,8 @@ class Statement:
         self.objective, self.sense, self.constraints = objective, sense, constraints
         self.analysis = Analysis([objective, *(constraint.excess for constraint in constraints)])
         self.layout = Layout(self.analysis.variables, constraints)
+        #: Set by whoever knows that the equalities determine most of the coordinates.
+        self.states: States | None = None
         if not self.layout.size:
             raise ModelError(f"There is nothing to choose: `{objective}` has no tw.Variable in it.")
 

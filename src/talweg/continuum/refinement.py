@@ -61,6 +61,22 @@ def compare(coarse: FunctionResult, fine: FunctionResult) -> Comparison:
     return Comparison(float(error), local)
 
 
+def roughness(result: FunctionResult) -> float:
+    """The largest share of a function that its highest power makes up, on an interval.
+
+    That takes no further solve, and is large wherever a mesh has missed the function's shape.
+    """
+    worst = 0.0
+    for variable, (basis,) in result.discretisation.spaces.values():
+        local, weights = legendre.leggauss(basis.degree + 1)
+        highest = (basis.degree + 0.5) * weights * legendre.legvander(local, basis.degree)[:, -1]
+        columns, factors = basis.rows(basis.mesh.spread(local).ravel())
+        values = (result[variable].reshape(-1, basis.size)[:, columns] * factors).sum(axis=2)
+        tails = abs(values.reshape(len(values), -1, len(local)) @ highest).max(axis=1)
+        worst = max(worst, (tails / (abs(values).max(axis=1) + 1e-300)).max())
+    return worst
+
+
 def refined(meshes: Meshes, comparison: Comparison, accuracy: float) -> Meshes:
     """Meshes on which the error should be within `accuracy`, spread evenly over the pieces."""
     worst = max(errors.max() for errors in comparison.local.values())

@@ -6,20 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from talweg.arrays import Array
+from talweg.arrays import Array, spread
 from talweg.continuum.discretisation import Discretisation
 from talweg.continuum.lifting import Points, Space
+from talweg.continuum.marching import Trajectory
+from talweg.continuum.meshes import Basis
 from talweg.continuum.result import FunctionResult
 from talweg.errors import ModelError
 from talweg.expressions.fields import Function
 from talweg.expressions.leaves import Variable
+from talweg.reformulate.affine import Affine
 from talweg.reformulate.given_start import Start
+from talweg.reformulate.model import Declined, Model
+from talweg.reformulate.smooth.lowering import limits
+from talweg.reformulate.smooth.residuals import recognise
 from talweg.results.result import Result
 from talweg.solving import Instance
 
 
 def on_mesh(
-    start: Start, discretisation: Discretisation, instance: Instance
+    start: Start,
+    discretisation: Discretisation,
+    instance: Instance,
+    marched: Trajectory | None = None,
 ) -> dict[Variable, Any]:
     """`start`, with functions interpolated; those that have none join their boundary values."""
     functions, layout = discretisation.survey.functions, instance.statement.layout
@@ -38,13 +47,64 @@ def on_mesh(
         variable = discretisation.spaces[key].coefficients
         values = function.given(given.pop(function, None), "start")
         values = function.start if values is None else values
-        if key in earlier and isinstance(start, Result):
+        if marched is not None:
+            along = partial(_along, marched.shares, marched.values[key])
+            given[variable] = discretisation.coefficients(function, along)
+        elif key in earlier and isinstance(start, Result):
             given[variable] = discretisation.coefficients(function, start[function].at)
         elif values is not None:
             given[variable] = discretisation.given(function, values, instance.values)
         elif (joined := _joined(function, discretisation, instance)) is not None:
             given[variable] = joined
     return given
+
+
+def _along(shares: Array, rows: Array, points: Points) -> Array:
+    from scipy.interpolate import PchipInterpolator
+
+    (places,) = points.shares.values()
+    return PchipInterpolator(shares, rows, axis=1)(np.minimum(places, shares[-1]))
+
+
+def at_observations(x: Array, discretisation: Discretisation, model: Model) -> Array | None:
+    """The flat point with observed functions drawn through their data; None if none is observed."""
+    try:
+        blocks = recognise(model).blocks
+    except Declined:
+        return None
+    (lower, upper), moved = limits(model), x.copy()
+    for variable, (basis,) in discretisation.spaces.values():
+        own = model.layout.positions(variable).reshape(-1, basis.size)
+        found = [_observations(block.residuals, variable, basis) for block in blocks]
+        entries, shares, data = np.hstack(found)
+        for entry in np.unique(entries).astype(int):
+            pinned = (lower == upper)[own[entry]] & basis.is_value
+            times = np.concatenate([shares[entries == entry], basis.nodes[pinned]])
+            values = np.concatenate([data[entries == entry], lower[own[entry, pinned]]])
+            times, copies = np.unique(times, return_inverse=True)
+            means = np.bincount(copies, values) / np.bincount(copies)
+            places, matrix = basis.interpolation
+            moved[own[entry]] = matrix @ np.interp(places, times, means)
+    return None if np.array_equal(moved, x) else np.clip(moved, lower, upper)
+
+
+def _observations(residuals: Affine, variable: Variable, basis: Basis) -> Array:
+    """For each residual that is one value less a number: the entry, the place and the number."""
+    if list(residuals.terms) != [variable]:
+        return np.zeros((3, 0))
+    listed, count = residuals.terms[variable].entries(), residuals.size
+    entries, within = np.divmod(listed.columns, basis.size)
+    # Polynomials reproduce 1 and t, so a row's action on those shows its weight and its place.
+    factors = listed.values * basis.is_value[within]
+    weight, places, total, spread_out = (
+        np.bincount(listed.rows, each, count)
+        for each in (factors, factors * basis.nodes[within], abs(factors), factors * entries)
+    )
+    entry = np.zeros(count)
+    entry[listed.rows] = entries
+    plain = (abs(weight) > 0.1 * total) & (abs(spread_out - entry * weight) <= 1e-9 * total)
+    data = -spread(residuals.offset, count)
+    return np.array([entry[plain], *(each[plain] / weight[plain] for each in (places, data))])
 
 
 def _joined(function: Function, discretisation: Discretisation, instance: Instance) -> Array | None:

@@ -1,6 +1,8 @@
 """The covariance of a fit, after checking everything that its validity rests on."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from talweg.arrays import Array
 from talweg.derivatives.base import Evaluation
 from talweg.errors import NoValueError
 from talweg.expressions.data import dense
+from talweg.forms.implicit import Linearisation, States
 from talweg.inference import covariance
 from talweg.inference.covariance import Singular
 from talweg.inference.reading import Likelihood, Reading, Sandwich, Squares, refuse_kinks
@@ -67,7 +70,15 @@ def _require_observations(count: float, needed: int) -> None:
 class Solution:
     """A model at its solution `x`. Unless that is `certified`, it is checked to be a minimum."""
 
-    def __init__(self, model: Model, x: Array, objective: float, certified: bool) -> None:
+    def __init__(
+        self,
+        model: Model,
+        x: Array,
+        objective: float,
+        certified: bool,
+        states: States | None = None,
+    ) -> None:
+        self.states = states
         self.model, self.x, self.objective, self.certified = model, x, objective, certified
         self.form = model.remember(lower)
         self.fixed = self.form.lower == self.form.upper
@@ -109,17 +120,17 @@ class Solution:
             if not isinstance(reading, Likelihood):
                 raise
             # The likelihood has a maximum even where it has no curvature.
-            equalities = self._equalities(self.point)
-            free = len(self.x) if equalities is None else covariance.tangents(equalities).shape[1]
+            if self.states is not None:
+                free = len(self.states.free)
+            elif (equalities := self._equalities(self.point)) is not None:
+                free = covariance.tangents(equalities).shape[1]
+            else:
+                free = len(self.x)
             return Estimate(str(error), -self.objective / reading.unit, free, reading.observations)
 
     def _estimate(self, reading: Reading) -> Estimate:
         if isinstance(reading, Squares):
-            estimate = of_residuals(
-                *self._linearised(reading.residuals),
-                reading.known_variance,
-                self._equalities(self.point) if self._has_equalities else None,
-            )
+            estimate = self._of_squares(reading)
             if not self.certified:
                 assert not isinstance(estimate.root, str)
                 self._check_arrival(self._curvature()[1], estimate.root)
@@ -139,6 +150,28 @@ class Solution:
         if not self.certified:
             self._check_arrival(step, root)
         return estimate
+
+    def _of_squares(self, reading: Squares) -> Estimate:
+        (jacobian, residuals), known = self._linearised(reading.residuals), reading.known_variance
+        if self.states is None:
+            return of_residuals(jacobian, residuals, known, self._equalities(self.point))
+        with self._following(self.point) as linear:
+            estimate = of_residuals(jacobian @ linear.tangents, residuals, known)
+        assert not isinstance(estimate.root, str)
+        return estimate._replace(root=linear.tangents @ estimate.root)
+
+    @contextmanager
+    def _following(self, point: Evaluation) -> Iterator[Linearisation]:
+        """How the states follow the free coordinates, which spares a dense null space."""
+        assert self.states is not None
+        if not len(self.states.free):
+            raise NoValueError("the equations leave nothing to estimate")
+        if (linear := Linearisation(point, self.states)).solve is None:
+            raise NoValueError("the equations are singular at the estimate")
+        try:
+            yield linear
+        except Singular as error:
+            raise Singular(str(error), self.states.free[error.coordinates]) from None
 
     def _linearised(self, rows: list[Affine]) -> tuple[Any, Array]:
         """The Jacobian and the values. A linear fit's design is used as it is."""
@@ -173,6 +206,12 @@ class Solution:
         largest factor by which correlation inflates a variance.
         """
         weights = np.eye(1, len(point.value))[0]
+        if self.states is not None:
+            with self._following(point) as linear:
+                hessian = linear.hessian(weights[:1])
+                own = covariance.from_information(hessian)
+            root, inflation = linear.tangents @ own, abs(hessian.diagonal()) * (own**2).sum(axis=1)
+            return root, -root @ (point.gradient(weights) @ root), float(inflation.max())
         gradient, equalities = point.gradient(weights), self._equalities(point)
         if equalities is not None and (rows := 1 + self.form.is_equality.nonzero()[0]).size:
             weights[rows] = covariance.multipliers(equalities, gradient)[: len(rows)]
@@ -218,7 +257,10 @@ class Solution:
         advice = "so the estimate is not normally distributed. If it is known to hold, use `==`"
         margin = 0.0 if root is None else _TOUCHING * np.linalg.norm(root, axis=1)
         for side, gap in ("lower", self.x - self.form.lower), ("upper", self.form.upper - self.x):
-            if (active := (gap <= margin) & ~self.fixed).any():
+            active = (gap <= margin) & ~self.fixed
+            if self.states is not None and not self._presses(gap):
+                active[self.states.states] = False
+            if active.any():
                 name = self._name(int(active.argmax()))
                 raise NoValueError(f"{name} is at its {side} bound, {advice}")
         if self.form.is_equality.all():
@@ -232,6 +274,14 @@ class Solution:
             ends = np.cumsum([each.excess.size for each in self.model.conditions])
             condition = self.model.conditions[np.searchsorted(ends, active.argmax(), "right")]
             raise NoValueError(f"the inequality `{condition.constraint}` is active, {advice}")
+
+    def _presses(self, gap: Array) -> bool:
+        """Whether a state's bound holds the fit back. A state may also just fade away to one."""
+        assert self.states is not None
+        if (gap[self.states.states] > 0).all():
+            return False
+        root, step, _ = self._newton(self.point)
+        return bool((abs(step) > 1e-6 * np.linalg.norm(root, axis=1))[self.states.free].any())
 
     def _name(self, coordinate: int) -> str:
         slots = self.model.layout.slots.values()

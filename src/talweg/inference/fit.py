@@ -63,7 +63,7 @@ class Fit:
 
     def detached(self, result: Result) -> "Fit":
         """The same answers without the model, for pickling."""
-        if self.source is not None and self.source.layout.size <= _MOST_PICKLED:
+        if self.source is not None and _unknowns(self.source) <= _MOST_PICKLED:
             with suppress(NoValueError):
                 self.estimate(result)
         return Fit.known(self.known_estimate or _LEFT_BEHIND)
@@ -86,7 +86,7 @@ class Fit:
             raise NoValueError(f"the status is {result.status!r}. {result.message}".strip(". "))
         if source is None or result._values is None:
             raise NoValueError("this result does not hold its model: it was pickled, or has none")
-        if source.layout.size > _MOST_COORDINATES:
+        if _unknowns(source) > _MOST_COORDINATES:
             raise NoValueError(f"a covariance of over {_MOST_COORDINATES:,} unknowns is too large")
         changed = NoValueError(
             "a large array that the model borrows has changed since the solve. Solve again, or "
@@ -103,7 +103,8 @@ class Fit:
 
         spelling = Spelling(source.analysis, source.objective, source.sense, forms)
         reading = read(model, spelling, self.kind, value)
-        solution = Solution(model, x, source.sense * result.objective, result.status in _CERTIFIED)
+        objective, certified = source.sense * result.objective, result.status in _CERTIFIED
+        solution = Solution(model, x, objective, certified, source.states)
         borrows = any(node.flags & BORROWED for node in source.analysis.changing)
         if borrows and not solution.is_unchanged(result.certificate.violation):
             raise changed
@@ -149,6 +150,10 @@ class Fit:
                     held = Held(self.source, result, solution, entry, width, drift, rise)
                     limits[side, i] = held.limit()
         return limits
+
+
+def _unknowns(source: Source) -> int:
+    return source.layout.size if source.states is None else len(source.states.free)
 
 
 def _derived(expression: Any, root: Array, values: Values, given: Mapping[int, Array]) -> Array:

@@ -11,6 +11,7 @@ from talweg.arrays import Array
 from talweg.errors import ModelError, NoValueError
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import Expression
+from talweg.forms.implicit import States
 from talweg.inference.estimate import Estimate, Solution
 from talweg.inference.reading import Likelihood, Reading, Squares
 from talweg.reformulate.model import Layout, Model
@@ -33,6 +34,7 @@ class Source(Protocol):
     sense: float
     analysis: Analysis
     layout: Layout
+    states: States | None
 
     def model(self, forms: Forms) -> Model: ...
 

@@ -22,13 +22,19 @@ from talweg.solvers.primal_dual import shortfall, solve
 _MOST_NAMED = 3
 
 
+class Nearby(Method):
+    """For a start that solves the same problem on another mesh."""
+
+    route = name = "primal-dual"
+
+
 class PrimalDualRoute(LocalPlan):
-    name = "primal-dual"
+    name = Nearby.name
     algorithm = "interior-point Newton steps on the Lagrangian, with an active-set finish"
 
     def __init__(self, model: Model, method: Method | None = None) -> None:
         super().__init__(model, method)
-        self.kinks = kinks_of(model)
+        self.kinks, self.nearby = kinks_of(model), isinstance(method, Nearby)
 
     def recognised(self) -> str:
         counts = [0, 0]
@@ -61,7 +67,7 @@ class PrimalDualRoute(LocalPlan):
 
     def search(self, start: Array, driver: Driver) -> LocalAnswer:
         if not self.kinks:
-            return solve(self.model.remember(lower), start, driver)
+            return solve(self.model.remember(lower), start, driver, nearby=self.nearby)
         plain = self.model.remember(Smoothed)
         first = _solve_smoothed(plain, start, driver)
         settled = first.status in (Status.LOCAL, Status.UNBOUNDED) or driver.limit_reached()

@@ -32,11 +32,19 @@ _INFEASIBLE = "No feasible point was found: no step lowered the constraints' vio
 
 
 def solve(
-    form: Smooth, start: Array, driver: Driver, own_judge: Judge | None = None
+    form: Smooth,
+    start: Array,
+    driver: Driver,
+    own_judge: Judge | None = None,
+    *,
+    nearby: bool = False,
 ) -> LocalAnswer:
-    """A local minimum. If it ends `failed` with a point, that is the least infeasible one found."""
+    """A local minimum. If it ends `failed` with a point, that is the least infeasible one found.
+
+    A start that is `nearby` is all but a minimum, and is disturbed as little as can be.
+    """
     with np.errstate(all="ignore"):
-        return _Search(form, start, driver, own_judge).run()
+        return _Search(form, start, driver, own_judge).run(nearby)
 
 
 class _Search:
@@ -45,12 +53,12 @@ class _Search:
         self.start = form.rows.at(np.clip(start, form.lower, form.upper))
         self.program = Program(form, self.start, driver.out_of_time)
 
-    def run(self) -> LocalAnswer:
-        program, point, push = self.program, self.start, _COLD
+    def run(self, nearby: bool) -> LocalAnswer:
+        program, point, push = self.program, self.start, _WARM if nearby else _COLD
         if not (np.isfinite(point.value[0]) and np.isfinite(program.values(point)).all()):
             cause = "The objective or a constraint is not finite at the start. Give another start."
             return LocalAnswer(Status.FAILED, None, None, message=cause)
-        point = launched(program, point, self.driver)
+        point = point if nearby else launched(program, point, self.driver)
         kicks, fallback = list(_KICKS), None
         for _ in range(_MOST_ESCAPES):
             path = Path(program, point, push, self.driver)
