@@ -15,6 +15,8 @@ NAMES = [
     "descent",
     "curves",
     "annealing",
+    "subsets",
+    "images",
 ]
 GROUPS = {name: import_module(f"benchmarks.groups.{name}").ROWS for name in NAMES}
 ROWS = {name: row for rows in GROUPS.values() for name, row in rows.items()}

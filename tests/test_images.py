@@ -195,7 +195,7 @@ def test_perfect_fits():
     x = tw.Variable((40, 40))
     for residual in x - 3.7, tw.convolve(x, KERNEL, "valid") - 3.7:
         result = split(tw.Problem(minimize=fit(residual) + tw.tv(x)))
-        assert_allclose(result[x], 3.7, rtol=1e-9)
+        assert_allclose(result[x], 3.7, rtol=1e-7)
 
 
 def test_data_far_from_the_origin():

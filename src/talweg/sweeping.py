@@ -30,6 +30,7 @@ from talweg.routes.fitting import PenaltyPath, WorkingSet
 from talweg.routes.generalised import largest_useful_weight
 from talweg.routes.low_rank import default_span
 from talweg.routes.plan import Outcome
+from talweg.routes.splitting import largest_levelling_weight
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
 from talweg.solving import Instance, Statement
@@ -123,6 +124,8 @@ class Sweep:
             return path.plan.largest_useful_l1(), 1e-2 if design.count < design.features else 1e-4
         if self.ends is not None:
             one, zero = self.ends
+            with suppress(Declined):
+                return largest_levelling_weight(lambda v: self.at(np.asarray(v)).model), 1e-4
             with suppress(Declined):
                 return default_span(one, zero)
             if weighs_counts(one) and not weighs_counts(zero):

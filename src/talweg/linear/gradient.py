@@ -57,7 +57,7 @@ class Gradient(LinearMap):
 
 
 class Stencil(LinearMap):
-    """scales[a] * (x[i + strides[a]] - x[i]) where live[a, i], else zero; direction by direction."""
+    """scales[a] * (x[i + strides[a]] - x[i]) where live[a, i], else zero; one a after another."""
 
     def __init__(self, strides: Array, scales: Array, live: Array) -> None:
         self.strides, self.scales, self.live = strides, scales, live

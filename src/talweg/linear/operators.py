@@ -163,7 +163,7 @@ class Convolution(LinearMap):
     def adjoint(self, y: Array) -> Array:
         from talweg.kernels.filters import correlate
 
-        flat = np.require(y, float, "CW")
+        flat = np.require(y, float, ["C", "W"])
         if not self._passes:
             return self._by_transforms(flat.reshape(self.target), self.source, reverse=True)
         for places, weights in self._passes:

@@ -62,7 +62,7 @@ class Wavelet(LinearMap):
         ]
 
     def _level(self, step: Any, block: Array) -> Array:
-        shape, block = block.shape, np.require(block, float, "CW")
+        shape, block = block.shape, np.require(block, float, ["C", "W"])
         for axis in self.axes:
             block = step(block.reshape(math.prod(shape[:axis]), shape[axis], -1), self._filters)
         return block.reshape(shape)

@@ -78,8 +78,8 @@ class Split:
             np.where(at_upper, np.inf, self.cost.high) if at_upper.any() else self.cost.high,
         )
 
-    def flattened(self, x: Array, duals: list[Array]) -> Array | None:
-        """x with the level regions that the duals of a total variation show; None if there is none.
+    def flattened(self, x: Array, duals: list[Array]) -> Array:
+        """x with the level regions that the duals of a total variation show; without one, zero.
 
         Ripples there cost in proportion to their size, and the iteration is slow to remove them.
         """
@@ -88,7 +88,7 @@ class Split:
                 at_kink = (x == self.cost.centre) & (self.cost.give == 0) & self.has_cost
                 pinned = at_kink | (x <= self.lower) | (x >= self.upper)
                 return np.clip(term.flattened(own, x, pinned), self.lower, self.upper)
-        return None
+        return np.clip(np.zeros(self.size), self.lower, self.upper)
 
     def survey(self, x: Array, duals: list[Array], pull: Array | None = None) -> Survey:
         """For x within its bounds, and duals within their domains.

@@ -16,7 +16,11 @@ def packed(values: PerEntry) -> Array:
     """Settings as the kernels take them."""
     from talweg.kernels.splitting import CHUNK
 
-    return np.full(CHUNK, values) if isinstance(values, float) else np.require(values, float, "CW")
+    return (
+        np.full(CHUNK, values)
+        if isinstance(values, float)
+        else np.require(values, float, ["C", "W"])
+    )
 
 
 class Cost(NamedTuple):
@@ -118,7 +122,7 @@ class Rows(Term):
         random, sizes = np.random.default_rng(0), abs(miss + self.cost.centre)
         for _ in range(3):
             sizes = np.maximum(sizes, abs(self.linear.apply(x * random.choice([-1, 1], len(x)))))
-        return sizes + abs(self.cost.centre)
+        return sizes + np.abs(self.cost.centre)
 
     def excess(self, duals: Array) -> float:
         return range_excess(duals, self.cost.low, self.cost.high)
@@ -173,7 +177,7 @@ class Ball(Term):
 
     def ascend(self, duals: Array, x: Array, step: float, relaxation: float) -> None:
         moved = duals + step * (self.linear.apply(x) - self.centre)
-        length, cut = np.linalg.norm(moved), step * self.radius
+        length, cut = float(np.linalg.norm(moved)), step * self.radius
         duals += relaxation * (moved * (1 - cut / max(length, cut)) - duals)
 
     def measure(self, duals: Array, x: Array) -> Measure:

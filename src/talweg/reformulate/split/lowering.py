@@ -51,8 +51,8 @@ def _weighted(unit: Cost, weights: PerEntry, scale: PerEntry, offset: PerEntry) 
     used = factor != 0
     with np.errstate(all="ignore"):
         ends = unit.low * factor, unit.high * factor
-        parts = -np.divide(offset, scale), unit.give / (factor * scale)
-        parts += np.minimum(*ends), np.maximum(*ends)
+        centre, give = -np.divide(offset, scale), unit.give / (factor * scale)
+    parts = centre, give, np.minimum(*ends), np.maximum(*ends)
     return Cost(*(_tidy(part if used.all() else np.where(used, part, 0.0)) for part in parts))
 
 

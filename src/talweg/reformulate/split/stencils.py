@@ -65,14 +65,14 @@ def _where_live(values: Array, live: Array) -> PerEntry:
 def _isotropic(
     strides: Array, live: Array, directions: Array, points: Array, groups: Array, weights: Array
 ) -> Variation | None:
-    """If each group starts from one point, and its weights keep the directions in one proportion."""
+    """If each group starts from one point, and all weight the directions in one proportion."""
     if not weights.all():
         return None
     table = np.zeros(live.shape)
     table[directions, points] = weights
     complete = live.all(axis=0)
     same_group, same_point = np.diff(groups) == 0, np.diff(points) == 0
-    used = live.any(axis=0)
+    used = np.asarray(live.any(axis=0))
     if not complete.any() or (same_group != same_point).any():
         return None
     if np.count_nonzero(used) != np.count_nonzero(~same_group) + 1:

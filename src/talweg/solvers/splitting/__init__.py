@@ -71,7 +71,8 @@ def _surveyed(
     bound = max(form.constant if best is None else best.bound, plain.bound)
     points = [] if best is None else [(best.x, best.survey)]
     levels = plain.gap(plain.hoped) < _NEAR * goal or method.count > _SLOW
-    if levels and not driver.out_of_time() and (flat := form.flattened(x, duals)) is not None:
+    if levels and not driver.out_of_time():
+        flat = form.flattened(x, duals)
         points.append((flat, form.survey(flat, duals, pull)))
     for point, other in points:
         # An infeasible point is priced by duals that have since moved, so only a new one competes.

@@ -4,8 +4,9 @@ import numpy as np
 
 from talweg.arrays import EPSILON, Array
 from talweg.forms.split.form import Split
-from talweg.forms.split.terms import Rows, packed
+from talweg.forms.split.terms import Rows, Term, packed
 from talweg.forms.split.variation import WORK_PER_POINT, Variation
+from talweg.linear.maps import Selection
 from talweg.linear.threads import over_blocks
 from talweg.solvers.driver import Driver
 
@@ -16,6 +17,7 @@ _EPOCH = 1.3
 _BIAS = 1.4
 #: No term's stiffness falls below this share of the largest.
 _LEAST_SHARE = 1e-3
+_MOST_CONTRAST = 300
 _NO_DIFFERENCES = np.zeros((0, 0)), (np.zeros(0, int), np.zeros(0), np.zeros((0, 0), np.uint8))
 
 
@@ -34,6 +36,14 @@ def _first_point(form: Split) -> Array:
             if length := np.linalg.norm(used * term.linear.apply(back)):
                 return back * (np.linalg.norm(back) / length) ** 2
     return x
+
+
+def _guessed_stiffness(term: Term, norm: float, distance: float) -> float:
+    """Its duals over the distance that x may have to go, or else a share of its curvature."""
+    stiffness = norm * term.typical_dual() / distance
+    if isinstance(term, Rows) and np.any(term.cost.give):
+        return min(stiffness, 0.1 * norm**2 / float(np.mean(term.cost.give)))
+    return stiffness
 
 
 class Iteration:
@@ -57,18 +67,17 @@ class Iteration:
         self._mark()
 
     def _first_stiffness(self) -> Array:
-        """Duals over the distance that x may have to go, or else the curvature of a square."""
-        spread = np.linalg.norm(self.x - self.x.mean())
-        size = np.linalg.norm(self.x)
-        distance = 0.2 * (spread if spread > 1e-12 * size else size or 1.0)
-        stiffness = np.array([term.norm * term.typical_dual() for term in self.form.terms])
-        stiffness /= distance
-        for k, term in enumerate(self.form.terms):
-            if isinstance(term, Rows) and np.any(term.cost.give):
-                curvature = term.norm**2 / np.mean(term.cost.give)
-                stiffness[k] = min(stiffness[k], 0.1 * curvature)
-        known = np.isfinite(stiffness) & (stiffness > 0)
-        return np.where(known, stiffness, stiffness[known].mean() if known.any() else 1.0)
+        form = self.form
+        spread, size = np.linalg.norm(self.x - self.x.mean()), np.linalg.norm(self.x)
+        distance = 0.2 * float(spread if spread > 1e-12 * size else size or 1.0)
+        own = _guessed_stiffness(Rows(Selection(form.size), form.cost), 1.0, distance)
+        guesses = np.array([own, *(_guessed_stiffness(t, t.norm, distance) for t in form.terms)])
+        known = np.isfinite(guesses) & (guesses > 0)
+        if not known.any():
+            return np.ones(len(form.terms))
+        # However heavy a penalty is, its duals only have to answer the other terms'.
+        guesses = np.minimum(guesses, _MOST_CONTRAST * guesses[known].min())
+        return np.where(known, guesses, guesses[known].mean())[1:]
 
     def _mark(self) -> None:
         self._marked = self.count, self.x.copy(), [own.copy() for own in self.duals]
