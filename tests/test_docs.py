@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+GALLERY = sorted(ROOT.glob("examples/gallery/*.py"))
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -45,3 +46,11 @@ def test_example_runs(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("script", GALLERY, ids=lambda script: script.name)
+def test_gallery_draws_the_manuals_pictures(script, tmp_path):
+    runpy.run_path(str(script))["main"](tmp_path)
+    drawn = {picture.name for picture in tmp_path.iterdir()}
+    assert drawn
+    assert drawn <= {picture.name for picture in (ROOT / "docs" / "pictures").iterdir()}
