@@ -15,6 +15,7 @@ NAMES = [
     "descent",
     "curves",
     "annealing",
+    "manifolds",
     "subsets",
     "images",
 ]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from talweg.arrays import Array, PerEntry
 from talweg.functions.base import Elementwise, Entrywise
+from talweg.functions.products import MatrixProduct
 from talweg.functions.spectral import OfMatrix
 from talweg.linear.maps import LinearMap
 from talweg.linear.matrices import Dense
@@ -111,6 +112,12 @@ class Spectral(Intermediate):
     def __init__(self, function: OfMatrix, source: Stored) -> None:
         super().__init__(1, source.level + 1)
         self.function, self.source = function, source
+
+
+class Multiplied(Intermediate):
+    def __init__(self, function: MatrixProduct, left: Stored, right: Stored) -> None:
+        super().__init__(function.size, max(left.level, right.level) + 1)
+        self.function, self.left, self.right = function, left, right
 
 
 def level_of(source: Hashable) -> int:

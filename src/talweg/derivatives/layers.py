@@ -15,10 +15,11 @@ import scipy.sparse as sp
 from talweg.arrays import Array
 from talweg.derivatives.assembly import MOST_LISTED
 from talweg.derivatives.base import Differentiable
-from talweg.derivatives.graph import Held, Intermediate, Rows, Spectral, Stored
+from talweg.derivatives.graph import Held, Intermediate, Multiplied, Rows, Spectral, Stored
 from talweg.derivatives.level import Level
 from talweg.derivatives.part import Part, PartAt, cost_of
 from talweg.derivatives.pattern import Pattern, is_dense
+from talweg.derivatives.product import ProductPart
 from talweg.derivatives.whole import HeldPart, SpectralPart
 
 #: With no more variables than this, matrices are built a column at a time, from products.
@@ -42,6 +43,9 @@ def compiled(
             layers.append(HeldPart(first, starts[first.source], length))
         elif isinstance(first, Spectral):
             layers.append(SpectralPart(first, starts[first.source], length))
+        elif isinstance(first, Multiplied):
+            factors = starts[first.left], starts[first.right]
+            layers.append(ProductPart(first.function, *factors, length))
         else:
             layers.append(
                 Level([each.rows for each in group if type(each) is Stored], starts, length)

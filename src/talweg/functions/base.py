@@ -119,6 +119,17 @@ class OfArray(Function):
     def value(self, u: Array) -> float: ...
 
 
+class OfPair(Function):
+    """An array computed from the whole of two others. All are flat."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def value(self, u: Array, v: Array) -> Array: ...
+
+
 def evaluate(function: Function, args: Sequence[Array], starts: Array | None) -> Array:
     """The flat values of any kind of function. Only a reduction reads `starts`."""
     if isinstance(function, Reduction):
@@ -126,5 +137,5 @@ def evaluate(function: Function, args: Sequence[Array], starts: Array | None) ->
         return function.value(args[0], starts)
     if isinstance(function, OfArray):
         return np.array([function.value(args[0]) if np.isfinite(args[0]).all() else np.nan])
-    assert isinstance(function, Elementwise | Entrywise)
+    assert isinstance(function, Elementwise | Entrywise | OfPair)
     return function.value(*args)

@@ -12,7 +12,7 @@ import numpy as np
 from talweg.arrays import Array, PerEntry, compact, pick, spread
 from talweg.expressions.expression import Expression
 from talweg.expressions.leaves import Variable
-from talweg.functions.base import Elementwise, Function, OfArray, evaluate
+from talweg.functions.base import Elementwise, Function, OfArray, OfPair, evaluate
 from talweg.functions.elementary import Identity
 from talweg.linear import algebra
 from talweg.linear.maps import Entries, LinearMap, Selection, assemble
@@ -44,6 +44,8 @@ class Call:
                     self.depth = source.depth + 1
         if starts is not None:
             self.size = len(starts)
+        elif isinstance(function, OfPair):
+            self.size = function.size
         else:
             self.size = 1 if isinstance(function, OfArray) else args[0].size
 
@@ -137,8 +139,13 @@ def bundled(form: Affine, origin: Expression) -> Affine:
 def weights_of(linear: LinearMap) -> Array:
     """The one row of a map."""
     if type(linear) is Dense:
-        return linear.matrix()[0]
+        return np.ascontiguousarray(linear.matrix()[0])
     return linear.adjoint(np.ones(1))
+
+
+def common_weight(linear: LinearMap) -> float | None:
+    """The one number in a row that was never written out, if the map is such a row."""
+    return float(linear.array[0, 0]) if algebra.is_uniform(linear) else None
 
 
 def combine(parts: Iterable[tuple[float, Affine]], size: int) -> Affine:
@@ -184,7 +191,7 @@ def _assembled(
         if (
             type(source) is Call
             and source.depth <= _SHALLOW
-            and not isinstance(source.function, OfArray)
+            and not isinstance(source.function, OfArray | OfPair)
         ):
             alike[source.function, source.depth].append(source)
     terms: dict[Source, LinearMap] = {}

@@ -13,11 +13,13 @@ from talweg.expressions.expression import BORROWED, PARAMETER, VARIABLE, Express
 from talweg.expressions.leaves import Constant, Parameter, Symbol, Variable
 from talweg.expressions.nodes import Apply, Combination, Concatenation, Mapped, MatMul, linear_map
 from talweg.functions.elementary import Divide, Times
+from talweg.functions.products import MatrixProduct
 from talweg.linear.maps import repeated
 from talweg.linear.matrices import Dense
 from talweg.linear.operators import AlongAxis
 from talweg.reformulate import affine, idioms
 from talweg.reformulate.affine import Affine
+from talweg.reformulate.products import matrix_product, narrowed
 from talweg.reformulate.quadratic import expand_product, quadratic_form
 
 #: By a node's id: an `Affine` if it depends on a variable, and otherwise its value.
@@ -186,10 +188,7 @@ def _matmul(node: MatMul, forms: Forms) -> Affine:
     inner = left.shape[-1]
     if node.size == 1:
         return _quadratic(node, forms) or _inner_product(a, b, node)
-    rows, columns = left.size // inner, right.size // inner
-    i, j, k = np.indices((rows, columns, inner)).reshape(3, -1)
-    products = idioms.times(a.take(i * inner + k), b.take(k * columns + j), node)
-    return products.mapped(AlongAxis(Dense(np.ones((1, inner))), node.size, 1))
+    return matrix_product(MatrixProduct(left.size // inner, inner, right.size // inner), a, b, node)
 
 
 def _inner_product(a: Affine, b: Affine, node: MatMul) -> Affine:
@@ -225,7 +224,7 @@ def _concatenation(node: Concatenation, forms: Forms) -> Affine:
 
 _RULES: dict[type, Any] = {
     Variable: lambda node, forms: Affine.of(node),
-    Mapped: lambda node, forms: forms[id(node.args[0])].mapped(node.linear),
+    Mapped: lambda node, forms: narrowed(forms[id(node.args[0])].mapped(node.linear)),
     Apply: _apply,
     MatMul: _matmul,
     Concatenation: _concatenation,

@@ -18,6 +18,7 @@ from talweg.derivatives.graph import (
     Combined,
     Held,
     Intermediate,
+    Multiplied,
     Node,
     Port,
     Rows,
@@ -28,6 +29,7 @@ from talweg.functions.base import Elementwise, Entrywise, Reduction
 from talweg.functions.elementary import Identity, Log, LogAddExp, Power, Root, SquareOver, Times
 from talweg.functions.losses import Exp, Square
 from talweg.functions.piecewise import Abs, Max, Maximum
+from talweg.functions.products import MatrixProduct
 from talweg.functions.reductions import Norm, segment_lengths
 from talweg.functions.spectral import OfMatrix
 from talweg.linear import algebra
@@ -281,6 +283,10 @@ class Translation:
         if isinstance(function, OfMatrix):
             stored = self._keep(Stored((yield self._rows(argument))))
             return self._entries(self._keep(Spectral(function, stored)), None)
+        if isinstance(function, MatrixProduct):
+            left = self._keep(Stored((yield self._rows(argument))))
+            right = self._keep(Stored((yield self._rows(call.args[1]))))
+            return self._entries(self._keep(Multiplied(function, left, right)), None)
         rows = yield self._rows(_expanded(call))
         return self._entries(self._keep(Stored(rows)), None)
 

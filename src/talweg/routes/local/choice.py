@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from talweg.reformulate.model import Declined, Model
-from talweg.routes.local import descent, gauss_newton, primal_dual
+from talweg.routes.local import descent, gauss_newton, manifold, primal_dual
 from talweg.routes.local.plan import LocalPlan
 from talweg.solvers.method import Method
 
@@ -11,6 +11,7 @@ Routes = tuple[type[LocalPlan], ...]
 
 #: Those that descend from a starting point, fastest first.
 DESCENDING: Routes = (
+    manifold.ManifoldRoute,
     gauss_newton.GaussNewtonRoute,
     descent.DescentRoute,
     primal_dual.PrimalDualRoute,

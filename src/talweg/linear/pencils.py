@@ -1,0 +1,192 @@
+"""The lowest eigenvalues of a symmetric matrix in a metric, and proofs that none lies lower."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.linalg as la
+import scipy.sparse as sp
+
+from talweg.arrays import EPSILON, Array
+from talweg.linear.ldl import SparseLDL
+from talweg.linear.ordering import fills_in
+from talweg.linear.semidefinite import symmetric_lu
+
+Solve = Callable[[Array], Array]
+
+#: The longest side of a matrix that is worth writing out, and that can be.
+_SMALL_SIDE, LONGEST_DENSE_SIDE = 200, 5000
+_MOST_SHIFTS = 8
+
+
+def written_out(matrix: Any) -> Array:
+    return matrix.toarray() if sp.issparse(matrix) else matrix
+
+
+def definite_solver(matrix: Any) -> Solve | None:
+    """Division by a symmetric matrix; None unless that is positive definite."""
+    if not (matrix.diagonal() > 0).all():
+        return None
+    try:
+        if sp.issparse(matrix):
+            return symmetric_lu(matrix).solve  # type: ignore[no-any-return]
+        factor = la.cho_factor(matrix.T, lower=True, check_finite=False)
+    except np.linalg.LinAlgError:
+        return None
+    return lambda target: la.cho_solve(factor, target, check_finite=False)
+
+
+class Metric:
+    """The inner product u @ matrix @ v. Making one raises `LinAlgError` if it is none."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix, diagonal = matrix, matrix.diagonal()
+        count = matrix.count_nonzero() if sp.issparse(matrix) else np.count_nonzero(matrix)
+        self.is_diagonal = count == len(diagonal) and bool((diagonal > 0).all())
+        self.is_identity = self.is_diagonal and bool((diagonal == 1).all())
+        self._column = diagonal[:, None]
+        self._solve = None if self.is_diagonal else definite_solver(matrix)
+        if not (self.is_diagonal or self._solve):
+            raise np.linalg.LinAlgError("The metric is not positive definite.")
+
+    def times(self, columns: Array) -> Array:
+        if self.is_diagonal:
+            return columns if self.is_identity else self._column * columns
+        return self.matrix @ columns
+
+    def solve(self, columns: Array) -> Array:
+        if self._solve is None:
+            return columns if self.is_identity else columns / self._column
+        return self._solve(columns)
+
+    def orthonormal(self, columns: Array) -> Array:
+        """The nearest orthonormal columns to some that are far from dependent."""
+        for _ in range(3):
+            values, vectors = np.linalg.eigh(columns.T @ self.times(columns))
+            values = np.maximum(values, EPSILON * values[-1])
+            columns = columns @ ((vectors / np.sqrt(values)) @ vectors.T)
+            if values[-1] < 4 * values[0]:
+                break
+        return columns
+
+    def basis(self, columns: Array) -> Array:
+        """As many orthonormal columns, whose span holds these, dependent or not."""
+        root = np.sqrt(self._column)
+        basis = la.qr(root * columns, mode="economic", check_finite=False)[0] / root
+        return basis if self.is_diagonal else self.orthonormal(basis)
+
+
+class Pencil:
+    """matrix - shift * metric, for any shift. It is sparse only if its factors are."""
+
+    def __init__(self, matrix: Any, metric: Metric) -> None:
+        self.matrix, self.metric, self.side = matrix, metric, matrix.shape[0]
+        self.is_sparse = (
+            sp.issparse(matrix)
+            and sp.issparse(metric.matrix)
+            and self.side > _SMALL_SIDE
+            and not fills_in(sp.csr_array(abs(matrix) + abs(metric.matrix)))
+        )
+        self.can_factor = self.is_sparse or self.side <= LONGEST_DENSE_SIDE
+
+    def shifted(self, shift: float, diagonal: Array | float = 0.0) -> Any:
+        if self.is_sparse:
+            added = sp.diags_array(np.broadcast_to(diagonal, self.side))
+            return self.matrix - shift * self.metric.matrix + added
+        shifted = np.array(written_out(self.matrix))
+        if self.metric.is_diagonal:
+            diagonal = diagonal - shift * self.metric.matrix.diagonal()
+        else:
+            shifted -= shift * written_out(self.metric.matrix)
+        shifted.flat[:: self.side + 1] += diagonal
+        return shifted
+
+    @cached_property
+    def _absolute(self) -> Any:
+        return abs(self.matrix)
+
+    def term_sizes(self, vectors: Array) -> Array:
+        """For each column, the size of the terms of its quadratic form."""
+        return np.einsum("ij,ij->j", abs(vectors), self._absolute @ abs(vectors))
+
+    def ritz(self, basis: Array) -> tuple[Array, Array]:
+        """The best eigenpairs in the span of some orthonormal columns."""
+        values, turn = np.linalg.eigh(basis.T @ (self.matrix @ basis))
+        return values, basis @ turn
+
+    def lowest(self, count: int, expired: Callable[[], Any]) -> tuple[Array, Array] | None:
+        """Eigenvalues in rising order, with orthonormal vectors; None if they were not found."""
+        if self.is_sparse and 4 * count < self.side:
+            vectors = self._by_inversion(count, expired)
+        elif self.side > LONGEST_DENSE_SIDE:
+            return None
+        else:
+            metric = None if self.metric.is_identity else written_out(self.metric.matrix)
+            wanted = None if 4 * count > self.side else (0, count - 1)
+            pairs = la.eigh(written_out(self.matrix), metric, subset_by_index=wanted)
+            vectors = pairs[1][:, :count]
+        return None if vectors is None else self.ritz(self.metric.orthonormal(vectors))
+
+    def _by_inversion(self, count: int, expired: Callable[[], Any]) -> Array | None:
+        """Lanczos on the inverse, from a shift below the spectrum that moves up to its end."""
+        from scipy.sparse import linalg
+
+        matrix, metric = self.matrix, self.metric
+        masses, sums = metric.matrix.diagonal(), self._absolute.sum(axis=1)
+        size = float((sums / masses).max()) or 1.0
+        # Gershgorin's bound, which is only a guess if the metric is not diagonal.
+        shift = float(((matrix.diagonal() + abs(matrix.diagonal()) - sums) / masses).min())
+        margin = 64 * EPSILON * size
+        while (solve := definite_solver(self.shifted(shift - margin))) is None:
+            margin = max(4 * margin, 1e-3 * abs(shift), 1e-8 * size)
+            if expired() or not margin < 1e12 * size:
+                return None
+        shift -= margin
+        start = np.random.default_rng(0).standard_normal(self.side)
+
+        def inverse(target: Array) -> Array:
+            if expired():
+                raise TimeoutError
+            return size * solve(target)  # type: ignore[misc]
+
+        def run(count: int, **options: Any) -> Any:
+            # ARPACK's tests are not free of units, so it is given a matrix of size one.
+            operator = linalg.LinearOperator(matrix.shape, inverse, dtype=float)
+            mass = None if metric.is_identity else metric.matrix
+            options |= {"sigma": shift / size, "OPinv": operator, "v0": start}
+            return linalg.eigsh(matrix / size, count, mass, **options)
+
+        try:
+            for attempt in range(_MOST_SHIFTS):
+                try:
+                    return run(count, maxiter=6 + 4 * attempt**2, tol=1e-13)[1]
+                except linalg.ArpackNoConvergence:
+                    end = size * float(run(1, tol=1e-2)[0][0])
+                nearer = end - 0.03 * (end - shift)
+                if better := definite_solver(self.shifted(nearer)):
+                    shift, solve = nearer, better
+        except (TimeoutError, linalg.ArpackError):
+            pass
+        return None
+
+    def is_above(self, values: Array, vectors: Array, margin: float) -> bool:
+        """Whether the lowest eigenvalues are at least `values - margin`, one by one.
+
+        They are if lifting the given eigenpairs to the last one leaves nothing below it.
+        """
+        shifted = self.shifted(values[-1] - margin)
+        lift = self.metric.times(vectors) * np.sqrt(values[-1] - values)
+        if not self.is_sparse:
+            shifted += lift @ lift.T
+            return definite_solver(shifted) is not None
+        try:
+            factors = SparseLDL(sp.triu(shifted, format="csc"))
+        except np.linalg.LinAlgError:
+            return False
+        # By Haynsworth's formula, the lift removes as many negative eigenvalues as this has.
+        solved = np.column_stack([factors.solve(column) for column in lift.T])
+        small = np.eye(len(values)) + (lift.T @ solved + solved.T @ lift) / 2
+        if not np.isfinite(small).all():
+            return False
+        return factors.negatives() == np.count_nonzero(np.linalg.eigvalsh(small) < 0)

@@ -1,0 +1,1 @@
+"""Recognise orthogonality constraints, and the quadratic objectives that go with them."""

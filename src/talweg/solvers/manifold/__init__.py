@@ -1,0 +1,1 @@
+"""Minimisation under orthogonality: closed forms, and a Riemannian trust region."""

@@ -1,0 +1,122 @@
+"""The Riemannian trust region, with truncated conjugate gradients on Hessian products."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array
+from talweg.solvers.driver import Driver
+from talweg.solvers.manifold.point import Point
+from talweg.solvers.manifold.preconditioner import Preconditioner
+
+_MOST_STEPS = 1000
+#: A Newton step that gains less than this share of the objective's terms is the last.
+_LAST_GAIN = 1e-14
+#: Below this share of its terms the objective may be noise, and the gradient judges a step.
+_FAINT_GAIN = 1e-9
+
+
+class Step(NamedTuple):
+    move: Array
+    #: The fall in the quadratic model, and the step's length in the preconditioner's norm.
+    gain: float
+    length: float
+    #: Whether the residual became as small as was asked.
+    solved: bool
+    #: The direction of negative curvature that ended it, if one did.
+    downhill: Array | None = None
+
+
+def truncated_newton(
+    point: Point,
+    target: Array,
+    precondition: Callable[[Array], Array],
+    radius: float,
+    reduction: float,
+    driver: Driver,
+    shift: float = 0.0,
+) -> Step:
+    """Steihaug's method on (Hessian + shift * norm) @ move = target."""
+    move, residual = np.zeros(len(target)), target.copy()
+    direction, weighted = precondition(residual), residual.copy()
+    first = size = float(residual @ direction)
+    # The preconditioner's inner products of the move and the direction follow recurrences.
+    square, cross, reach, gain = 0.0, 0.0, size, 0.0
+    for _ in range(min(20 + 3 * len(target), 5000)):
+        if not size > reduction**2 * first:
+            return Step(move, gain, square**0.5, bool(np.isfinite(size)))
+        if driver.out_of_time():
+            break
+        image = point.hessian(direction)
+        if shift:
+            image += shift * weighted
+        curvature = float(direction @ image)
+        if not np.isfinite(curvature):
+            break
+        length = size / curvature if curvature > 0 else np.inf
+        if curvature <= 0 or square + length * (2 * cross + length * reach) >= radius * radius:
+            if radius == np.inf:
+                return Step(move, gain, square**0.5, False, direction)
+            length = ((cross * cross + reach * (radius * radius - square)) ** 0.5 - cross) / reach
+            gain += length * (size - length * curvature / 2)
+            return Step(move + length * direction, gain, radius, False)
+        move += length * direction
+        square, gain = square + length * (2 * cross + length * reach), gain + length * size / 2
+        residual -= length * image
+        scaled = precondition(residual)
+        previous, size = size, float(residual @ scaled)
+        ratio = size / previous
+        cross, reach = ratio * (cross + length * reach), size + ratio * ratio * reach
+        direction = scaled + ratio * direction
+        if shift:
+            weighted = residual + ratio * weighted
+    return Step(move, gain, square**0.5, False)
+
+
+def descend(point: Point, preconditioner: Preconditioner, driver: Driver) -> tuple[Point, bool]:
+    """Go down to a point where the gradient vanishes. Also says whether it got there."""
+    form, radius, first, moved = point.form, 0.0, 0.0, True
+    for _ in range(_MOST_STEPS):
+        if driver.limit_reached() or not np.isfinite(point.gradient).all():
+            break
+        if is_balanced(point, 1e-13):
+            return point, True
+        if moved:
+            precondition = preconditioner.at(point)
+            slope = abs(float(point.gradient @ precondition(point.gradient))) ** 0.5
+        if not slope > 0:
+            return point, slope == 0
+        radius, first = radius or slope, max(first, slope)
+        # Superlinear convergence, but no more accuracy than the last step needs.
+        needed = 1e-2 * (_LAST_GAIN * point.size) ** 0.5 / slope
+        reduction = min(0.1, max((slope / first) ** 0.5, needed))
+        step = truncated_newton(point, -point.gradient, precondition, radius, reduction, driver)
+        if not (step.gain > 0 and np.isfinite(step.move).all()):
+            break
+        trial = point.moved(step.move)
+        agreement = (point.value - trial.value) / step.gain
+        is_faint = max(step.gain, trial.value - point.value) <= _FAINT_GAIN * point.size
+        if is_faint and not agreement > 0.1:
+            gradient = point.projected(trial.gradient.copy())
+            agreement = float(float(gradient @ precondition(gradient)) < 0.5 * slope**2)
+        is_last = step.gain <= (_LAST_GAIN if step.solved else EPSILON / 10) * point.size
+        if not (agreement >= 0.25 and np.isfinite(trial.value)):
+            radius = step.length / 4
+        elif agreement > 0.7:
+            radius = max(radius, (4 if abs(agreement - 1) < 0.1 else 2) * step.length)
+        if moved := bool(agreement > 0.1 and np.isfinite(trial.value)):
+            point = trial
+        x = form.coordinates(point.state) if driver.callback else None
+        driver.record(point.value + form.constant, x=x)
+        if is_last:
+            return point, slope**2 <= 1e-10 * point.size or step.solved or is_balanced(point, 1e-8)
+    return point, False
+
+
+def is_balanced(point: Point, share: float) -> bool:
+    """Whether the normals hold all but this share of each frame's gradient, and none is left."""
+    form = point.form
+    pairs = zip(form.blocks(point.gradient), form.blocks(point.slopes), strict=True)
+    balanced = all(np.linalg.norm(left) <= share * np.linalg.norm(whole) for left, whole in pairs)
+    return balanced and not point.gradient[form.spans[-1]].any()
