@@ -14,6 +14,7 @@ ROWS = """
     running sweeping continuum problem transforms
 """
 RANKS = {name: rank for rank, name in enumerate(ROWS.split())}
+RANKS["relaxation"] = RANKS["problem"]  # A relaxation is a Problem, and a Problem makes one.
 MODULES = sorted(path.relative_to(ROOT) for path in ROOT.rglob("*.py"))
 
 

@@ -67,6 +67,7 @@ from talweg.expressions.shaping import (
     wavelet,
 )
 from talweg.problem import Problem
+from talweg.relaxation.problem import Relaxation
 from talweg.results.certificate import Certificate, Status
 from talweg.results.conflict import Conflict
 from talweg.results.result import Path, Result
@@ -90,6 +91,7 @@ __all__ = [
     "Parameter",
     "Path",
     "Problem",
+    "Relaxation",
     "Result",
     "Status",
     "UnsupportedModelError",

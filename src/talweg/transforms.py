@@ -7,7 +7,6 @@
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
-from itertools import chain, count
 from typing import Any, Literal
 
 import numpy as np
@@ -16,14 +15,20 @@ from talweg.errors import ModelError
 from talweg.expressions import arithmetic, atoms, data, shaping
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import VARIABLE, Expression, in_order
-from talweg.expressions.leaves import Parameter, Variable, as_expression
+from talweg.expressions.leaves import Parameter, Variable
 from talweg.problem import Problem
+from talweg.reformulate.choices import (
+    Constraints,
+    as_list,
+    checked_amount,
+    chosen_from,
+    fresh_names,
+)
 from talweg.reformulate.surgery import affine_arguments, replaced, sum_of, summands_of
 from talweg.results.result import Result
 
 __all__ = ["epigraph", "lagrangian", "loosen", "penalize", "slack", "split"]
 
-Constraints = Constraint | Iterable[Constraint] | None
 Expressions = Expression | Iterable[Expression] | None
 
 
@@ -32,7 +37,7 @@ def epigraph(problem: Problem, terms: Expressions = None) -> Problem:
 
     Given `terms` of the objective's sum, each of them gets a variable instead.
     """
-    chosen = {id(term): term for term in _listed(problem.objective if terms is None else terms)}
+    chosen = {id(term): term for term in as_list(problem.objective if terms is None else terms)}
     summands = summands_of(problem.objective, whole=chosen)
     for key in chosen.keys() - {id(term) for _, term in summands}:
         raise ModelError(
@@ -53,7 +58,10 @@ def slack(problem: Problem, constraints: Constraints = None) -> Problem:
 
     The equality has the inequality's multiplier, and answers to it in `result.multiplier`.
     """
-    chosen, names = _chosen(problem, constraints, equality=False), _fresh_names(problem, "s")
+    chosen, names = (
+        chosen_from(problem.constraints, constraints, equality=False),
+        _fresh_names(problem, "s"),
+    )
 
     def with_slack(inequality: Constraint) -> Constraint:
         if (excess := _finite_rows(inequality)) is None:
@@ -77,7 +85,7 @@ def split(problem: Problem, parts: Expressions = None) -> Problem:
     """
     summands = summands_of(problem.objective)
     terms = [term for _, term in summands]
-    cuts = _arguments(terms, problem) if parts is None else _occurrences(terms, _listed(parts))
+    cuts = _arguments(terms, problem) if parts is None else _occurrences(terms, as_list(parts))
     names, ties = _fresh_names(problem, "y"), []
     shared: dict[int, Expression] = {}
     for i, (sign, term) in enumerate(summands):
@@ -114,7 +122,7 @@ def penalize(
     weight, constraints = _amount_and_constraints(weight, constraints, "weight", 1e3)
     if weight.shape:
         raise ModelError(f"`weight` has to be one number, but has shape {weight.shape}.")
-    chosen, charges = _chosen(problem, constraints), []
+    chosen, charges = chosen_from(problem.constraints, constraints), []
     for constraint in chosen.values():
         if (excess := _finite_rows(constraint)) is None:
             continue
@@ -136,7 +144,7 @@ def loosen(
     by default a `Parameter` of 1e-6. It and the constraints may come in either order.
     """
     tolerance, constraints = _amount_and_constraints(tolerance, constraints, "tolerance", 1e-6)
-    chosen = _chosen(problem, constraints, equality=True)
+    chosen = chosen_from(problem.constraints, constraints, equality=True)
 
     def loosened(equality: Constraint) -> Constraint:
         excess = equality.excess
@@ -158,7 +166,9 @@ def lagrangian(
     mapping from the constraints to be priced, or a `Result` to price them all. Otherwise each
     constraint, or each that is listed, gets a `Parameter` of zeros, last in the new `parameters`.
     """
-    chosen = _chosen(problem, None if isinstance(multipliers, Result) else multipliers)
+    chosen = chosen_from(
+        problem.constraints, None if isinstance(multipliers, Result) else multipliers
+    )
     given: dict[int, Any] = {}
     if isinstance(multipliers, Mapping):
         given = {constraint.key: value for constraint, value in multipliers.items()}
@@ -170,7 +180,7 @@ def lagrangian(
     for key, constraint in chosen.items():
         shape, role = constraint.excess.shape, f"The multiplier of `{constraint}`"
         value = given[key] if key in given else Parameter(np.zeros(shape), name=next(names))
-        price = _amount(value, role, signed=constraint.is_equality)
+        price = checked_amount(value, role, signed=constraint.is_equality)
         if price.shape not in ((), shape):
             raise ModelError(f"{role} has shape {price.shape}, but its rows have shape {shape}.")
         if (excess := _finite_rows(constraint)) is not None:
@@ -192,31 +202,6 @@ def _charged(problem: Problem, charges: list[Expression], gone: Mapping[int, Any
     return _restated(problem, reduce(charge, charges, problem.objective), kept)
 
 
-def _listed(items: Any) -> list[Any]:
-    single = isinstance(items, Expression) or not isinstance(items, Iterable)
-    return [items] if single else list(items)
-
-
-def _chosen(
-    problem: Problem, constraints: Constraints, *, equality: bool | None = None
-) -> dict[int, Constraint]:
-    """The listed constraints by key, or else all. `equality` says which kind they have to be."""
-    own = {constraint.key: constraint for constraint in problem.constraints}
-    if constraints is None:
-        return {key: each for key, each in own.items() if equality in (None, each.is_equality)}
-    listed = _listed(constraints)
-    for each in listed:
-        if not isinstance(each, Constraint) or each.key not in own:
-            raise ModelError(
-                f"`{each}` is not a constraint of this problem. Keep the object that was passed in "
-                "`subject_to`, and pass that same one."
-            )
-        if equality not in (None, each.is_equality):
-            kind = "an equality" if each.is_equality else "an inequality"
-            raise ModelError(f"`{each}` is {kind} already. Leave it out of the list.")
-    return {each.key: each for each in listed}
-
-
 def _amount_and_constraints(
     amount: Any, constraints: Any, name: str, default: float
 ) -> tuple[Expression, Constraints]:
@@ -225,16 +210,7 @@ def _amount_and_constraints(
     ):
         amount, constraints = constraints, amount
     amount = Parameter(default, name=name) if amount is None else amount
-    return _amount(amount, f"`{name}`", signed=False), constraints
-
-
-def _amount(value: Any, role: str, *, signed: bool) -> Expression:
-    amount = as_expression(value, role)
-    if amount.flags & VARIABLE:
-        raise ModelError(f"{role} has to be data or a parameter, not `{amount}`.")
-    if not signed and (least := data.dense(amount.evaluate({})).min()) < 0:
-        raise ModelError(f"{role} cannot be negative, but is {least:g}.")
-    return amount
+    return checked_amount(amount, f"`{name}`", signed=False), constraints
 
 
 def _is_finite(constraint: Constraint) -> Any:
@@ -254,9 +230,7 @@ def _finite_rows(constraint: Constraint) -> Expression | None:
 
 
 def _fresh_names(problem: Problem, stem: str) -> Iterator[str]:
-    taken = {symbol.name for symbol in (*problem.variables, *problem.parameters)}
-    names = chain([stem], (f"{stem}{number}" for number in count(2)))
-    return (name for name in names if name not in taken)
+    return fresh_names((*problem.variables, *problem.parameters), stem)
 
 
 def _arguments(terms: list[Expression], problem: Problem) -> list[list[Expression]]:

@@ -66,7 +66,7 @@ def apply(
         if len(starts) == args[0].size:  # Segments of one entry.
             return _abs(args[0], origin) if isinstance(function, Norm) else args[0]
         if function == Norm(1.0):
-            return _segment_sums(_abs(args[0], origin), starts)
+            return segment_sums(_abs(args[0], origin), starts)
         if (
             isinstance(function, LogSumExp)
             and not args[0].calls
@@ -99,7 +99,7 @@ def _log_add_exp(a: Affine, b: Affine, origin: Expression) -> Affine:
     return combine([(1.0, call(Softplus(), origin, difference)), (1.0, base)], a.size)
 
 
-def _segment_sums(a: Affine, starts: Array) -> Affine:
+def segment_sums(a: Affine, starts: Array) -> Affine:
     rows = np.arange(len(starts)).repeat(segment_lengths(starts, a.size))
     return a.mapped(Entries(rows, np.arange(a.size), np.ones(a.size), (len(starts), a.size)))
 
@@ -118,7 +118,7 @@ def _square(a: Affine, origin: Expression) -> Affine:
             elif isinstance(source.function, Pos):
                 squared = call(SquaredHinge(), origin, source.args[0])
             elif source.function == Norm(2.0) and source.starts is not None:
-                squared = _segment_sums(_square(source.args[0], origin), source.starts)
+                squared = segment_sums(_square(source.args[0], origin), source.starts)
             if squared is not None:
                 return squared.take(linear.index).scaled(linear.scale * linear.scale)
     return call(Square(), origin, a)
@@ -236,7 +236,7 @@ def _squares_over(top: Affine, bottom: Affine, origin: Expression) -> Affine | N
     inner, weights, starts = gathered
     owners = np.arange(top.size).repeat(segment_lengths(starts, inner.size))
     each = call(SquareOver(), origin, inner, bottom.take(_unless_all(owners, top.size)))
-    return _segment_sums(each.scaled(compact(weights)), starts)
+    return segment_sums(each.scaled(compact(weights)), starts)
 
 
 def _relative_entropy(x: Affine, quotient: Affine, origin: Expression) -> Affine | None:

@@ -24,7 +24,7 @@ def regrouped(form: Affine) -> Affine:
     if not form.calls:
         return form
     form = _pair_entropies(form)
-    quadratic = [each for each in form.calls if _is_quadratic(each)]
+    quadratic = [each for each in form.calls if is_quadratic(each)]
     if not quadratic:
         return form
     if form.size == 1:
@@ -64,7 +64,7 @@ def _cross_entropy(product: Call, x: Affine) -> tuple[Array, Affine] | None:
     return None
 
 
-def _is_quadratic(each: Call) -> bool:
+def is_quadratic(each: Call) -> bool:
     return each.depth == 1 and isinstance(each.function, Square | Times | QuadraticForm)
 
 

@@ -30,7 +30,7 @@ def sum_of(summands: list[tuple[int, Expression]]) -> Expression:
     return total
 
 
-def _is_linear(node: Expression) -> bool:
+def is_linear(node: Expression) -> bool:
     """Whether the node is affine in those of its arguments that vary."""
     varying = [bool(arg.flags & VARIABLE) for arg in node.args]
     if isinstance(node, MatMul) or (isinstance(node, Apply) and node.make is Times):
@@ -49,7 +49,7 @@ def affine_arguments(term: Expression) -> list[Expression]:
     curved: set[int] = set()
     for node in in_order([term]):
         if node.flags & VARIABLE and (
-            not _is_linear(node) or any(id(arg) in curved for arg in node.args)
+            not is_linear(node) or any(id(arg) in curved for arg in node.args)
         ):
             curved.add(id(node))
     found: dict[int, Expression] = {}
@@ -63,22 +63,35 @@ def affine_arguments(term: Expression) -> list[Expression]:
             continue
         seen.add(id(node))
         pending += reversed(operands)
-        if composite or not _is_linear(node):
+        if composite or not is_linear(node):
             found |= {id(e): e for e in operands if e.flags & VARIABLE and id(e) not in curved}
     return list(found.values())
 
 
-def replaced(term: Expression, replacements: Mapping[int, Expression]) -> Expression:
-    """A copy of the term with other nodes in place of some, which are given by id."""
+def with_parts(node: Expression, parts: Mapping[int, Expression]) -> Expression:
+    """A copy of one node with other arguments in place of some, which are given by id."""
+    twin = copy.copy(node)
+    template, operands = node.notation
+    twin.args = tuple(parts.get(id(arg), arg) for arg in node.args)
+    twin.notation = template, tuple(parts.get(id(each), each) for each in operands)
+    inherited = reduce(or_, (arg.flags for arg in twin.args))
+    twin.flags = inherited & ~NEW_AXIS | node.flags & NEW_AXIS
+    return twin
+
+
+def successors(
+    roots: list[Expression], replacements: Mapping[int, Expression]
+) -> dict[int, Expression]:
+    """By id, what each node becomes if it is replaced or has a replaced node under it."""
     new: dict[int, Expression] = {}
-    for node in in_order([term]):
+    for node in in_order(roots):
         if id(node) in replacements:
             new[id(node)] = replacements[id(node)]
         elif any(id(arg) in new for arg in node.args):
-            new[id(node)] = twin = copy.copy(node)
-            template, operands = node.notation
-            twin.args = tuple(new.get(id(arg), arg) for arg in node.args)
-            twin.notation = template, tuple(new.get(id(each), each) for each in operands)
-            inherited = reduce(or_, (arg.flags for arg in twin.args))
-            twin.flags = inherited & ~NEW_AXIS | node.flags & NEW_AXIS
-    return new.get(id(term), term)
+            new[id(node)] = with_parts(node, new)
+    return new
+
+
+def replaced(term: Expression, replacements: Mapping[int, Expression]) -> Expression:
+    """A copy of the term with other nodes in place of some, which are given by id."""
+    return successors([term], replacements).get(id(term), term)

@@ -1,0 +1,1 @@
+"""Convex problems that bound, or stand in for, nonconvex ones."""
