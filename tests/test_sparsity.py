@@ -142,6 +142,30 @@ def test_infeasible_counts():
         assert all(each in result.conflict for each in constraints)
 
 
+def test_a_conflict_holds_only_what_is_needed():
+    A, b, _ = design(0)
+    x = tw.Variable(8, upper=50)
+    few, floor, spare = tw.norm0(x) <= 1, x[:4] >= 1, tw.sum(x) <= 99
+    conflict = (
+        tw.Problem(tw.sum_squares(A @ x - b), subject_to=[few, floor, spare]).solve().conflict
+    )
+    assert [each.key for each in conflict] == [few.key, floor.key]
+    assert len(conflict.rows(floor)) == 2
+
+
+@pytest.mark.parametrize("shape", [(101,), (18, 21)])
+def test_a_padded_wavelet_is_feasible_and_bounded(shape):
+    y, x = np.random.default_rng(0).standard_normal(shape).cumsum(axis=0), tw.Variable(shape)
+    loss, count = tw.sum_squares(x - y), tw.norm0(tw.wavelet(x, "db2"))
+    energies = np.sort(tw.wavelet(y, "db2").ravel() ** 2)[::-1]
+    result = tw.Problem(loss, subject_to=[count <= 40]).solve()
+    assert (result.status, result.method) == ("best_found", "thresholding")
+    assert result[count] <= 40
+    assert result.certificate.bound == pytest.approx(energies[40:].sum())
+    assert result.objective == pytest.approx(np.sum((result[x] - y) ** 2))
+    assert result.objective < 3 * result.certificate.bound
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_bounds(seed):
     A, b, _ = design(2 * seed, width=7)

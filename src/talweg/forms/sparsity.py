@@ -11,7 +11,8 @@ import numpy as np
 
 from talweg.arrays import EPSILON, Array, PerEntry, spread
 from talweg.linear.design import is_constant
-from talweg.linear.matrices import Matrix
+from talweg.linear.matrices import Dense, Matrix
+from talweg.linear.threads import over_blocks
 from talweg.results.certificate import MOST_CANCELLATION, ROUNDING
 
 #: A column is dependent on others if they leave less than this share of it.
@@ -40,9 +41,19 @@ class Budget(NamedTuple):
         totals = np.sort(self.usage).cumsum(axis=1)
         return int((totals <= self.capacity[:, None]).sum(axis=1).min(initial=len(self.costs)))
 
+    def most_gainful(self, gains: Array) -> Array:
+        """The best items, if their gains add up and the budget is plain."""
+        active = gains > self.costs
+        for usage, capacity in zip(self.usage, self.capacity, strict=True):
+            rivals = (active & (usage > 0)).nonzero()[0]
+            if (most := int(capacity / usage.max())) < len(rivals):
+                active[rivals[np.argpartition((self.costs - gains)[rivals], most)[most:]]] = False
+        return active
+
     def is_plain(self) -> bool:
         """Whether it has no limit, or one on the plain number of some of the items."""
-        return len(self.usage) <= 1 and len(np.unique(self.usage[self.usage > 0])) <= 1
+        is_even = np.isin(self.usage, [0, self.usage.max(initial=0)]).all()
+        return len(self.usage) <= 1 and bool(is_even)
 
 
 class SubsetFit(NamedTuple):
@@ -83,10 +94,25 @@ class Subsets:
         return np.sqrt(spread(self.weights, len(self.response)))
 
     @cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        centre, squares = self.matrix.moments(self.weights, self.intercept)
-        squares[is_constant(centre, squares, self._roots @ self._roots)] = 0.0
-        return centre, squares
+    def _moments(self) -> tuple[Array, Array, Array]:
+        """Each column's centre; and about that, its square and its product with the target."""
+        matrix, weights, target = self.matrix, self._roots**2, self._roots * self.target
+        array = matrix.array if type(matrix) is Dense and matrix.columns is None else None
+        if array is not None and array.size > 1e5 and array.dtype == float and array.flags.forc:
+            shift = array[weights.argmax()] * self.intercept
+            sums = _scan(array, shift, weights, target)
+            means = sums[0] / (weights.sum() or 1.0) * self.intercept
+            centre, squares, products = shift + means, sums[1] - means * sums[0], sums[2]
+        else:
+            centre, squares = matrix.moments(self.weights, self.intercept)
+            products = matrix.adjoint(target) - centre * target.sum()
+        squares[is_constant(centre, squares, float(weights.sum()))] = 0.0
+        return centre, squares, products
+
+    @cached_property
+    def correlations(self) -> Array:
+        """The products of the scaled columns with the target."""
+        return self._moments[2] * self.scales
 
     @cached_property
     def is_finite(self) -> bool:
@@ -185,8 +211,29 @@ class Subsets:
             value = math.inf
         return SubsetFit(support, coefficients, residual[: len(self.target)], squares, value)
 
+    def squares_at(self, solution: Array) -> float:
+        x = solution[: len(self.costs)]
+        used = x.nonzero()[0]
+        predictions = self.matrix.select(used).apply(x[used]) if len(used) else 0.0
+        residual = predictions + solution[len(x) :].sum() - self.response
+        return float(np.sum(self.weights * residual**2) + self.ridge[used] @ x[used] ** 2)
+
     def solution(self, fit: SubsetFit) -> Array:
         """The coefficients in the user's units, then any intercept."""
         x = np.zeros(len(self.costs))
         x[fit.support] = fit.coefficients * self.scales[fit.support]
         return np.append(x, self._level - self._moments[0] @ x) if self.intercept else x
+
+
+def _scan(array: Array, shift: Array, weights: Array, target: Array) -> Array:
+    from talweg.kernels.moments import by_columns, by_rows
+
+    def share(part: slice) -> Array:
+        sums = np.zeros((3, len(shift)))
+        if array.flags.c_contiguous:
+            by_rows(array[part], shift, weights[part], target[part], sums)
+        else:
+            by_columns(array.T[part], shift[part], weights, target, sums[:, part])
+        return sums
+
+    return over_blocks(share, array.shape[not array.flags.c_contiguous], array.size)

@@ -139,7 +139,7 @@ def explore(
                 used + 3 * lightest <= capacity
                 and weight * lost + spent + 3 * cheapest < goal[CUTOFF]
             )
-            if deep and 4 < width < 2 * height + 8:
+            if deep and 4 < width < min(2 * height + 8, 400):
                 _reorder(factor, response, order, height, width, work)
                 effort -= width * height**2
         for i in range(width, height):
@@ -172,7 +172,7 @@ def explore(
 def _project(
     factor: Array, response: Array, child: Array, rest: Array, height: int, last: int, carry: Array
 ) -> None:
-    """Rotate column `last` into the top row, and leave the rows below that in `child` and `rest`."""
+    """Rotate column `last` into the top row, and leave the other rows in `child` and `rest`."""
     for j in range(np.uint64(last)):
         carry[j] = factor[height - 1, j]
     entry, fitted = factor[height - 1, last], response[height - 1]

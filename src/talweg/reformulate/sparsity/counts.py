@@ -78,7 +78,9 @@ class Counts:
         #: For every row of the `limits`; the budget leaves out those that cannot be reached.
         self.capacity = -np.concatenate([spread(f.offset, f.size) for f in forms])[1:]
         capacity = self.capacity + 4 * EPSILON * abs(self.capacity)
-        binds = weights[1:].sum(axis=1) > capacity
+        rows = [each.first_row + np.arange(each.excess.size) for each in self.limits]
+        self.limit_rows = np.concatenate([np.zeros(0, int), *rows])
+        self.binds = binds = weights[1:].sum(axis=1) > capacity
         self.budget = Budget(weights[0], weights[1:][binds], capacity[binds])
         matters = (weights[0] > 0) | self.budget.usage.any(axis=0)
         if not (matters.any() or self.limits):
@@ -123,7 +125,7 @@ class Counts:
         return {self.calls[0]: prices} if whole else {}
 
     def restricted(self, allowed: Array, objective: Affine) -> Model | None:
-        """The rest, with the other items held at zero by rows after its own; None if bounds object."""
+        """The rest, with the other items held at zero by new rows; None if bounds object."""
         held = (~allowed[self.owners]).nonzero()[0]
         model = revised(self.rest, objective, self.rest.conditions)
         if not len(held):

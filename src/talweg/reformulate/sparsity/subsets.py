@@ -77,7 +77,7 @@ def squares_of(rest: Model) -> Squares:
 
 @dataclass(frozen=True)
 class Lowered:
-    """The model's x[positions] is origin + basis @ the form's solution. Column j is item items[j]."""
+    """The model's x[positions] is origin + basis @ solution. Column j is item items[j]."""
 
     form: Subsets
     constant: float
@@ -87,6 +87,8 @@ class Lowered:
     basis: Array | None
     level: float
     items: Array
+    #: Whether the form's squares are the model's objective, on the user's own numbers.
+    is_direct: bool
 
     def to_model(self, solution: Array) -> Array:
         x = np.empty(len(self.positions))
@@ -162,7 +164,8 @@ def lower(counts: Counts, squares: Squares) -> Lowered:
     form = Subsets(
         matrix, row_weights, response, design.intercept, ridge, costs, usage, limit, ceiling
     )
-    return Lowered(form, constant, positions, origin, basis, level, items)
+    is_direct = is_plain and ceiling is None and not origin.any()
+    return Lowered(form, constant, positions, origin, basis, level, items, is_direct)
 
 
 def _absorbed(linear: Array, design: Array, weights: Array) -> Array:

@@ -3,15 +3,15 @@
 import numpy as np
 
 from talweg.arrays import Array, spread
-from talweg.forms.sparsity import Budget
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.sparsity.separable import FlatMap, chains, diagonal_of, parabolas
 from talweg.reformulate.steps.point import Values
-from talweg.results.certificate import ROUNDING
+from talweg.results.certificate import ROUNDING, Status
 from talweg.routes.plan import Outcome
 from talweg.routes.sparsity.plan import CountingPlan
 from talweg.solvers.driver import Driver
-from talweg.solvers.sparsity import segments
+from talweg.solvers.sparsity import frames, segments
+from talweg.solvers.sparsity.effort import ALWAYS
 
 #: The most entries in the table from which a limited number of jumps is traced back.
 _MOST_STARTS = 5e8
@@ -25,7 +25,7 @@ class _Separable(CountingPlan):
         self.parabolas = self.counts.rest.remember(parabolas)
 
     def exact(self, x: Array, active: Array, driver: Driver, excess: float = 0.0) -> Outcome:
-        """The outcome at a point that is within `excess` of the best, if only `active` items are."""
+        """At a point that is within `excess` of the best, if only `active` items are."""
         loss = self.loss(x)
         bound = loss + float(self.counts.budget.costs @ active) - excess
         outcome = self.judged(x, loss, bound, driver, stopped=bool(driver.limit_reached()))
@@ -46,6 +46,7 @@ class _Separable(CountingPlan):
 class Thresholding(_Separable):
     name, kind = "thresholding", "closed form"
     algorithm = "keep the entries that gain more than they cost"
+    is_padded = False
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
@@ -57,8 +58,19 @@ class Thresholding(_Separable):
         rows = self.rows = FlatMap(counts.rows, model)
         lengths = diagonal_of(lambda y: rows.apply(rows.adjoint(y) / weights), counts.rows.size)
         if lengths is None or not lengths.all():
-            raise Declined("the counted transform is not orthogonal")
+            self._check_padded()
+            self.is_padded, lengths = True, np.full(counts.size, 1 / weights[0])
         self.lengths = lengths
+
+    def _check_padded(self) -> None:
+        """Decline all but a tall isometry, with too many rows for branch and bound."""
+        counts, rows, weights = self.counts, self.rows, self.parabolas.weights
+        plain = not (counts.grouped or counts.rows.has_offset or np.ptp(weights))
+        if plain and counts.size > max(len(weights), ALWAYS):
+            ones = diagonal_of(lambda x: rows.adjoint(rows.apply(x)), len(weights))
+            if ones is not None and np.allclose(ones, 1.0, rtol=1e-9, atol=0.0):
+                return
+        raise Declined("the counted transform is not orthogonal")
 
     def recognised(self) -> str:
         transformed = self.counts.coordinates is None
@@ -81,7 +93,10 @@ class Thresholding(_Separable):
 
     def search(self, start: Array | None, driver: Driver) -> Outcome:
         counts, x, gains = self.counts, self.parabolas.minimiser(), self.gains()
-        active = _most_gainful(gains, counts.budget)
+        active = counts.budget.most_gainful(gains)
+        if self.is_padded:
+            bound = self.loss(x) + gains @ ~active + counts.budget.costs @ active
+            return self._padded(x, float(bound), driver)
         if counts.coordinates is None:
             return self.exact(self._projected(x, active[counts.owners]), active, driver)
         if (np.isinf(gains) & ~active).any():
@@ -97,6 +112,17 @@ class Thresholding(_Separable):
         of_bounds = np.where(np.where(slopes > 0, x == lower, x == upper), slopes, 0.0)
         places, _, factors = counts.coordinates
         return of_bounds, (of_bounds - slopes)[places] / factors
+
+    def _padded(self, centres: Array, bound: float, driver: Driver) -> Outcome:
+        """The `bound` is what thresholding would give, if any coefficients could be had."""
+        budget = self.counts.budget._replace(costs=self.counts.budget.costs * self.lengths)
+        fits = frames.sparse_fits(self.rows, centres, budget)
+        outcomes = [self.judged(x, self.loss(x), bound, driver) for x in fits]
+        best = min(outcomes, key=lambda each: np.inf if each.objective is None else each.objective)
+        if best.status != Status.BEST_FOUND:
+            return best
+        message = "Thresholding is exact only at sizes that the transform need not pad."
+        return best._replace(message=message, kind="closed form of a relaxation")
 
     def _projected(self, centres: Array, kept: Array) -> Array:
         rows, weights = self.rows, self.parabolas.weights
@@ -122,15 +148,6 @@ class Thresholding(_Separable):
         at_bounds = np.zeros((2, len(lower)))
         at_bounds[:, places[barred]] = sides[:, barred]
         return self.too_few(at_bounds)
-
-
-def _most_gainful(gains: Array, budget: Budget) -> Array:
-    active = gains > budget.costs
-    for usage, capacity in zip(budget.usage, budget.capacity, strict=True):
-        rivals = (active & (usage > 0)).nonzero()[0]
-        if (most := int(capacity / usage.max())) < len(rivals):
-            active[rivals[np.argpartition((budget.costs - gains)[rivals], most)[most:]]] = False
-    return active
 
 
 class Segmentation(_Separable):

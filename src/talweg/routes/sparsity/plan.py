@@ -37,10 +37,11 @@ class CountingPlan(Plan):
         budget = self.counts.budget
         parts = ["a penalty"] * bool(budget.costs.any()) + ["a limit"] * bool(self.counts.limits)
         things = "groups" if self.counts.grouped else "entries"
-        return f"{name}, with {' and '.join(parts)} on the nonzeros among {self.counts.size:,} {things}"
+        counted = f"the nonzeros among {self.counts.size:,} {things}"
+        return f"{name}, with {' and '.join(parts)} on {counted}"
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
-        impossible = self._limit_rows()[self.counts.capacity < 0]
+        impossible = self.counts.limit_rows[self.counts.capacity < 0]
         if (conflict := evident_conflict(self.model, dict.fromkeys(impossible, 1.0))) is not None:
             return Outcome.infeasible(conflict)
         return self.search(start, driver)
@@ -48,18 +49,11 @@ class CountingPlan(Plan):
     def search(self, start: Array | None, driver: Driver) -> Outcome:
         raise NotImplementedError
 
-    def _limit_rows(self) -> Array:
-        rows = [each.first_row + np.arange(each.excess.size) for each in self.counts.limits]
-        return np.concatenate(rows) if rows else np.zeros(0, int)
-
-    def too_few(self, at_bounds: Array, conditions: bool = False) -> Outcome:
-        """The limits conflict with these bounds, and perhaps with the other conditions."""
+    def too_few(self, at_bounds: Array) -> Outcome:
+        """The one limit that binds conflicts with these bounds."""
         weights = np.zeros(self.model.layout.row_count)
-        weights[self._limit_rows()] = 1.0
-        for each in self.counts.rest.conditions if conditions else ():
-            weights[each.first_row : each.first_row + each.excess.size] = 1.0
-        message = "The constraints in `result.conflict` need more nonzeros than they allow."
-        return Outcome.infeasible(conflict_of(self.model, weights, at_bounds), message)
+        weights[self.counts.limit_rows[self.counts.binds]] = 1.0
+        return Outcome.infeasible(conflict_of(self.model, weights, at_bounds))
 
     def loss(self, x: Array) -> float:
         """The objective without its counts."""
@@ -74,7 +68,7 @@ class CountingPlan(Plan):
         rounding: float = 0.0,
         stopped: bool = False,
     ) -> Outcome:
-        """The nonzeros are counted afresh from `x`. `stopped` says that a limit cut the plan short."""
+        """The nonzeros are counted afresh from `x`. `stopped`: a limit cut the plan short."""
         active, budget = self.counts.active(x), self.counts.budget
         objective = loss + float(budget.costs @ active)
         if not math.isfinite(objective):

@@ -118,7 +118,7 @@ class Refits:
 
 
 def _row_lengths(counts: Counts) -> Array:
-    """About how much a unit change in each counted row moves the data terms. It only ranks items."""
+    """For ranking: about how much a unit change in each counted row moves the data terms."""
     rest = counts.rest
     forms = [arg for call in rest.calls for arg in call.args]
     squares = np.zeros(rest.layout.size)

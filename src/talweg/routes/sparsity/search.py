@@ -17,7 +17,8 @@ from talweg.reformulate.steps.point import Values
 from talweg.reformulate.steps.reduction import worst_violation
 from talweg.results.certificate import ROUNDING, Status
 from talweg.routes.local.plan import LocalPlan
-from talweg.routes.plan import Outcome
+from talweg.routes.plan import CONFLICT, Outcome
+from talweg.routes.sparsity.conflict import least_conflict
 from talweg.routes.sparsity.plan import CountingPlan, gap_between
 from talweg.routes.sparsity.refits import Refits, is_convex, plans
 from talweg.solvers.driver import Driver
@@ -77,6 +78,12 @@ class SubsetSearch(CountingPlan):
         with np.errstate(invalid="ignore", over="ignore"):
             if not self.lowered.form.is_finite:
                 return Outcome.failed("The squares of the data overflow.")
+        if self.lowered.form.ceiling is not None and self.counts.size > ALWAYS:
+            # The least L1 norm finds sparse solutions that greedy choices miss.
+            relaxed = Refits(self.counts, start, driver)(np.ones(self.counts.size, bool), None)
+            if relaxed.answer.status == Status.INFEASIBLE:
+                return relaxed.answer  # type: ignore[no-any-return]
+            start = relaxed.answer.entries if relaxed.loss < math.inf else start
         x, bound, outcome = self._by_least_squares(self.lowered, start, driver)
         return outcome or self._by_refits(x, bound, driver)
 
@@ -116,7 +123,11 @@ class SubsetSearch(CountingPlan):
         if best.value == math.inf or violation > driver.tol or outside:
             return x, bound if best.value < math.inf else -math.inf, None
         rounding = form.rounding(best) * (form.ceiling is None) + ROUNDING * abs(lowered.constant)
-        outcome = self.judged(x, self.loss(x), bound, driver, rounding, stopped)
+        if lowered.is_direct:  # This reads only the columns in use.
+            loss = form.squares_at(form.solution(best)) + lowered.constant
+        else:
+            loss = self.loss(x)
+        outcome = self.judged(x, loss, bound, driver, rounding, stopped)
         if self.model.layout.row_count > len(counts.capacity) and form.ceiling is None:
             outcome = outcome._replace(slopes=counts.slopes(lowered.prices(best, counts)))
         elif form.ceiling is not None:
@@ -134,7 +145,8 @@ class SubsetSearch(CountingPlan):
         search = SupportSearch(self.counts.budget, refit, driver, report)
         search.bound, descended = bound, False
         search.end = deadline(driver)
-        if driver.time_limit is None and not self.insists and self.counts.size > ALWAYS:
+        will_close = refit.convex and self.counts.size <= ALWAYS
+        if driver.time_limit is None and not (self.insists or will_close):
             search.end = driver.elapsed() + PATIENCE
         with suppress(Stopped):
             if (verdict := self._descend(search, refit, start)) is not None:
@@ -176,7 +188,9 @@ class SubsetSearch(CountingPlan):
         self, search: SupportSearch, refit: Refits, stopped: bool, driver: Driver
     ) -> Outcome:
         if search.best is None and search.bound == math.inf:
-            return self.too_few(np.isfinite(limits(self.model)).astype(float), conditions=True)
+            conflict, is_minimal = least_conflict(self.counts, driver)
+            caveat = " There was no time to show that each of them is needed." * (not is_minimal)
+            return Outcome.infeasible(conflict, CONFLICT + caveat)
         if search.best is None:
             cause = f"Stopped at {driver.limit_reached()}" if stopped else "The search ended"
             return Outcome.failed(f"{cause} before it found a support with a feasible point.")

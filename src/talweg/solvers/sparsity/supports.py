@@ -159,7 +159,7 @@ class SupportSearch:
                     self.fit(allowed)
 
     def branch_and_bound(self, most_refits: float, share: float) -> None:
-        """A node's bound is the refit without its dropped items, plus the cost of its chosen ones."""
+        """A node's bound is the refit without its dropped items, plus its chosen ones' cost."""
         budget, last = self.budget, self.refits + most_refits
         none, ticket, closed = np.zeros(self.size, bool), count(), math.inf
         nodes: list[tuple[float, int, Array, Array]] = [(self.bound, 0, none, ~none)]

@@ -18,6 +18,8 @@ from talweg.solvers.sparsity.effort import aside
 _POOL = 80
 #: The multiplications that a kernel makes before it returns.
 _EFFORT = 200_000_000
+#: The multiplications after which a support that has stopped growing is left as it is.
+_POLISH = 1e9
 #: Swaps are priced for all columns while that takes no more products than this.
 _MOST_PRODUCTS = 20_000_000
 #: The restarts on each pool, and the most members that one of them bars.
@@ -26,23 +28,28 @@ _SHAKES, _BARRED = 16, 4
 Report = Callable[[SubsetFit], None]
 
 
-def search(form: Subsets, start: Array, driver: Driver, report: Report) -> SubsetFit:
+def search(
+    form: Subsets, start: Array, driver: Driver, report: Report, effort: float = _POLISH
+) -> SubsetFit:
     """From the columns `start`, which need not be within the capacity."""
     if form.ceiling is not None:
         return _sparsest(form, start, driver, report)
     best = form.fit(_trimmed(form, start))
     known: dict[int, Array] = {}
-    thorough = False
+    # The residual alone picks the pool while the support is still changing wholesale.
+    thorough = len(start) > 0
     while not driver.limit_reached():
-        pool = _pool(form, best, known if thorough else None)
-        support = _search_pool(form, pool, len(best.support), driver)
+        pool, before = _pool(form, best, known if thorough else None), best
+        is_whole = len(pool) == np.count_nonzero(form.scales)
+        support = _search_pool(form, pool, len(best.support), thorough or is_whole, driver)
         fit = best if np.array_equal(support, best.support) else form.fit(support)
-        improved = fit.value < best.value - form.rounding(best)
-        best = fit if improved else best
+        best = fit if fit.value < best.value - form.rounding(best) else best
         report(best)
-        if not improved and (thorough or len(pool) == np.count_nonzero(form.scales)):
+        is_growing = len(best.support) > 1.1 * len(before.support)
+        effort -= len(pool) ** 3 * thorough
+        if (thorough or is_whole) and (best is before or (effort < 0 and not is_growing)):
             break
-        thorough |= not improved
+        thorough |= not is_growing
     return without_idle(form, best)
 
 
@@ -64,7 +71,7 @@ def _trimmed(form: Subsets, support: Array) -> Array:
     if len(support) <= len(form.target):
         worth = abs(form.fit(support).coefficients)
     else:
-        worth = abs(form.products(form.target)[support])
+        worth = abs(form.correlations[support])
     ranked = support[np.argsort(-worth)]
     usage = form.usage[ranked]
     return np.sort(ranked[(usage.cumsum() <= form.capacity) | (usage == 0)])
@@ -76,7 +83,9 @@ def _pool(form: Subsets, fit: SubsetFit, known: dict[int, Array] | None) -> Arra
     outside[support] = False
     others, count = outside.nonzero()[0], max(_POOL, len(support))
     if len(others) > count:
-        if known is None or not 0 < len(support) * len(outside) <= _MOST_PRODUCTS:
+        if not len(support):
+            worth = form.correlations**2
+        elif known is None or not 0 < len(support) * len(outside) <= _MOST_PRODUCTS:
             worth = form.products(fit.residual) ** 2
         else:
             worth = _worth(form, fit, known)
@@ -109,7 +118,7 @@ def _worth(form: Subsets, fit: SubsetFit, known: dict[int, Array]) -> Array:
     return worth
 
 
-def _search_pool(form: Subsets, pool: Array, members: int, driver: Driver) -> Array:
+def _search_pool(form: Subsets, pool: Array, members: int, shakes: bool, driver: Driver) -> Array:
     """The best subset found, starting from the first `members` of the pool."""
     from talweg.kernels.swaps import descend, enter, shake
 
@@ -129,7 +138,8 @@ def _search_pool(form: Subsets, pool: Array, members: int, driver: Driver) -> Ar
     for _ in range(1 + 4 * size // moves):
         if descend(*state, min(moves, 4 * size)) or driver.out_of_time():
             break
-    shake(*state, driver.random.random((min(_SHAKES, moves // 32), 2 + _BARRED)))
+    if shakes:
+        shake(*state, driver.random.random((min(_SHAKES, moves // 100), 2 + _BARRED)))
     return np.sort(pool[inside])
 
 
@@ -139,7 +149,9 @@ def _sparsest(form: Subsets, start: Array, driver: Driver, report: Report) -> Su
     step, total = costs[costs > 0].min(), costs.sum()
 
     def within(capacity: float, support: Array) -> SubsetFit:
-        found = search(form.limited_to(capacity), support, aside(driver), lambda _: None)
+        found = search(
+            form.limited_to(capacity), support, aside(driver), lambda _: None, _POLISH / 100
+        )
         fit = without_idle(form, form.fit(found.support))
         report(min(fit, best, key=lambda each: each.value))
         return fit

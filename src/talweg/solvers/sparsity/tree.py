@@ -36,7 +36,7 @@ def prove(
         return best, best.value
     bound = min(best.value, float(form.costs[counted].min()))
     if most == 1 and not len(free) and len(counted) > _WIDEST and form.ceiling is None:
-        gains = form.products(form.target)[counted] ** 2 - form.costs[counted]
+        gains = form.correlations[counted] ** 2 - form.costs[counted]
         best = min(best, form.fit(counted[[gains.argmax()]]), key=lambda each: each.value)
         return best, best.value
     effort = _effort(form, len(counted), len(free), most, asked, driver)
@@ -44,14 +44,17 @@ def prove(
         return best, bound
     tree = _Tree(form, counted, free, share, driver, report)
     tree.effort, step = effort, float(form.costs[counted].min())
+    is_small = len(counted) <= ALWAYS
     # Small subsets are few. Seeing them first gives a bound, and may give a far better answer.
     for size in range(1, most if form.ceiling is not None else 0):
-        if (size + 1) * step >= best.value or subsets_up_to(len(counted), size) > 1e9:
+        if (size + 1) * step >= best.value or (
+            is_small and subsets_up_to(len(counted), size) > 1e6
+        ):
             break
         best, reached = tree.search(best, size, (size + 0.5) * step)
         if reached < (size + 0.5) * step * (1 - share) and reached < best.value * (1 - share):
-            return best, max(bound, reached)
-        bound = min(best.value, (size + 0.5) * step)
+            return best, bound
+        bound = min(best.value, (size + (0.5 if np.ptp(form.costs[counted]) else 1)) * step)
     best, reached = tree.search(best, _most_columns(form, counted, best.value), math.inf)
     return best, max(bound, reached)
 
@@ -66,19 +69,28 @@ def _most_columns(form: Subsets, counted: Array, value: float) -> int:
 
 def _effort(form: Subsets, width: int, free: int, most: int, asked: bool, driver: Driver) -> float:
     """The multiplications that the tree is worth; zero if it has no hope."""
-    rows = len(form.target) + np.count_nonzero(form.ridge)
+    rows = len(form.target) + int(np.count_nonzero(form.ridge))
     height = min(rows, width + free)
     if height * max((most + 1) * width, width + free) > _MOST_ENTRIES:
         return 0.0
+    factoring = rows * height * (width + free)
+    if factoring > _UNASKED * driver.time_left() > 0 and factoring > _ROUND:
+        return 0.0
     if asked or width <= ALWAYS:
         return math.inf
-    visits = subsets_up_to(width, most if form.ceiling is None else min(most, 2))
+    visits = subsets_up_to(width, most)
     has_bounds = len(form.target) > width + free or (form.ridge.any() and width <= _WIDEST)
     if driver.time_limit is not None:
         return math.inf if has_bounds or width <= _WIDEST or visits <= _HOPELESS else 0.0
-    if rows * height * width <= 10 * _UNASKED and visits * min(height, 20) <= _UNASKED:
-        return _UNASKED * 5 if form.ceiling is None else _UNASKED
-    return _UNASKED if width <= (_WIDEST if has_bounds else 2 * ALWAYS) else 0.0
+    if factoring <= 10 * _UNASKED and visits * min(height, 20) <= _UNASKED:
+        return 5 * _UNASKED
+    if width <= (_WIDEST if has_bounds else 2 * ALWAYS):
+        return _UNASKED
+    return float(has_bounds and factoring <= _UNASKED)  # Just the root, for its bound.
+
+
+def _triangle(rows: Array) -> Array:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 class _Tree:
@@ -96,13 +108,13 @@ class _Tree:
         self.form, self.free, self.share = form, free, share
         self.driver, self.report, self.effort = driver, report, math.inf
         self.deadline = deadline(driver)
-        self.counted = counted[np.argsort(abs(form.products(form.target)[counted]))]
+        self.counted = counted[np.argsort(abs(form.correlations[counted]))]
         index = np.concatenate([free, self.counted])
         ridged = form.shrinkage[index].nonzero()[0]
         factor = np.zeros((len(ridged), len(index) + 1))
         factor[np.arange(len(ridged)), ridged] = np.sqrt(form.shrinkage[index[ridged]])
         for block in form.blocks(index):
-            factor = np.linalg.qr(np.vstack([factor, block]), mode="r")
+            factor = _triangle(np.vstack([factor, block]))
         if len(free):
             basis, triangle, order = qr(factor[:, : len(free)], pivoting=True)
             pivots = abs(triangle.diagonal())
@@ -110,7 +122,7 @@ class _Tree:
                 pivots > np.maximum.accumulate(form.floors[free[order]])[: len(pivots)]
             )
             rest = basis[:, rank:].T @ factor[:, len(free) :]
-            factor = np.linalg.qr(np.vstack([rest, np.zeros(rest.shape[1])]), mode="r")
+            factor = _triangle(np.vstack([rest, np.zeros(rest.shape[1])]))
         self.factor = factor
 
     def search(self, best: SubsetFit, most: int, below: float) -> tuple[SubsetFit, float]:
@@ -135,7 +147,7 @@ class _Tree:
         marked, depth = np.zeros(width, bool), 0
         while True:
             state = factors, responses, orders, counts, sums, items, goal, marked
-            depth = kernel.explore(*state, depth, _ROUND)
+            depth = kernel.explore(*state, depth, min(self.effort, _ROUND))
             if goal[kernel.BEST] < value:
                 value = goal[kernel.BEST]
                 fit = without_idle(form, form.fit(np.union1d(counted[marked], self.free)))
