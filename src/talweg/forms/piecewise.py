@@ -137,7 +137,9 @@ class Piecewise:
         noise = ROUNDING / 4 * self._objective_terms(u, slopes, sizes)
         noise += ROUNDING * (abs(objective) + abs(x) @ abs(penalty.linear) + abs(self.constant))
         gap = float(relative_gap(difference, objective, noise))
-        violation, breach = self._violations(u, terms + abs(self.offset))
+        violation, breach = violations(
+            u, terms + abs(self.offset), self.stated, self.low, self.rows.spans
+        )
         priced = ROUNDING / 4 * (abs(duals) * self.stated) @ sizes
         blur = float(relative_gap(priced, objective, noise))
         if not np.isfinite(objective + gap):
@@ -170,20 +172,23 @@ class Piecewise:
         balanced = np.where(penalty.unpenalised, -penalty.linear, gradient - imbalance)
         return np.where((abs(imbalance) <= slack) & (imbalance != 0), balanced, gradient)
 
-    def _violations(self, u: Array, sizes: Array) -> tuple[float, float]:
-        """An answer's `violation` and `breach`.
 
-        A far-off mean swells a row's terms and not its value. So beyond rounding, a miss is judged
-        against the slack of the rows beside it, if any is clearly slack.
-        """
-        violation = breach = 0.0
-        for span in self.rows.spans:
-            if not self.stated[span].any():
-                continue
-            excess = np.where(self.low[span] < 0, abs(u[span]), u[span])
-            shares = excess / np.maximum(sizes[span], 5e-324)
-            violation = np.maximum(violation, worst := shares.max())
-            if worst > MET:
-                slack = -shares[shares < -100 * worst]
-                breach = max(breach, (worst - MET) / (np.median(slack) if len(slack) else worst))
-        return float(violation), float(breach)
+def violations(
+    u: Array, sizes: Array, stated: Array, low: Array, spans: list[slice]
+) -> tuple[float, float]:
+    """An answer's `violation` and `breach`, over the bands of rows that are `stated` constraints.
+
+    A far-off mean swells a row's terms and not its value. So beyond rounding, a miss is judged
+    against the slack of the rows beside it, if any is clearly slack.
+    """
+    violation = breach = 0.0
+    for span in spans:
+        if not stated[span].any():
+            continue
+        excess = np.where(low[span] < 0, abs(u[span]), u[span])
+        shares = excess / np.maximum(sizes[span], 5e-324)
+        violation = np.maximum(violation, worst := shares.max())
+        if worst > MET:
+            slack = -shares[shares < -100 * worst]
+            breach = max(breach, (worst - MET) / (np.median(slack) if len(slack) else worst))
+    return float(violation), float(breach)

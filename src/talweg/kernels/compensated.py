@@ -33,3 +33,24 @@ def add_gradient(
             high[j], low[j] = _add_product(
                 high[j], low[j] + rows[i, j] * error, rows[i, j], residual
             )
+
+
+@exact_kernel
+def add_adjoint(
+    pointers: Array, columns: Array, entries: Array, y: Array, high: Array, low: Array
+) -> None:
+    """high + low += rows.T @ y, for rows in CSR form."""
+    for i in range(len(y)):
+        for k in range(pointers[i], pointers[i + 1]):
+            j = columns[k]
+            high[j], low[j] = _add_product(high[j], low[j], entries[k], y[i])
+
+
+@exact_kernel
+def set_product(pointers: Array, columns: Array, entries: Array, x: Array, out: Array) -> None:
+    """out = rows @ x, rounded once, for rows in CSR form."""
+    for i in range(len(out)):
+        high = low = 0.0
+        for k in range(pointers[i], pointers[i + 1]):
+            high, low = _add_product(high, low, entries[k], x[columns[k]])
+        out[i] = high + low

@@ -1,12 +1,20 @@
 """Products and sums of linear maps: worked out when that is cheap, lazy over the user's data."""
 
 from functools import reduce
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from talweg.arrays import Array, PerEntry, pick
-from talweg.linear.maps import Entries, LinearMap, Selection, assemble, is_repeated, repeated
+from talweg.linear.maps import (
+    VERY_LONG,
+    Entries,
+    LinearMap,
+    Selection,
+    assemble,
+    is_repeated,
+    repeated,
+)
 from talweg.linear.matrices import Dense, Matrix, as_matrix
 
 #: A lazy map of more pieces is written out, so that a recurrence cannot nest without end.
@@ -92,7 +100,7 @@ def _multiply(outer: LinearMap, inner: LinearMap) -> tuple[LinearMap, ...] | Non
     shape = (outer.shape[0], inner.shape[1])
     if type(outer) is Dense and shape[0] == 1:
         if type(inner) is Selection and inner.index is None:
-            return (Dense(outer.matrix() * inner.scale),)
+            return (_row_times(outer, inner.scale),)
         if isinstance(inner, Selection | Entries):
             inner = inner.entries()
             values = inner.values * outer.matrix()[0, inner.rows]
@@ -124,14 +132,26 @@ def _multiply(outer: LinearMap, inner: LinearMap) -> tuple[LinearMap, ...] | Non
             rows = inner.take_rows(outer.index)
             return factors_of(compose(Selection(shape[0], None, outer.scale), rows))
         if shape[0] == 1 and type(inner) is Dense:
-            return (Dense(inner.matrix() * outer.scale),)
+            return (_row_times(inner, outer.scale),)
     return None
+
+
+def is_uniform(linear: LinearMap) -> TypeGuard[Dense]:
+    """Whether it is one very long row, stored as a single number."""
+    is_row = type(linear) is Dense and linear.shape[0] == 1 and linear.shape[1] >= VERY_LONG
+    return is_row and isinstance(linear, Dense) and not linear.array.strides[1]
+
+
+def _row_times(row: Dense, scale: PerEntry) -> Dense:
+    if is_uniform(row) and np.size(scale) == 1:
+        return Dense(np.broadcast_to(row.array[0, 0] * scale, row.shape))
+    return Dense(row.matrix() * scale)
 
 
 def scaled(scale: PerEntry, linear: LinearMap) -> LinearMap:
     """diag(scale) @ linear."""
     if type(linear) is Dense and linear.shape[0] == 1:
-        return Dense(linear.matrix() * scale)
+        return _row_times(linear, scale)
     return compose(Selection(linear.shape[0], None, scale), linear)
 
 

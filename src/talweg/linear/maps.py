@@ -10,6 +10,8 @@ import scipy.sparse as sp
 from talweg.arrays import Array, PerEntry, pick, spread
 
 _LONG = 2000
+#: From this many entries, writing out a vector of equal weights costs more than it simplifies.
+VERY_LONG = 2**19
 
 
 class LinearMap(ABC):
@@ -98,10 +100,22 @@ class Entries(LinearMap):
     def __init__(self, rows: Array, columns: Array, values: Array, shape: tuple[int, int]) -> None:
         self.rows, self.columns, self.values, self.shape = rows, columns, values, shape
 
+    @cached_property
+    def _listed(self) -> tuple[Any, Any] | None:
+        """SciPy's map and its adjoint, which need no temporaries, if there are enough entries."""
+        if len(self.values) < 10 * _LONG or min(self.shape) == 1:
+            return None
+        listed = sp.coo_array((self.values, (self.rows, self.columns)), self.shape, dtype=float)
+        return listed, listed.T
+
     def apply(self, x: Array) -> Array:
+        if self._listed and x.ndim == 1:
+            return self._listed[0] @ x
         return np.bincount(self.rows, self.values * x[self.columns], self.shape[0]).astype(float)
 
     def adjoint(self, y: Array) -> Array:
+        if self._listed and y.ndim == 1:
+            return self._listed[1] @ y
         return np.bincount(self.columns, self.values * y[self.rows], self.shape[1]).astype(float)
 
     def matrix(self) -> Any:

@@ -52,12 +52,9 @@ class Kinks:
     def __init__(self, model: Model) -> None:
         self.terms = terms = model.remember(Terms)
         self.conditions = model.conditions
-        if terms.losses:
-            raise Declined(f"the loss {terms.losses[0].function.name} is not piecewise linear")
+        self.check()
         if terms.groups is not None:
             raise Declined("there is a group penalty")
-        if not terms.others and not self._is_hard_margin():
-            raise Declined("there is neither a piecewise-linear loss nor a margin to maximise")
         for condition in self.conditions:
             if condition.excess.calls or not condition.excess.terms:
                 raise Declined(f"`{condition.constraint}` is not a linear constraint")
@@ -65,6 +62,13 @@ class Kinks:
         self.maxima: list[Maximum] = []
         for call, weights in terms.others:
             self._add(call, weights)
+
+    def check(self) -> None:
+        """Decline the kinds of objective that belong to other engines."""
+        if losses := self.terms.losses:
+            raise Declined(f"the loss {losses[0].function.name} is not piecewise linear")
+        if not self.terms.others and not self._is_hard_margin():
+            raise Declined("there is neither a piecewise-linear loss nor a margin to maximise")
 
     def _is_hard_margin(self) -> bool:
         """Whether a penalty alone is minimised, and mostly under inequalities."""
@@ -146,11 +150,15 @@ class Lowered:
         return multipliers
 
     def slopes(self, duals: Array) -> dict[Call, Array]:
-        slopes: dict[Call, Array] = {}
-        for band, span in zip(self.bands, self.form.rows.spans, strict=True):
-            for call, factor, low, high in band.shares:
-                slopes[call] = slopes.get(call, 0.0) + factor * np.clip(duals[span], low, high)
-        return slopes
+        return slopes_of(self.bands, self.form.rows.spans, duals)
+
+
+def slopes_of(bands: list[Band], spans: list[slice], duals: Array) -> dict[Call, Array]:
+    slopes: dict[Call, Array] = {}
+    for band, span in zip(bands, spans, strict=True):
+        for call, factor, low, high in band.shares:
+            slopes[call] = slopes.get(call, 0.0) + factor * np.clip(duals[span], low, high)
+    return slopes
 
 
 def lower(kinks: Kinks) -> Lowered:
@@ -172,7 +180,7 @@ def lower(kinks: Kinks) -> Lowered:
         tiles += [[*tiles_of(band), under] for band in sides]
         bands += sides
         peaks.append(Peak(level, slice(first, sum(band.argument.size for band in bands)), floor))
-    constraints = _constraint_bands(kinks.conditions)
+    constraints = constraint_bands(kinks.conditions)
     tiles += map(tiles_of, constraints)
     bands += constraints
 
@@ -187,11 +195,15 @@ def lower(kinks: Kinks) -> Lowered:
     )
     rows = Tiled(tiles, separable.shape[1])
     form = Piecewise(rows, offset, low, high, penalty, terms.constant, tuple(peaks))
-    stated = [each.first_row + np.arange(each.excess.size) for each in kinks.conditions]
-    return Lowered(form, bands, np.concatenate([np.zeros(0, int), *stated]))
+    return Lowered(form, bands, constraint_rows(kinks.conditions))
 
 
-def _constraint_bands(conditions: list[Condition]) -> list[Band]:
+def constraint_rows(conditions: list[Condition]) -> Array:
+    stated = [each.first_row + np.arange(each.excess.size) for each in conditions]
+    return np.concatenate([np.zeros(0, int), *stated])
+
+
+def constraint_bands(conditions: list[Condition]) -> list[Band]:
     bands = [Band(each.excess, -np.inf if each.is_equality else 0.0, np.inf) for each in conditions]
     if len(bands) <= _MOST_BANDS:
         return bands

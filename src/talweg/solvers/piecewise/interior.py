@@ -1,9 +1,12 @@
 """Mehrotra's predictor-corrector method, for a dual variable in a box on each row."""
 
+from abc import ABC, abstractmethod
+from typing import Generic, Protocol, TypeVar
+
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.solvers.piecewise.newton import Newton, factorise
+from talweg.solvers.piecewise.newton import Newton, Step, factorise
 from talweg.solvers.piecewise.standard import Standard
 
 #: An equality resists as a row would at its kink, with this many times a usual dual as room.
@@ -15,10 +18,29 @@ _LEAST_YIELD = 1e-8
 _LEAST_REACH, _MOST_REACH = 0.9, 0.9995
 
 
-class InteriorPoint:
+class Boxes(Protocol):
+    """Rows apply(x) + offset, scaled so that each dual's box is one wide, or endless."""
+
+    start: Array
+    offset: Array
+    low: Array
+    high: Array
+    size: float
+
+    def apply(self, x: Array) -> Array: ...
+
+
+class Equations(Protocol):
+    def solve(self, pull: Array, y: Array, u: Array) -> Step: ...
+
+
+P = TypeVar("P", bound=Boxes)
+
+
+class Barrier(ABC, Generic[P]):
     """The iterate. `room` and `slack` are as in `kernels/barrier.py`."""
 
-    def __init__(self, problem: Standard) -> None:
+    def __init__(self, problem: P) -> None:
         self.problem = problem
         self.x, self.u = problem.start.copy(), problem.apply(problem.start) + problem.offset
         self.equalities = np.flatnonzero(problem.low == -np.inf)
@@ -34,14 +56,15 @@ class InteriorPoint:
         self.infeasibility = np.ones(2)
         #: Whether each dual is heading for its lower end (-1), its upper end (1) or neither.
         self.heading = np.zeros(len(self.u), np.int8)
-        self.newton: Newton | None = None
         self._work = np.empty((2, *self.room.shape))
 
-    def objective(self) -> float:
-        problem, soft = self.problem, self.problem.high < np.inf
-        slopes = np.where(soft, problem.low + (self.u > 0), 0.0)
-        smooth = self.x @ (problem.linear + problem.ridge * self.x / 2)
-        return float(slopes @ self.u + smooth + problem.constant)
+    @abstractmethod
+    def _linearised(self) -> tuple[Equations, Array, Array]:
+        """Newton's equations here, factored; the smooth terms' gradient; and the rows."""
+
+    @abstractmethod
+    def _is_coupled(self) -> bool:
+        """Whether curvature ties the point to the duals, so that both take one step length."""
 
     def step(self) -> None:
         from talweg.kernels.barrier import advance, correct, longest_steps, slack_steps
@@ -53,10 +76,9 @@ class InteriorPoint:
             largest = np.clip(abs(self.y).max(), _EQUALITY_ROOM**-2, 1.0)
             resistance = np.clip(_LEAST_YIELD * problem.size, mean / _EQUALITY_ROOM**2, mean)
             self.resistance[self.equalities] = resistance / largest**2
-        self.newton = newton = factorise(problem, self.resistance)
-        pull = problem.linear + problem.ridge * self.x
+        newton, pull, u = self._linearised()
 
-        step = newton.solve(pull, self.y, self.u)
+        step = newton.solve(pull, self.y, u)
         target[:] = 0.0
         in_primal, in_dual, in_both = slack_steps(room, slack, target, step.y, slack_step)
         primal, dual = self._lengths(*longest_steps(room, slack, step.y, slack_step))
@@ -66,7 +88,7 @@ class InteriorPoint:
         self.heading = (2 * step.y > room[1]).view(np.int8) - (-2 * step.y > room[0]).view(np.int8)
 
         shifted = np.empty(len(self.u))
-        correct(room, step.y, slack_step, centring * mean, self.u, target, shifted)
+        correct(room, step.y, slack_step, centring * mean, u, target, shifted)
         step = newton.solve(pull, self.y, shifted)
         slack_steps(room, slack, target, step.y, slack_step)
         primal, dual = longest_steps(room, slack, step.y, slack_step)
@@ -82,9 +104,28 @@ class InteriorPoint:
         )
 
     def _lengths(self, primal: float, dual: float) -> tuple[float, float]:
-        if self.problem.penalty.ridged:  # A ridge ties the point to the duals.
+        if self._is_coupled():
             primal = dual = min(primal, dual)
         return min(primal, 1.0), min(dual, 1.0)
+
+
+class InteriorPoint(Barrier[Standard]):
+    """On dense factors."""
+
+    newton: Newton | None = None
+
+    def _linearised(self) -> tuple[Equations, Array, Array]:
+        self.newton = factorise(self.problem, self.resistance)
+        return self.newton, self.problem.linear + self.problem.ridge * self.x, self.u
+
+    def _is_coupled(self) -> bool:
+        return self.problem.penalty.ridged
+
+    def objective(self) -> float:
+        problem, soft = self.problem, self.problem.high < np.inf
+        slopes = np.where(soft, problem.low + (self.u > 0), 0.0)
+        smooth = self.x @ (problem.linear + problem.ridge * self.x / 2)
+        return float(slopes @ self.u + smooth + problem.constant)
 
     def balanced(self) -> Array:
         """The duals, moved by Newton's equations until they balance the free columns."""

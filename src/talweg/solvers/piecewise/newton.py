@@ -34,7 +34,7 @@ def factorise(problem: Standard, resistance: Array) -> Newton:
     return (_ByColumn if width <= count else _ByRow)(problem, resistance)
 
 
-class _Cholesky:
+class Cholesky:
     """Of a matrix that may be singular to rounding: then its diagonal is raised a little."""
 
     def __init__(self, gram: Array) -> None:
@@ -58,7 +58,7 @@ class _ByColumn(Newton):
         super().__init__(problem, resistance)
         gram = problem.matrix.gram(self.weights[: problem.count])
         gram[np.diag_indices(len(gram))] += self.diagonal
-        self.factor = _Cholesky(gram)
+        self.factor = Cholesky(gram)
 
     def solve(self, pull: Array, y: Array, u: Array) -> Step:
         dx = self.factor.solve(-pull - self.problem.adjoint(y + self.weights * u))
@@ -76,10 +76,10 @@ class _ByRow(Newton):
         self.give = 1 / np.where(self.diagonal > 0, self.diagonal, np.inf)
         gram = matrix.transposed().gram(self.give)
         gram[np.diag_indices(len(gram))] += resistance[: problem.count]
-        self.factor = _Cholesky(gram)
+        self.factor = Cholesky(gram)
         self.free_columns = matrix.select(self.free).rows(slice(None))
         self.free_solved = self.factor.solve(self.free_columns)
-        self.free_factor = _Cholesky(self.free_columns.T @ self.free_solved)
+        self.free_factor = Cholesky(self.free_columns.T @ self.free_solved)
 
     def solve(self, pull: Array, y: Array, u: Array) -> Step:
         problem, matrix = self.problem, self.problem.matrix

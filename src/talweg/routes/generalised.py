@@ -1,0 +1,85 @@
+"""The route for any loss plus norm1(F @ x)."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.reformulate import generalised
+from talweg.reformulate.model import Declined, Model
+from talweg.results.certificate import Status
+from talweg.routes.plan import Outcome, Plan, unfinished
+from talweg.solvers import generalised as engine
+from talweg.solvers.driver import Driver
+
+_NO_SOLUTION = "No solution was found: the problem may be infeasible, unbounded or unattained."
+
+
+class GeneralisedLasso(Plan):
+    name = "generalised-lasso"
+    algorithm = "predictor-corrector on banded, sparse or dense factors, with an exact finish"
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.kinks = generalised.Transformed(model)
+        self.lowered = generalised.lower(self.kinks)
+        self.form = form = self.lowered.form
+        if not self.kinks.terms.losses and all(isinstance(p, np.ndarray) for p in form.kinks.parts):
+            raise Declined("every row is dense, and there is no smooth loss")
+
+    def recognised(self) -> str:
+        terms, kinks = self.kinks.terms, self.form.kinks
+        names = [term.function.model for term in terms.losses]
+        names += [c.function.name for c, _ in terms.others if c not in self.kinks.transforms]
+        rows = sum(call.size for call in self.kinks.transforms)
+        loss = " plus ".join(dict.fromkeys(names)) or "none"
+        return f"generalised lasso with a {rows:,} x {kinks.shape[1]:,} transform; loss: {loss}"
+
+    def solve(self, start: Array | None, driver: Driver) -> Outcome:
+        try:
+            answer = engine.solve(self.form, start, driver)
+        except (engine.Unattained, np.linalg.LinAlgError):
+            return Outcome.failed(_NO_SOLUTION)
+        certified = answer.error <= driver.tol
+        infeasible = max(answer.violation, answer.breach) > driver.tol
+        if not np.isfinite(answer.objective) or (infeasible and not driver.limit_reached()):
+            return Outcome.failed(_NO_SOLUTION)
+        return Outcome(
+            Status.OPTIMAL if certified else Status.LIMIT,
+            answer.objective,
+            answer.bound,
+            answer.gap,
+            entries=answer.x,
+            multipliers=self.lowered.multipliers(answer.duals, self.model),
+            violation=answer.violation,
+            message="" if certified else unfinished(driver, answer.error),
+            slopes=self.lowered.slopes(answer.duals),
+        )
+
+
+def largest_useful_weight(model_at: Callable[[float], Model]) -> float:
+    """A value of a parameter that holds every row that it weights at its kink.
+
+    It is the least such value if the duals there are unique, as they are on a chain or a tree.
+    """
+    form, doubled = (GeneralisedLasso(model_at(value)).form for value in (1.0, 2.0))
+    weighted = form.high != doubled.high
+    if not (
+        weighted.any()
+        and np.allclose(doubled.high[weighted], 2 * form.high[weighted], rtol=1e-12, atol=0)
+        and np.array_equal(form.low[weighted], -form.high[weighted])
+        and np.array_equal(form.softness, doubled.softness)
+    ):
+        raise Declined("the parameter is not simply a factor on a penalty")
+    for factor in 1e6 ** np.arange(1.0, 8.0):
+        scales = np.where(weighted, factor, 1.0)
+        stiff = replace(form, low=scales * form.low, high=scales * form.high)
+        try:
+            answer = engine.solve(stiff, None, Driver(1e-6, progress=False))
+        except (engine.Unattained, np.linalg.LinAlgError):
+            break
+        needed = float((abs(answer.duals[weighted]) / form.high[weighted]).max())
+        if needed < 0.99 * factor:
+            return (1 + 1e-6) * needed
+    raise Declined("there is no solution with every penalised row zero")

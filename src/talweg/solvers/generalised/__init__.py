@@ -1,0 +1,121 @@
+"""The engine for the generalised lasso: an interior point, then an exact finish on its knots."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array
+from talweg.forms.generalised import Answer, Generalised
+from talweg.solvers.driver import Driver
+from talweg.solvers.generalised.finish import finish, recedes
+from talweg.solvers.generalised.interior import Iterate, Scaled
+from talweg.solvers.generalised.rounding import fused, on_lattice
+from talweg.solvers.generalised.systems import systems_for
+
+_MOST_STEPS = 150
+#: The finish is first tried when complementarity is this share of the costs, then each time that
+#: has fallen by the next factor, down to the last share.
+_FIRST_TRY, _FALL, _LAST_TRY = 1e-7, 1e-2, 1e-15
+#: The most guesses of the knots in one finish.
+_ROUNDS = 8
+
+
+class Unattained(Exception):
+    """The objective seems to fall for ever along some direction."""
+
+
+def solve(form: Generalised, start: Array | None, driver: Driver) -> Answer:
+    """The best answer found. It is not certified if the problem is infeasible or unbounded."""
+    answers = []
+    for system in systems_for(form.kinks, form.smooth.design):
+        problem = Scaled(form, system)
+        for answer, is_exact in _answers(problem, start, driver):
+            answers.append(answer)
+            if is_exact and answer.error <= driver.tol:
+                break
+        else:
+            answer = min(answers, key=lambda each: (each.error, np.nan_to_num(each.objective)))
+        if answer.error <= driver.tol and recedes(problem, answer.x):
+            raise Unattained
+        if answer.error <= driver.tol or driver.limit_reached():
+            break
+    return answer
+
+
+def _answers(problem: Scaled, start: Array | None, driver: Driver) -> Iterator[tuple[Answer, bool]]:
+    """Ever better answers, each with whether its knots are exact."""
+    form = problem.form
+    if start is not None and len(problem.anchor):
+        yield from _from_knots_of(start, Scaled(form, problem.system), driver)
+    problem.warm_up(None, driver)
+    iterate, goal = Iterate(problem), _FIRST_TRY
+    for _ in range(_MOST_STEPS):
+        if driver.limit_reached():
+            break
+        last = iterate.x.copy(), iterate.y.copy()
+        try:
+            iterate.step()
+        except (np.linalg.LinAlgError, ZeroDivisionError):
+            break
+        if not np.isfinite(iterate.complementarity + iterate.x.sum()):
+            iterate.x, iterate.y = last
+            break
+        objective = iterate.objective()
+        costs = min(abs(objective), problem.size * iterate.pairs) or problem.size
+        share = iterate.complementarity / max(costs, 1e-6 * problem.size)
+        driver.record(objective, share, iterate.x)
+        if share > goal or iterate.infeasibility.max() > 1e-3 or problem.lag > 0.5:
+            if share < EPSILON**2:
+                break
+            continue
+        mean, anchor = iterate.complementarity / iterate.pairs, problem.anchor.copy()
+        yield from _finished(problem, iterate.x, iterate.y, iterate.heading, mean, driver)
+        problem.anchor = anchor
+        if share < 1e-2 * driver.tol:
+            yield _as_it_stands(iterate), False
+        if share < _LAST_TRY:
+            return
+        goal = _FALL * share
+    yield _as_it_stands(iterate), False
+
+
+def _from_knots_of(x: Array, problem: Scaled, driver: Driver) -> Iterator[tuple[Answer, bool]]:
+    """A neighbour on a path often has nearly the right knots."""
+    problem.warm_up(x, driver)
+    form = problem.form
+    u, sizes = form.kinks.apply(x) + form.offset, form.kinks.absolute.apply(abs(x))
+    heading = np.where(abs(u) <= 64 * EPSILON * sizes, 0, np.sign(u)).astype(np.int8)
+    heading[(problem.low == -np.inf) | ((heading > 0) & (problem.high == np.inf))] = 0
+    for answer, _ in _finished(problem, x, np.zeros(len(u)), heading, 1e-9 * problem.size, driver):
+        if answer.error <= min(driver.tol, 1e-10):
+            driver.record(answer.objective, answer.gap, answer.x)
+            yield answer, True
+
+
+def _finished(
+    problem: Scaled, x: Array, y: Array, heading: Array, mean: float, driver: Driver
+) -> Iterator[tuple[Answer, bool]]:
+    try:
+        found = finish(problem, x, y, heading, mean, _ROUNDS, driver)
+    except np.linalg.LinAlgError:
+        return
+    if found is None:
+        return
+    (x, y, heading), form = found, problem.form
+    duals = problem.balanced(x, y, heading == 0)
+    u, sizes = form.kinks.apply(x) + form.offset, form.kinks.absolute.apply(abs(x))
+    held = ((heading == 0) | (abs(u) <= 4 * EPSILON * sizes)) & (form.softness == 0)
+    held &= problem.units > 0
+    answers = []
+    if (spline := on_lattice(form, x, held)) is not None:
+        answers.append(form.certify(fused(form, spline, held), duals))
+    if not answers or answers[0].error > 1e-4 * driver.tol:
+        answers.append(form.certify(fused(form, x, held), duals))
+    yield min(answers, key=lambda each: (max(each.error, driver.tol), each.objective)), True
+
+
+def _as_it_stands(iterate: Iterate) -> Answer:
+    problem, x = iterate.problem, iterate.x
+    problem.follow(x)
+    problem.factor(1 / (iterate.resistance + problem.softness))
+    return problem.form.certify(x, problem.balanced(x, iterate.y, problem.units > 0))

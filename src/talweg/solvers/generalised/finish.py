@@ -1,0 +1,94 @@
+"""From a guess of the knots to the exact solution, mending the guess where it proves wrong."""
+
+import numpy as np
+
+from talweg.arrays import EPSILON, Array
+from talweg.solvers.driver import Driver
+from talweg.solvers.generalised.interior import Scaled
+
+#: A dual this far outside its box, of width one, has left it.
+_OUTSIDE = 1e-12
+_MOST_STEPS = 12
+
+
+def finish(
+    problem: Scaled, x: Array, y: Array, heading: Array, mean: float, rounds: int, driver: Driver
+) -> tuple[Array, Array, Array] | None:
+    """The point, its duals and their heading; None if no consistent guess is found.
+
+    `heading` says which end of its box each dual is at, or zero. `mean` is the complementarity of
+    a row, which sets how stiffly rows are held.
+    """
+    form, heading, fewest, patience = problem.form, heading.copy(), np.inf, 3
+    for _ in range(rounds):
+        x, y = _on_face(problem, x, y, heading, mean)
+        u = problem.rows(x) - problem.softness * y
+        sizes = problem.units * (form.kinks.absolute.apply(abs(x)) + abs(form.offset))
+        crossed = heading * u < -4 * EPSILON * sizes
+        excess = np.maximum(y - problem.high, problem.low - y)
+        outside = excess > _OUTSIDE
+        wrong = np.count_nonzero(crossed) + np.count_nonzero(outside)
+        if not wrong:
+            return x, y, heading
+        fewest, patience = (wrong, 3) if wrong < fewest else (fewest, patience - 1)
+        if not patience or not np.isfinite(x).all() or driver.out_of_time():
+            break
+        if form.kinks.counts.max() > 2:
+            # Duals of high differences are smooth: one knot at the top of a run mends all of it.
+            padded = np.pad(excess, 1, constant_values=-np.inf)
+            is_top = (excess >= padded[:-2]) & (excess >= padded[2:])
+            outside &= is_top | (form.kinks.counts <= 2)
+        heading[crossed] = 0
+        heading[outside] = np.where(y > problem.high, 1, -1)[outside]
+    return None
+
+
+def _on_face(
+    problem: Scaled, x: Array, y: Array, heading: Array, mean: float
+) -> tuple[Array, Array]:
+    """Newton's method with rows held stiffly at their kinks, or loosely where they are.
+
+    Neither is absolute, so what the face leaves undetermined hardly moves.
+    """
+    held = heading == 0
+    y = np.where(held, y, np.where(heading > 0, problem.high, problem.low))
+    loose = 1e-6 * mean / (problem.size + abs(problem.rows(x))) ** 2
+    weights = np.where(held, 1 / (problem.softness + 1e-4 * mean), loose)
+    before = np.inf
+    for count in range(_MOST_STEPS):
+        if not count or problem.lag > 1e-9:
+            problem.follow(x)
+            problem.factor(weights)
+        u = (problem.rows(x) - problem.softness * y) * held
+        step = problem.solve(problem.pull(x), y, u)
+        x, y = x + step.x, y + step.y * held
+        change = np.sqrt(problem.firmness @ step.x**2)
+        is_settled = change <= 4 * EPSILON * np.sqrt(problem.firmness @ x**2) or change > before / 2
+        if count and is_settled and problem.lag < 1e-6:
+            break
+        before = change
+    return x, y
+
+
+def recedes(problem: Scaled, x: Array) -> bool:
+    """Whether rows whose loss has flattened out can move on together, at no cost to the others."""
+    form, smooth = problem.form, problem.form.smooth
+    if not np.any(smooth.function.recedes):
+        return False
+    fitted = smooth.argument(x)
+    bends = np.asarray(smooth.function.derivatives(fitted)[1])
+    usual = bends.max() if smooth.function.saturation == 0 else 1.0
+    flat = (bends <= 1e-5 * usual) & smooth.function.recedes
+    if not flat.any():
+        return False
+    lengths = form.kinks.squared.apply(np.ones(len(x)))
+    curvatures = np.where(flat, 1.0, 1e8)
+    firmness = smooth.design.squared.adjoint(np.ones(len(flat)))
+    firmness = np.where(firmness > 0, firmness, firmness.mean())
+    # A one-sided row stands in the way only if the point is pressing on it.
+    u = form.kinks.apply(x) + form.offset
+    blocks = (lengths > 0) & (form.high > 0) & ((form.low < 0) | (u > -np.sqrt(lengths)))
+    weights = np.where(blocks, 1e24 * firmness.mean() / lengths, 0.0)
+    problem.system.factor(weights, curvatures, firmness)
+    move = problem.system.solve(smooth.design.adjoint(flat * np.sign(fitted)), 0 * weights)[0]
+    return bool(abs(smooth.design.apply(move))[flat].max() > 0.1)
