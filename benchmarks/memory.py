@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from benchmarks.groups import images
 from benchmarks.models import solve
 from benchmarks.report import machine, table
 from benchmarks.rows import GROUPS, select
@@ -45,17 +46,32 @@ def measure(task: Task) -> list[str]:
     return [f"{peak / size:.1%}", f"{fit.coefficients.nbytes / size:.1%}", fit.status]
 
 
+def image_line(side: int = 2048) -> list[str]:
+    """Total-variation denoising, model building included, as a share of the image."""
+    images.modelled(images.noisy(64), 1e-6)
+    scene = images.noisy(side)
+    tracemalloc.start()
+    status = images.modelled(scene, 1e-6)["status"]
+    peak, size = tracemalloc.get_traced_memory()[1], scene.observed.nbytes
+    tracemalloc.stop()
+    name = f"TV denoising, {side:,} x {side:,}"
+    return [name, "C order", f"{size / 1e6:.0f} MB", f"{peak / size:.1%}", "100.0%", status]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.memory", description=__doc__)
-    which = "run the large rows whose group or name has one; by default, the fits"
-    parser.add_argument("substring", nargs="*", default=["fits:"], help=which)
+    which = "run the large rows whose group or name has one; by default, fits and images"
+    parser.add_argument("substring", nargs="*", default=["fits:", "images:"], help=which)
+    substrings = parser.parse_args().substring
     lines = [
         [name, layout, f"{design_bytes(variant) / 1e6:.0f} MB", *measure(variant)]
         for group in GROUPS
-        for name, task in select(parser.parse_args().substring, group)
+        for name, task in select(substrings, group)
         if isinstance(task, Task) and design_bytes(task) >= LARGE_BYTES
         for layout, variant in variants(task).items()
     ]
+    if any("images" in substring for substring in substrings):
+        lines.append(image_line())
     header = ["Work", "Layout", "Design", "Peak extra (tracemalloc)", "Of it, the answer", "Status"]
     print(table(header, lines), machine(), sep="\n\n")
 

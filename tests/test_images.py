@@ -74,6 +74,11 @@ MODELS = {
     "noise ball": lambda x, b, u: [tw.tv(x), tw.norm2(x - b) <= u],
     "squared ball": lambda x, b, u: [tw.tv(x), 3 * tw.sum_squares(blur(x, b)) <= 0.2 * u * u],
     "mean": lambda x, b, u: [fit(x - b) + 0.1 * u * tw.tv(x), tw.mean(x) <= 0.2 * u],
+    "segmentation": lambda x, b, u: [
+        tw.sum((0.4 * u - b) * x) + 0.1 * u * tw.tv(x),
+        x >= 0,
+        x <= 1,
+    ],
     "root loss": lambda x, b, u: [tw.norm2(x - b) + 0.1 * tw.tv(x)],
 }
 
@@ -104,7 +109,11 @@ def test_agrees_with_the_conic_route(name):
     assert_allclose(result[objective], result.objective, rtol=1e-12)
     for each in constraints:
         ours, theirs = result.multiplier(each), truth.multiplier(each)
-        if name in ("bounded", "positive blur"):  # A level region shares its price out freely.
+        if name in (
+            "bounded",
+            "positive blur",
+            "segmentation",
+        ):  # A level region shares its price out freely.
             ours, theirs = ours.sum(), theirs.sum()
         if name not in ("known pixels", "masked equality"):
             assert_allclose(ours, theirs, atol=2e-3 * abs(theirs).max())
@@ -189,6 +198,12 @@ def test_extreme_weights(shape):
     assert level.status == "optimal"
     assert np.ptp(level[x]) == 0
     assert_allclose(level[x], b.mean(), rtol=1e-4)
+
+
+def test_a_large_model_with_no_weight_on_its_penalty():
+    x, b = tw.Variable((150, 150), lower=0.2), picture((150, 150))
+    result = split(tw.Problem(minimize=tw.norm1(x - b) + tw.Parameter(0.0) * tw.tv(x)))
+    assert np.array_equal(result[x], np.maximum(b, 0.2))
 
 
 def test_perfect_fits():

@@ -102,12 +102,13 @@ def fista(scene, tol):
 
     shape, known = scene.observed.shape, scene.known.ravel()
     transform = pylops.signalprocessing.DWT2D(shape, wavelet=WAVELET, level=LEVEL)
-    seen = pylops.Restriction(known.size, np.flatnonzero(known)) @ transform.H
+    product = pylops.Restriction(known.size, np.flatnonzero(known)) @ transform.H
+    seen = pylops.FunctionOperator(product.matvec, product.rmatvec, *product.shape)  # Kept flat.
     data = scene.observed.ravel()
     coefficients = pyproximal.optimization.primal.ProximalGradient(
         pyproximal.L2(Op=seen, b=data[known]),
         pyproximal.L1(scene.weight),
-        transform @ np.where(known, data, data[known].mean()),
+        transform.matvec(np.where(known, data, data[known].mean())),
         tau=1.0,
         niter=round(1 / tol),
         acceleration="fista",

@@ -34,8 +34,13 @@ class Splitting(Plan):
         self.form = form = self.lowered.form
         entries = sum(term.linear.stored_size() for term in form.terms)
         self.is_last = form.size > _MOST_FACTORISED or entries > _MOST_ENTRIES
-        if not form.terms:
-            raise Declined("every term under a map has a weight of zero")
+        is_smooth = all(isinstance(t, Rows) and np.all(t.cost.give) for t in form.terms)
+        if (
+            is_smooth
+            and not self.is_last
+            and np.all(np.isinf(form.cost.high) | (form.cost.high == 0))
+        ):
+            raise Declined("every penalty under a map has a weight of zero")
 
     def recognised(self) -> str:
         variables = self.model.layout.variables

@@ -121,11 +121,16 @@ class Split:
         pairs = zip(self.terms, duals, strict=True)
         return float(ROUNDING * sum(term.norm * max(own.max(), -own.min()) for term, own in pairs))
 
-    def multipliers_of_bounds(self, x: Array, duals: list[Array]) -> Array:
-        """The price of each bound that x touches, positive at a lower bound."""
+    def multipliers_of_bounds(self, x: Array, duals: list[Array], slopes: Array | None) -> Array:
+        """The price of each bound that x touches, positive at a lower bound.
+
+        `slopes` are the cost's, if they are known.
+        """
         centre, give, low, high = self.cost
         wanted, miss = -self.pull(duals), x - centre
-        with np.errstate(all="ignore"):
-            slopes = np.clip(np.where((miss == 0) & (give == 0), wanted, miss / give), low, high)
+        if slopes is None:
+            with np.errstate(all="ignore"):
+                at_kink = (miss == 0) & (give == 0)
+                slopes = np.clip(np.where(at_kink, wanted, miss / give), low, high)
         least, most = np.where(x >= self.upper, -np.inf, 0), np.where(x <= self.lower, np.inf, 0)
         return np.clip(slopes - wanted, least, most)

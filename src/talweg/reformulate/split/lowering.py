@@ -87,6 +87,8 @@ class Lowering:
         self.priced: dict[Term, tuple[Condition, Callable[[Array], PerEntry]]] = {}
         #: For those that are calls: the slope of the objective in their arguments, likewise.
         self.sloped: dict[Term, tuple[Call, Callable[[Array], PerEntry]]] = {}
+        #: The slopes of the coordinates' cost, if its kinks only stand in for their bounds.
+        self.linear_cost: Array | None = None
         tilt = np.zeros(0)
         for source, linear in model.objective.terms.items():
             if isinstance(source, Call):
@@ -101,7 +103,7 @@ class Lowering:
         lower, upper = limits
         if np.any(lower > upper) or np.any(lower == np.inf) or np.any(upper == -np.inf):
             raise Declined("some bounds contradict each other")
-        cost = self._tilted(self._take_cost(), tilt)
+        cost = self._tilted(self._take_cost(), tilt, lower, upper)
         self.form = Split(self.size, cost, lower, upper, tuple(self.terms), self.constant)
 
     def _flat(self, argument: Affine) -> LinearMap:
@@ -207,12 +209,18 @@ class Lowering:
         self.terms.remove(chosen)
         return chosen.cost
 
-    def _tilted(self, cost: Cost, tilt: Array) -> Cost:
-        """A square plus a linear term is another square."""
+    def _tilted(self, cost: Cost, tilt: Array, lower: PerEntry, upper: PerEntry) -> Cost:
+        """A square plus a linear term is another square. By itself, that is a hinge at a bound."""
         if not tilt.any():
             return cost
+        if not np.any(cost.low < cost.high):
+            wall = np.where(tilt > 0, lower, np.where(tilt < 0, upper, 0.0))
+            if np.isfinite(wall).all():
+                self.constant += float(tilt @ wall)
+                self.linear_cost = tilt
+                return Cost(wall, 0.0, np.minimum(tilt, 0.0), np.maximum(tilt, 0.0))
         if np.any((tilt != 0) & ((cost.low > -np.inf) | (cost.high < np.inf))):
-            raise Declined("a linear term has no square to join")
+            raise Declined("a linear term has neither a square to join nor a bound to stop it")
         self.constant += float(tilt @ (cost.centre - cost.give * tilt / 2))
         return cost._replace(centre=cost.centre - cost.give * tilt)
 
@@ -223,7 +231,8 @@ class Lowering:
                 condition, read = self.priced[term]
                 multipliers[condition.first_row :][: condition.excess.size] = read(own)
         if self.box is not None and len(multipliers):
-            self.box.add_multipliers(multipliers, self.form.multipliers_of_bounds(x, duals))
+            prices = self.form.multipliers_of_bounds(x, duals, self.linear_cost)
+            self.box.add_multipliers(multipliers, prices)
         return multipliers
 
     def slopes(self, duals: list[Array]) -> dict[Call, Array]:

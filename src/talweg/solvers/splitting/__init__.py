@@ -39,6 +39,10 @@ def solve(form: Split, start: Array | None, driver: Driver, patience: float) -> 
 
     There is no answer if the numbers overflow.
     """
+    if not form.terms:
+        x = np.clip(np.broadcast_to(form.cost.centre, form.size), form.lower, form.upper)
+        survey = form.survey(x, [])
+        return Answer(x, survey, survey.bound, [])
     method, best, repaired = Iteration(form, start), None, 0
     polishes = form.size <= _SMALL and driver.tol <= _ORDINARY
     while True:

@@ -13,10 +13,13 @@ from talweg.solvers.driver import Driver
 _RELAXATION = 1.9
 #: Steps are adapted each time that their count has grown by this factor, so ever more rarely.
 _EPOCH = 1.3
-#: Duals are favoured by this factor over the steps that would move them and x equally far.
-_BIAS = 1.4
+#: After this many steps the iterates may be circling, and every so many of them are averaged.
+_EARLY, _SAMPLED = 300, 5
+#: Until then, duals are favoured by this factor over steps that move them and x equally far.
+_EARLY_BIAS = 1.4
 #: No term's stiffness falls below this share of the largest.
 _LEAST_SHARE = 1e-3
+#: Nor does any start at more than this multiple of the least.
 _MOST_CONTRAST = 300
 _NO_DIFFERENCES = np.zeros((0, 0)), (np.zeros(0, int), np.zeros(0), np.zeros((0, 0), np.uint8))
 
@@ -79,21 +82,34 @@ class Iteration:
         guesses = np.minimum(guesses, _MOST_CONTRAST * guesses[known].min())
         return np.where(known, guesses, guesses[known].mean())[1:]
 
+    def _state(self) -> list[Array]:
+        return [self.x, *self.duals]
+
     def _mark(self) -> None:
-        self._marked = self.count, self.x.copy(), [own.copy() for own in self.duals]
+        """Begin an epoch."""
+        self._marked = self.count, [part.copy() for part in self._state()]
+        self._sums: list[Array] = []
+        self._samples = 0
 
     def run(self, steps: int, driver: Driver) -> None:
         """The last step is not relaxed, which leaves x and the duals within their domains."""
         started = driver.elapsed()
         for left in range(steps, 0, -1):
             is_last = left == 1 or driver.out_of_time()
-            relaxation = 1.0 if is_last else _RELAXATION
-            self.descend(self.duals, 0.99 / self.stiffness.sum(), relaxation, 1.0)
-            self.ascend(self.duals, self.stiffness, relaxation)
+            self._step(1.0 if is_last else _RELAXATION)
             self.count += 1
+            if self.count > _EARLY and not self.count % _SAMPLED:
+                self._sums = self._sums or [np.zeros_like(part) for part in self._state()]
+                for total, part in zip(self._sums, self._state(), strict=True):
+                    total += part
+                self._samples += 1
             if is_last:
                 break
         self.seconds += driver.elapsed() - started
+
+    def _step(self, relaxation: float) -> None:
+        self.descend(self.duals, 0.99 / self.stiffness.sum(), relaxation, 1.0)
+        self.ascend(self.duals, self.stiffness, relaxation)
 
     def descend(self, duals: list[Array], step: float, relaxation: float, momentum: float) -> None:
         """Move x by `relaxation` times a proximal step, and `ahead` by 1 + `momentum` times it."""
@@ -115,15 +131,32 @@ class Iteration:
         for term, own, step in zip(self.form.terms, duals, stiffness / self.norms**2, strict=True):
             term.ascend(own, self.ahead, step, relaxation)
 
+    def _distances(self, other: list[Array]) -> Array:
+        return np.array([np.linalg.norm(a - b) for a, b in zip(self._state(), other, strict=True)])
+
+    def _unrest(self, state: list[Array]) -> float:
+        """The squared length of a step from `state`, in the method's own metric."""
+        self.x, *self.duals = (part.copy() for part in state)
+        self._step(1.0)
+        weights = np.r_[self.stiffness.sum(), self.norms**2 / self.stiffness]
+        return float(weights @ self._distances(state) ** 2)
+
     def adapt(self) -> None:
-        """Move each stiffness towards the ratio of how far its duals and x have lately gone."""
-        count, x, duals = self._marked
+        """If the epoch is over, restart from its average where that is nearer to rest.
+
+        Then move each stiffness towards the ratio of how far its duals and x have gone.
+        """
+        count, marked = self._marked
         if self.count < _EPOCH * count:
             return
-        moved = np.linalg.norm(self.x - x)
-        changes = np.array([np.linalg.norm(a - b) for a, b in zip(self.duals, duals, strict=True)])
-        if moved > 16 * EPSILON * np.linalg.norm(x) and changes.any():
-            wanted = _BIAS * self.norms * changes / moved
+        if self._samples:
+            for total in self._sums:
+                total /= self._samples
+            self.x, *self.duals = min(self._state(), self._sums, key=self._unrest)
+        distances = self._distances(marked)
+        moved, changes = distances[0], distances[1:]
+        if moved > 16 * EPSILON * np.linalg.norm(self.x) and changes.any():
+            wanted = self.norms * changes / moved * (_EARLY_BIAS if count < _EARLY else 1.0)
             self.stiffness *= np.clip(wanted / self.stiffness, 1e-2, 1e2) ** 0.5
             self.stiffness = np.maximum(self.stiffness, _LEAST_SHARE * self.stiffness.max())
         self._mark()
