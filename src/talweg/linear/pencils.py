@@ -18,6 +18,7 @@ Solve = Callable[[Array], Array]
 #: The longest side of a matrix that is worth writing out, and that can be.
 _SMALL_SIDE, LONGEST_DENSE_SIDE = 200, 5000
 _MOST_SHIFTS = 8
+_CHANCE_OF_A_MISS = 1e-12
 
 
 def written_out(matrix: Any) -> Array:
@@ -106,6 +107,18 @@ class Pencil:
     def _absolute(self) -> Any:
         return abs(self.matrix)
 
+    @cached_property
+    def floors(self) -> Array:
+        """The left ends of Gershgorin's discs, which bound the spectrum in a diagonal metric."""
+        diagonal = self.matrix.diagonal()
+        ends = diagonal + abs(diagonal) - self._absolute.sum(axis=1)
+        return ends / self.metric.matrix.diagonal()
+
+    @cached_property
+    def size(self) -> float:
+        """About that of the largest eigenvalue."""
+        return float((self._absolute.sum(axis=1) / self.metric.matrix.diagonal()).max()) or 1.0
+
     def term_sizes(self, vectors: Array) -> Array:
         """For each column, the size of the terms of its quadratic form."""
         return np.einsum("ij,ij->j", abs(vectors), self._absolute @ abs(vectors))
@@ -119,8 +132,8 @@ class Pencil:
         """Eigenvalues in rising order, with orthonormal vectors; None if they were not found."""
         if self.is_sparse and 4 * count < self.side:
             vectors = self._by_inversion(count, expired)
-        elif self.side > LONGEST_DENSE_SIDE:
-            return None
+        elif self._only_multiplies(count):
+            vectors = self._by_products(count, expired)
         else:
             metric = None if self.metric.is_identity else written_out(self.metric.matrix)
             wanted = None if 4 * count > self.side else (0, count - 1)
@@ -128,15 +141,38 @@ class Pencil:
             vectors = pairs[1][:, :count]
         return None if vectors is None else self.ritz(self.metric.orthonormal(vectors))
 
+    def _only_multiplies(self, count: int) -> bool:
+        return not self.can_factor and 4 * count < self.side
+
+    def _by_products(self, count: int, expired: Callable[[], Any]) -> Array | None:
+        from scipy.sparse import linalg
+
+        def operator(multiply: Solve) -> Any:
+            def checked(vector: Array) -> Array:
+                if expired():
+                    raise TimeoutError
+                return multiply(vector.reshape(-1, 1))
+
+            return linalg.LinearOperator(self.matrix.shape, checked, dtype=float)
+
+        # ARPACK's test is relative to each eigenvalue, so they are moved away from zero.
+        metric = self.metric
+        moved = operator(lambda v: self.matrix @ v / self.size - 2 * metric.times(v))
+        options = {"v0": np.random.default_rng(0).standard_normal(self.side), "tol": 1e-14}
+        if not metric.is_identity:
+            options |= {"M": operator(metric.times), "Minv": operator(metric.solve)}
+        try:
+            width = min(self.side, 3 * count + 30)
+            return linalg.eigsh(moved, count, which="SA", ncv=width, **options)[1]
+        except (TimeoutError, linalg.ArpackError):
+            return None
+
     def _by_inversion(self, count: int, expired: Callable[[], Any]) -> Array | None:
         """Lanczos on the inverse, from a shift below the spectrum that moves up to its end."""
         from scipy.sparse import linalg
 
-        matrix, metric = self.matrix, self.metric
-        masses, sums = metric.matrix.diagonal(), self._absolute.sum(axis=1)
-        size = float((sums / masses).max()) or 1.0
-        # Gershgorin's bound, which is only a guess if the metric is not diagonal.
-        shift = float(((matrix.diagonal() + abs(matrix.diagonal()) - sums) / masses).min())
+        matrix, metric, size = self.matrix, self.metric, self.size
+        shift = float(self.floors.min())
         margin = 64 * EPSILON * size
         while (solve := definite_solver(self.shifted(shift - margin))) is None:
             margin = max(4 * margin, 1e-3 * abs(shift), 1e-8 * size)
@@ -170,11 +206,15 @@ class Pencil:
             pass
         return None
 
-    def is_above(self, values: Array, vectors: Array, margin: float) -> bool:
+    def is_above(
+        self, values: Array, vectors: Array, margin: float, expired: Callable[[], Any]
+    ) -> bool:
         """Whether the lowest eigenvalues are at least `values - margin`, one by one.
 
         They are if lifting the given eigenpairs to the last one leaves nothing below it.
         """
+        if self._only_multiplies(len(values)):
+            return self._is_above_by_products(values, vectors, margin, expired)
         shifted = self.shifted(values[-1] - margin)
         lift = self.metric.times(vectors) * np.sqrt(values[-1] - values)
         if not self.is_sparse:
@@ -190,3 +230,35 @@ class Pencil:
         if not np.isfinite(small).all():
             return False
         return factors.negatives() == np.count_nonzero(np.linalg.eigvalsh(small) < 0)
+
+    def _is_above_by_products(
+        self, values: Array, vectors: Array, margin: float, expired: Callable[[], Any]
+    ) -> bool:
+        """Conjugate gradients on the lifted matrix, from a random right side.
+
+        While they meet only positive curvature, the residual cannot shrink along an eigenvector
+        below the shift. So one is missed only if the right side had next to none of it.
+        """
+        metric, shift = self.metric, values[-1] - margin / 2
+        normals = metric.times(vectors)
+        errors = self.matrix @ vectors - normals * values
+        if not np.linalg.eigvalsh(errors.T @ metric.solve(errors))[-1] <= (margin / 2) ** 2:
+            return False
+        residual = np.random.default_rng(1).standard_normal((self.side, 1))
+        residual *= np.sqrt(metric.matrix.diagonal())[:, None]
+        direction = metric.solve(residual)
+        size = float(np.vdot(residual, direction))
+        enough = size * _CHANCE_OF_A_MISS**2 / self.side
+        for _ in range(self.side):
+            image = self.matrix @ direction - shift * metric.times(direction)
+            image += normals @ (2 * self.size * (normals.T @ direction))
+            curvature = float(np.vdot(direction, image))
+            if not curvature > 0 or expired():
+                return False
+            residual = residual - size / curvature * image
+            scaled = metric.solve(residual)
+            previous, size = size, float(np.vdot(residual, scaled))
+            if size <= enough:
+                return True
+            direction = scaled + size / previous * direction
+        return False

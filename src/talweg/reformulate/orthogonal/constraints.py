@@ -25,6 +25,10 @@ from talweg.reformulate.steps.point import Values
 
 #: Two evaluations of one polynomial agree to this share of its terms.
 AGREEMENT = 1e-12
+_FEW = 4
+
+#: A condition, and its rows as homogeneous quadratics plus constants.
+Member = tuple[Condition, Affine]
 
 
 class Written(NamedTuple):
@@ -52,30 +56,58 @@ class Written(NamedTuple):
 
 class Orthogonality(NamedTuple):
     frames: list[Written]
-    #: The conditions that belong to no frame.
+    #: Conditions that belong to no frame; if there are any, neither list need be complete.
     others: list[Condition]
 
 
 def orthogonality(model: Model) -> Orthogonality:
     """Use it as `model.remember(orthogonality)`."""
-    groups: list[tuple[dict[Variable, None], list[tuple[Condition, Affine]]]] = []
-    found = Orthogonality([], [])
+    found, members = Orthogonality([], []), list[Member]()
     for condition in model.conditions:
         if (rows := _as_quadratic(condition)) is None:
             found.others.append(condition)
-            continue
-        variables, members = dict.fromkeys(variables_of(rows)), []
-        for group in [each for each in groups if not variables.keys().isdisjoint(each[0])]:
-            groups = [each for each in groups if each is not group]
-            variables, members = group[0] | variables, group[1] + members
-        groups.append((variables, [*members, (condition, rows)]))
-    for variables, members in groups:
-        tried = (_matched(model, members, each) for each in _arrangements(model, list(variables)))
-        if written := next(filter(None, tried), None):
-            found.frames.append(written)
         else:
-            found.others.extend(condition for condition, _ in members)
+            members.append((condition, rows))
+    groups = _connected(members)
+    # Many unit vectors, each a variable of its own, are the columns of one frame.
+    if len(groups) > _FEW and (written := _frame_of(model, members)):
+        return found._replace(frames=[written])
+    for group in groups:
+        # Failing the whole group, one of its conditions may be a frame beside further constraints.
+        for chosen in [group, *([each] for each in group if 1 < len(group) <= _FEW)]:
+            if written := _frame_of(model, chosen):
+                found.frames.append(written)
+                group = [] if chosen is group else [m for m in group if m is not chosen[0]]
+                break
+        found.others.extend(condition for condition, _ in group)
+        if found.others and len(groups) > _FEW:
+            break
     return found
+
+
+def _connected(members: list[Member]) -> list[list[Member]]:
+    """The members, in groups that share no variable."""
+    leaders: dict[Variable, Variable] = {}
+
+    def leader(variable: Variable) -> Variable:
+        while (above := leaders.setdefault(variable, variable)) is not variable:
+            leaders[variable] = variable = leaders[above]
+        return variable
+
+    involved = [variables_of(rows) for _, rows in members]
+    for first, *others in involved:
+        for other in others:
+            leaders[leader(other)] = leader(first)
+    groups: dict[Variable, list[Member]] = {}
+    for member, variables in zip(members, involved, strict=True):
+        groups.setdefault(leader(variables[0]), []).append(member)
+    return list(groups.values())
+
+
+def _frame_of(model: Model, members: list[Member]) -> Written | None:
+    variables = list(dict.fromkeys(v for _, rows in members for v in variables_of(rows)))
+    tried = (_matched(model, members, each) for each in _arrangements(model, variables))
+    return next(filter(None, tried), None)
 
 
 def _as_quadratic(condition: Condition) -> Affine | None:
@@ -92,7 +124,7 @@ def _as_quadratic(condition: Condition) -> Affine | None:
             return None
         squares = squared(source).take(linear.index).shifted(-radius * abs(radius))
         excess = squares.scaled(linear.scale / (2 * abs(radius)))
-    return excess if all(map(is_homogeneous, excess.terms)) else None
+    return excess if all(map(is_homogeneous, excess.terms)) and variables_of(excess) else None
 
 
 def squared(root: Call) -> Affine:
@@ -119,9 +151,7 @@ def _arrangements(model: Model, variables: list[Variable]) -> Iterator[Array]:
                 yield places
 
 
-def _matched(
-    model: Model, members: list[tuple[Condition, Affine]], places: Array
-) -> Written | None:
+def _matched(model: Model, members: list[Member], places: Array) -> Written | None:
     forms = [Affine(rows.terms, 0.0, rows.size) for _, rows in members]
     constants = -np.concatenate([spread(rows.offset, rows.size) for _, rows in members])
     numbers = np.concatenate([c.first_row + np.arange(rows.size) for c, rows in members])
@@ -207,23 +237,3 @@ def _written(
         impossible = rows[distinct[right[distinct] <= side]]
     frame = Frame(places, np.sqrt(abs(squares)), metric, is_orthogonal)
     return Written(frame, rows, left, right, scales, impossible)
-
-
-def orthonormal_start(model: Model, start: Array | None) -> Array | None:
-    """The start, with frames that are missing or degenerate replaced by feasible ones.
-
-    At zero, and wherever columns are dependent, the constraints' gradients are too.
-    """
-    frames = [w.frame for w in model.remember(orthogonality).frames if not len(w.impossible)]
-    if not frames:
-        return start
-    x = np.full(model.layout.size, np.nan) if start is None else start.copy()
-    random, (lower, upper) = np.random.default_rng(0), limits(model)
-    for frame in frames:
-        given = x[frame.places]
-        columns = frame.nearest(given / frame.lengths, random) * frame.lengths
-        if not np.nan_to_num(given).any():  # Signs that a bound forbids would be clipped to zero.
-            columns = np.where(lower[frame.places] >= 0, abs(columns), columns)
-            columns = np.where(upper[frame.places] <= 0, -abs(columns), columns)
-        x[frame.places] = columns
-    return x

@@ -7,7 +7,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.derivatives.base import Differentiable
 from talweg.errors import ModelError
-from talweg.forms.optimality import Verdict, judge
+from talweg.forms.optimality import Verdict, judge, ran_off
 from talweg.forms.orthogonal import OnManifold
 from talweg.forms.smooth import LocalAnswer
 from talweg.functions.reductions import Norm
@@ -172,10 +172,14 @@ class ManifoldRoute(LocalPlan):
 
         is_small = self.model.layout.size <= _SMALL and bool(self.written)
         found = Search(form, driver, verdict if is_small else None).minimum(point)
-        message = found.message
+        x, message = form.coordinates(found.point.state), found.message
+        if found.status == Status.LIMIT and found.point.value < -1e20 * point.size:
+            smooth, origin = self.model.remember(lower), x.copy()
+            origin[form.free] = start[form.free]
+            return ran_off(smooth, origin, smooth.rows.at(x))
         if found.status == Status.LIMIT and (limit := driver.limit_reached()):
             message = f"Stopped at {limit}. Raise the limit to go on."
-        return self._answer(form.coordinates(found.point.state), found.status, message)
+        return self._answer(x, found.status, message)
 
     def _answer(self, x: Array, status: Status, message: str = "") -> LocalAnswer:
         """The objective, multipliers and residuals at a point, from the model as written."""

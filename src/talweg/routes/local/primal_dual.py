@@ -13,6 +13,7 @@ from talweg.reformulate.smooth.kinks import Smoothed, kinks_of
 from talweg.reformulate.smooth.lowering import lower
 from talweg.results.certificate import Status
 from talweg.routes.conic import ConeProgram
+from talweg.routes.local.frames import over_frames
 from talweg.routes.local.plan import LocalPlan
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
@@ -51,7 +52,7 @@ class PrimalDualRoute(LocalPlan):
         lowest, highest = (0.0, 0.0) if model.box is None else model.box.limits
         if np.any((lowest > highest) | (lowest == np.inf) | (highest == -np.inf)):
             return self._refuted(driver) or Outcome.failed("The bounds leave no point.")
-        outcome = super().solve(start, driver)
+        outcome = over_frames(model, start, partial(super().solve, driver=driver), driver)
         if (
             outcome.status != Status.FAILED and outcome.violation <= driver.tol
         ) or driver.limit_reached():

@@ -40,11 +40,11 @@ class Quadratic(NamedTuple):
         """That of its closed form; empty if it has none."""
         if self.trace is None:
             return "Procrustes problem"
-        if not (self.frame.is_orthogonal and self.trace.pencil.can_factor):
+        if not self.frame.is_orthogonal:
             return ""
         if self.linear is None:
             return "eigenvalue problem"
-        return ON_SPHERE if self.frame.shape[1] == 1 else ""
+        return ON_SPHERE if self.frame.shape[1] == 1 and self.trace.pencil.can_factor else ""
 
 
 def solve(problem: Quadratic, expired: Expired) -> Solution | None:
@@ -110,7 +110,7 @@ def _proved_margin(
     error += least / float(pencil.metric.matrix.diagonal().max())
     for factor in 1.0, 30.0, 1000.0:
         margin = factor * (wanted + error / 2)
-        if not expired() and pencil.is_above(values, vectors, margin):
+        if not expired() and pencil.is_above(values, vectors, margin, expired):
             return margin, error
     return np.inf, error
 

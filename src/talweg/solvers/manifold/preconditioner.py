@@ -24,10 +24,15 @@ class Preconditioner:
         self._solvers: dict[int, Solve | None] = {}
         self._products = 0
 
-    def at(self, point: Point) -> Callable[[Array], Array]:
+    def inverts(self, point: Point) -> bool:
+        """Whether every frame has a factorised trace term here."""
+        frames = range(len(point.form.frames))
+        return all([self._shifted_inverse(point, i, renew=False) is not None for i in frames])
+
+    def at(self, point: Point, *, renew: bool = True) -> Callable[[Array], Array]:
         """From projected covectors to tangent steps."""
         form = point.form
-        parts = [self._of_frame(point, i) for i in range(len(form.frames))]
+        parts = [self._of_frame(point, i, renew) for i in range(len(form.frames))]
         diagonal = self._free_curvatures(point)
 
         def apply(covector: Array) -> Array:
@@ -38,9 +43,9 @@ class Preconditioner:
 
         return apply
 
-    def _of_frame(self, point: Point, i: int) -> Solve:
+    def _of_frame(self, point: Point, i: int, renew: bool) -> Solve:
         frame, y, normals = point.form.frames[i], point.blocks[i], point.normals[i]
-        solve = self._shifted_inverse(point, i)
+        solve = self._shifted_inverse(point, i, renew)
         if solve is None:
             curvature = self._typical_curvature(point, i)
             return lambda covector: frame.metric.solve(covector) / curvature
@@ -82,7 +87,7 @@ class Preconditioner:
         slope = np.vdot(slopes, frame.metric.solve(slopes)) / frame.shape[1]
         return float(np.sqrt(bend + slope)) or point.size or 1.0
 
-    def _shifted_inverse(self, point: Point, i: int) -> Solve | None:
+    def _shifted_inverse(self, point: Point, i: int, renew: bool) -> Solve | None:
         """Division by the trace term's matrix, plus a potential, shifted to below its spectrum."""
         frame, trace = point.form.frames[i], point.form.traces[i]
         if trace is None or not frame.is_orthogonal or not trace.pencil.can_factor:
@@ -91,9 +96,9 @@ class Preconditioner:
         if side < 4 * count:
             return None
         cost = 0.0 if trace.pencil.is_sparse or side < 300 else _FACTOR_COST * side / count
-        if self._products >= cost:
+        if self._products >= max(cost, i in self._solvers) and (renew or i not in self._solvers):
             self._solvers[i] = self._factorised(point, i)
-            self._products = 0 if cost else self._products
+            self._products *= i + 1 < len(point.form.frames)
         return self._solvers.get(i)
 
     def _factorised(self, point: Point, i: int) -> Solve | None:
@@ -115,7 +120,10 @@ class Preconditioner:
         residual = image - point.normals[i] @ (y.T @ image)
         errors = [np.vdot(each, trace.metric.solve(each)) for each in (residual, unexplained)]
         margin = 0.1 * (values[-1] - values[0]) + (sum(errors) / count) ** 0.5
-        margin = max(margin, 1e-4 * abs(values).max())
+        if trace.metric.is_diagonal:  # At a rough point, Gershgorin's bound is far nearer.
+            floor = float((trace.pencil.floors + potential / trace.metric.matrix.diagonal()).min())
+            margin = min(margin, values[0] - floor + 1e-6 * abs(values).max())
+        margin = max(margin, 1e-7 * abs(values).max())
         for _ in range(_MOST_SHIFTS if margin > 0 else 0):
             if solve := definite_solver(trace.pencil.shifted(values[0] - margin, potential)):
                 return solve

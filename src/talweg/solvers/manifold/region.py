@@ -15,6 +15,11 @@ _MOST_STEPS = 1000
 _LAST_GAIN = 1e-14
 #: Below this share of its terms the objective may be noise, and the gradient judges a step.
 _FAINT_GAIN = 1e-9
+#: After a step that gains less than this share, the preconditioner is as good as it was.
+_SETTLED = 1e-3
+#: An objective that falls to this many times its first size is running off.
+_RUNAWAY = 1e40
+_LARGE = 1000
 
 
 class Step(NamedTuple):
@@ -76,14 +81,20 @@ def truncated_newton(
 
 def descend(point: Point, preconditioner: Preconditioner, driver: Driver) -> tuple[Point, bool]:
     """Go down to a point where the gradient vanishes. Also says whether it got there."""
-    form, radius, first, moved = point.form, 0.0, 0.0, True
+    radius, first, moved = 0.0, 0.0, True
+    point = _iterated_inversely(point, preconditioner, driver)
+    horizon, gain = _RUNAWAY * (point.size or 1.0), np.inf
+    # Large problems stop at the tolerance; small ones can afford every digit.
+    accuracy = min(driver.tol, 1e-6) if len(point.state) > _LARGE else 0.0
     for _ in range(_MOST_STEPS):
-        if driver.limit_reached() or not np.isfinite(point.gradient).all():
+        if driver.limit_reached() or point.value < -horizon:
             break
-        if is_balanced(point, 1e-13):
+        if not np.isfinite(point.gradient).all():
+            break
+        if is_balanced(point, max(1e-13, accuracy * (gain <= accuracy * point.size))):
             return point, True
         if moved:
-            precondition = preconditioner.at(point)
+            precondition = preconditioner.at(point, renew=gain > _SETTLED * point.size)
             slope = abs(float(point.gradient @ precondition(point.gradient))) ** 0.5
         if not slope > 0:
             return point, slope == 0
@@ -106,12 +117,35 @@ def descend(point: Point, preconditioner: Preconditioner, driver: Driver) -> tup
         elif agreement > 0.7:
             radius = max(radius, (4 if abs(agreement - 1) < 0.1 else 2) * step.length)
         if moved := bool(agreement > 0.1 and np.isfinite(trial.value)):
-            point = trial
-        x = form.coordinates(point.state) if driver.callback else None
-        driver.record(point.value + form.constant, x=x)
+            point, gain = trial, step.gain
+        _record(point, driver)
         if is_last:
             return point, slope**2 <= 1e-10 * point.size or step.solved or is_balanced(point, 1e-8)
     return point, False
+
+
+def _iterated_inversely(point: Point, preconditioner: Preconditioner, driver: Driver) -> Point:
+    """Far from a minimum the quadratic model is poor, but a step of inverse iteration is not.
+
+    That is what a whole preconditioned gradient step is, where a trace term has been factorised.
+    """
+    while preconditioner.inverts(point) and not driver.limit_reached():
+        step = preconditioner.at(point)(-point.gradient)
+        if not (np.isfinite(step).all() and -point.gradient @ step > _SETTLED * point.size):
+            break
+        trial = point.moved(step)
+        if not trial.value < point.value:
+            break
+        fall, point = point.value - trial.value, trial
+        _record(point, driver)
+        if fall < 0.03 * point.size:
+            break
+    return point
+
+
+def _record(point: Point, driver: Driver) -> None:
+    x = point.form.coordinates(point.state) if driver.callback else None
+    driver.record(point.value + point.form.constant, x=x)
 
 
 def is_balanced(point: Point, share: float) -> bool:

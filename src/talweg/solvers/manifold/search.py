@@ -8,6 +8,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.optimality import Verdict
+from talweg.forms.optimality.verdict import PLATEAU
 from talweg.forms.orthogonal import OnManifold
 from talweg.results.certificate import ROUNDING, Status
 from talweg.solvers.driver import Driver
@@ -46,7 +47,7 @@ def placed(
 
 
 class Search:
-    """`judge` is the general test of a point, given where that is affordable."""
+    """`judge` is the general test of a point, given where it is affordable, for hard cases."""
 
     def __init__(
         self, form: OnManifold, driver: Driver, judge: Callable[[Array], Verdict] | None
@@ -79,7 +80,9 @@ class Search:
             point, arrived = descend(self._without_idle_turns(point), *self._tools)
             if self.driver.limit_reached():
                 return Found(point, Status.LIMIT)
-            found, lower = self._judged(point) if self.judge else self._examined(point, arrived)
+            found, lower = self._examined(point, arrived)
+            if self.judge and lower is None and found.status != Status.LOCAL and arrived:
+                found, lower = self._judged(point)
             if lower is None:
                 return found
             point = lower
@@ -121,7 +124,7 @@ class Search:
             return Found(point, Status.LIMIT), whole
         if point.rest is not None and (kink := point.rest.kink()):
             return Found(point, Status.LIMIT, f"The point is on a kink of {kink}."), None
-        precondition, random = self.preconditioner.at(point), self.driver.random
+        precondition, random = self.preconditioner.at(point, renew=False), self.driver.random
         noise = random.standard_normal(len(point.state))
         free = self.form.spans[-1]
         noise = point.projected(noise)
@@ -130,7 +133,7 @@ class Search:
         for span in self.form.spans[:-1]:
             noise[span] /= np.sqrt(abs(shares[span].mean())) or 1.0
         noise[free] *= abs(noise[free]) / np.sqrt(shares[free])
-        reduction = 1e-4 / len(noise) ** 0.5
+        reduction = 1e-3 / len(noise) ** 0.5
         step = truncated_newton(point, noise, precondition, np.inf, reduction, self.driver, _FLAT)
         # The solution leans towards the flattest directions.
         is_flat = 2 * step.gain < 100 * _FLAT * step.length**2
@@ -138,9 +141,9 @@ class Search:
         if step.downhill is not None or is_flat:
             if (lower := self._lower_along(point, way)) is not None:
                 return Found(point, Status.LIMIT), lower
-            if is_flat and self._moves_only_free(way):
-                return Found(point, Status.STATIONARY, "Some free direction is flat."), None
-        if step.solved:
+        if len(self.form.free) and not self._holds_free(point, precondition(noise)):
+            return Found(point, Status.LIMIT, PLATEAU), None
+        if step.solved and not (is_flat and self.judge):
             return Found(point, Status.LOCAL), None
         status = Status.LIMIT if self.driver.limit_reached() else Status.STATIONARY
         return Found(point, status, "The curvature could not be checked in every direction."), None
@@ -150,8 +153,20 @@ class Search:
         blocks = zip(self.form.frames, self.form.blocks(way), strict=True)
         return max(float((b * f.metric.times(b)).sum(axis=0).max()) for f, b in blocks) ** 0.5
 
-    def _moves_only_free(self, way: Array) -> bool:
-        return bool(len(self.form.free)) and self._turning(way) == 0
+    def _holds_free(self, point: Point, way: Array) -> bool:
+        """Whether moving the free coordinates raises the objective as its curvature says.
+
+        Unlike a frame they can run along an asymptote, where the gradient fades but does not turn.
+        """
+        free, step = self.form.spans[-1], np.zeros(len(way))
+        step[free] = point.state[free]
+        rise = 1e-9 * (point.size + 1e-3 * abs(float(step @ point.bend(step))))
+        step[free] = way[free]
+        if not (curvature := float(step @ point.bend(step))) > 0:
+            return False
+        step *= (2 * rise / curvature) ** 0.5
+        rises = [point.moved(sign * step).value - point.value for sign in (1, -1)]
+        return all(0.5 * rise <= each <= 2 * rise for each in rises)
 
     def _lower_along(self, point: Point, way: Array) -> Point | None:
         way = way / (self._turning(way) or 1.0)
