@@ -11,11 +11,16 @@ from talweg.linear.maps import LinearMap
 _WIDEST_FRONT = 700
 
 
-def banded_places(matrix: Any) -> Array:
-    """The place of each row of a CSR matrix in an order that keeps entries near the diagonal."""
+def banded_order(matrix: Any) -> Array:
+    """The rows of a CSR matrix in an order that keeps entries near the diagonal."""
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-    return np.argsort(reverse_cuthill_mckee(matrix, symmetric_mode=True))
+    return reverse_cuthill_mckee(matrix, symmetric_mode=True)
+
+
+def banded_places(matrix: Any) -> Array:
+    """The place of each row in `banded_order`."""
+    return np.argsort(banded_order(matrix))
 
 
 def fills_in(matrix: Any) -> bool:

@@ -65,6 +65,11 @@ class Driver:
             return f"max_iter={self.max_iter}"
         return ""
 
+    def stop_message(self) -> str:
+        """What to tell the user once a limit is reached."""
+        advice = "" if self.stopped else " Raise the limit to go on."
+        return f"Stopped at {self.limit_reached()}.{advice}"
+
     def record(self, objective: float, gap: float = math.nan, x: Array | None = None) -> None:
         """Count an iteration on the current problem. `x` is on the model's coordinates."""
         seconds = self.elapsed()

@@ -202,9 +202,7 @@ class _Run:
         return ray if ray.status == Status.UNBOUNDED else answer
 
     def stopped(self) -> LocalAnswer:
-        cause = f"Stopped at {self.driver.limit_reached()}."
-        if not self.driver.stopped:
-            cause += " Raise the limit to go on."
+        cause = self.driver.stop_message()
         if self.rated is not None and self.point.value > self.first.value:
             cause += " The objective is worse than at the start: the learning_rate may diverge."
         return self._unfinished(cause)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from talweg.arrays import Array
+from talweg.linear.ordering import banded_order
 from talweg.solvers.gauss_newton.systems import Solve, System, floored
 
 #: A band this narrow is not worth reordering.
@@ -27,12 +28,10 @@ class Arrangement:
         self.inner = size
         self.width = _width(structure)
         if self.width > _NARROW:
-            from scipy.sparse.csgraph import reverse_cuthill_mckee
-
             degrees = np.diff(structure.indptr)
             crowded = degrees > _CROWDED * max(np.median(degrees), 1)
             plain = np.flatnonzero(~crowded)
-            plain = plain[reverse_cuthill_mckee(structure[plain][:, plain], symmetric_mode=True)]
+            plain = plain[banded_order(structure[plain][:, plain])]
             self.order, self.inner = np.concatenate([plain, np.flatnonzero(crowded)]), len(plain)
             self.width = _width(structure[plain][:, plain])
             self.places = np.argsort(self.order)
