@@ -1,5 +1,6 @@
 """What earns `local`, at points whose nature is known, in any units."""
 
+import mgh
 import numpy as np
 import pytest
 
@@ -44,6 +45,12 @@ def merging(x):
     return tw.sum_squares(model - (1 + TIMES) * np.exp(-TIMES))
 
 
+def step_through_a_point(x):
+    """The data are a step, but for one point on its edge, which pins one mixture of the weights."""
+    heights = np.where(TIMES == 0.5, np.tanh(0.3), np.sign(TIMES - 0.5))
+    return tw.sum_squares(x[2] * np.tanh(x[0] * TIMES + x[1]) - heights) + 1
+
+
 def circle(x):
     return [x @ x - 2]
 
@@ -66,6 +73,11 @@ MINIMA = {
         [0.9, 0.3, 0.6],
     ),
     "direction alone": case(lambda x: -(x @ [3, 4]) / np.sqrt(x @ x), [0.3, 0.4]),
+    "direction and amplitude": case(
+        lambda x: tw.sum_squares(x[2] * (x[0] + x[1] * TIMES) / tw.norm2(x[:2]) - 3 - 4 * TIMES),
+        [3, 4, 5],
+    ),
+    "difference far from zero": case(lambda x: decay(x[0] - x[1], x[2]), [1e6 + 6, 1e6, 1]),
     "unused variable": case(lambda x: np.cos(x[0]), [np.pi, 5]),
     "slack of a hinge": case(lambda x: tw.pos(np.sinh(x[0]) - 2) ** 2 + np.cos(x[1]), [1, np.pi]),
     "curved valley": case(lambda x: (x[1] - x[0] ** 2) ** 2 + x[0] ** 6, [0, 0]),
@@ -155,6 +167,12 @@ NO_MINIMA = {
         lambda x: tw.sum_squares(x[0] * np.exp(-x[1] * TIMES[1:]) - np.eye(8)[0]) + 1,
         [np.exp(50), 200],
     ),
+    "merged exponentials": case(merging, [1e10 + 0.5, 0.5 - 1e10, 1 - 5e-11, 1 + 5e-11]),
+    "Beale's valley": case(mgh.CASES["beale"].objective, [-9.911e7, 1 + 1e-8]),
+    "Powell's valley": case(
+        lambda x: 1e8 * mgh.CASES["powell_badly_scaled"].objective(x), [1e-12, 1e8]
+    ),
+    "step through one point": case(step_through_a_point, [4e4, 0.3 - 2e4, 1]),
     "kink": case(lambda x: abs(x[0] - 1) + np.cos(x[1]), [1, np.pi]),
     "concave kink": case(lambda x: x[0] ** 2 - abs(x[0]), [0]),
     "infeasible": case(tw.sum, [-2, -2], equal=circle),

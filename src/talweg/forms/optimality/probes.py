@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from talweg.arrays import Array
+from talweg.forms.optimality.asymptotes import has_merged, is_saturated
 from talweg.forms.optimality.curvature import Curvature, curvature_on, scatter
 from talweg.forms.optimality.terrain import Probe, Terrain
 from talweg.forms.optimality.valley import follow
@@ -132,7 +133,7 @@ class Search:
             if fades:
                 self.plateau = True
                 return
-        self.plateau = bool(walks) and walker.is_saturated()
+        self.plateau = bool(walks) and (has_merged(walker) or is_saturated(walker))
 
     def _beside_a_hinge(self, walks: list[Walk]) -> bool:
         """Then a direction without any effect is more likely slack than a tail."""
@@ -142,13 +143,22 @@ class Search:
 
     def _along_valleys(self, walks: list[Walk]) -> Probe | None:
         affordable = self.walker.dense and len(self.face.x) <= _VALLEY_SIZE
-        bent = [walk for walk in walks if walk.bent and affordable]
+        bent = [walk for walk in walks if affordable and (walk.bent or self._went_far(walk))]
         for walk in bent[: _MOST_VALLEYS if self.small else 1]:
             found, fades = follow(self.terrain, walk.direction, far=self.small)
             self.plateau |= fades
             if found is not None:
                 return found
         return None
+
+    def _went_far(self, walk: Walk) -> bool:
+        """Whether some coordinate had changed so much by the rise that the curvature at the
+        point was no longer a guide to the floor."""
+        x = self.face.x
+        if not (self.small and walk.rise < 1e-3 * self.walker.extent(walk.direction)[2]):
+            return False
+        changed = (walk.rise * abs(walk.direction) > 0.05 * abs(x)) & (x != 0)
+        return bool(changed.any()) and self.walker.cancels(walk.direction)
 
     def _evened(self, flats: list[Array], rises: list[float]) -> Array:
         """Mixtures are fair only of directions that raise the objective about equally."""

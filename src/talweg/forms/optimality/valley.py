@@ -13,6 +13,7 @@ from talweg.derivatives.base import Evaluation
 from talweg.forms.optimality.curvature import curvature_on
 from talweg.forms.optimality.face import Face
 from talweg.forms.optimality.terrain import Probe, Terrain
+from talweg.results.certificate import ROUNDING
 
 #: The leading coordinate is multiplied, or divided, by each of these in turn.
 _FACTORS = 2.0 ** np.array([1 / 64, 1 / 8, 1 / 2, 1, 2, 3, *range(4, 22, 2), *range(32, 300, 24)])
@@ -76,7 +77,7 @@ def _floor_points(terrain: Terrain, tangent: Array, lead: int, factors: Array) -
             break
         known[factor] = probe.point.x
         floor.append(probe)
-        if sum(each.higher for each in floor) > 1:
+        if sum(each.higher for each in floor) > 1 or probe.noise > face.energy > 0:
             break
     return floor
 
@@ -99,11 +100,14 @@ def _guesses(known: dict[float, Array], tangent: Array, factor: float) -> list[A
 def _settled(terrain: Terrain, probe: Probe | None, lead: int) -> Probe | None:
     """Newton's method with the leading coordinate held; None unless it gets to the floor."""
     for _ in range(8):
-        if probe is None or probe.height <= probe.noise:
+        if probe is None or _is_level(terrain.face, probe):
             return probe
         face = _holding(terrain.face, probe.point, lead)
         if not face.defined:
-            return None
+            return probe if probe.height <= probe.noise else None
+        probe = probe._replace(noise=max(terrain.face.noise, face.noise))
+        if probe.height <= probe.noise:
+            return probe
         curvature = curvature_on(face, face.tangent, face.held, terrain.expired)
         step = curvature.newton(face.residual)
         if -(face.residual @ step) < 0.01 * probe.height:
@@ -112,6 +116,13 @@ def _settled(terrain: Terrain, probe: Probe | None, lead: int) -> Probe | None:
         height = probe.height
         probe = next((p for p in trials if p is not None and p.height < height), None)
     return None
+
+
+def _is_level(face: Face, probe: Probe) -> bool:
+    """Far away, a probe's noise may be overstated: it rests on the judged point's curvature."""
+    is_exact_fit = face.noise > 2 * ROUNDING * face.magnitude
+    plain = max(face.noise, ROUNDING * probe.point.magnitudes()[0])
+    return probe.height <= probe.noise and (is_exact_fit or probe.height <= 30 * plain)
 
 
 def _holding(face: Face, point: Evaluation, lead: int) -> Face:

@@ -22,7 +22,8 @@ _UNDERFLOW = 1e-240
 
 PLATEAU = (
     "The objective levels off along some direction instead of turning upward, so this is a "
-    "plateau or an asymptote and no minimum has been shown. Start elsewhere, or add bounds."
+    "plateau or an asymptote and no minimum has been shown. Parameters may be running off towards "
+    "a limit that no values attain: start elsewhere, add bounds, or simplify the model."
 )
 
 

@@ -146,31 +146,6 @@ class Walker:
         probe = self.terrain.at(0.99 * own * walk.direction)
         return probe is not None and not self.floor(probe, walk.direction).higher
 
-    def is_saturated(self) -> bool:
-        """Whether the point, or its largest coordinates, can grow at no cost but cannot shrink.
-
-        Sigmoids that have become steps are level within a whole cone, which one walk soon leaves.
-        """
-        face, terrain = self.face, self.terrain
-        sizes = abs(face.x) * ~face.held
-        groups = {(sizes > share * sizes.max()).tobytes() for share in (0.0, 1e-4, 1e-2, 0.1)}
-        for group in () if face.count else groups:
-            way = face.x * np.frombuffer(group, bool)
-            if (
-                not way.any()
-                or (terrain.within_bounds(face.x + 15 * way) != face.x + 15 * way).any()
-            ):
-                continue
-            if any((probe := terrain.at(more * way)) is None or probe.higher for more in (1, 15)):
-                continue
-            for kept in 16.0 ** -np.arange(1, 12):
-                probe, length = terrain.at(kept * way, face.x - way), 1 - kept
-                if probe is not None and probe.higher:
-                    if self.is_hinge(Walk(-way, None, rise=length)):
-                        break
-                    return True
-        return False
-
     def is_hinge(self, walk: Walk) -> bool:
         """Whether the objective is exactly level up to some edge, and rises like a power beyond.
 

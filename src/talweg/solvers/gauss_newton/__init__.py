@@ -10,7 +10,6 @@ from talweg.forms.residuals import Misfit, Residuals
 from talweg.forms.smooth import LocalAnswer
 from talweg.results.certificate import Status
 from talweg.solvers.driver import Driver
-from talweg.solvers.gauss_newton.degeneracy import has_run_off
 from talweg.solvers.gauss_newton.iteration import Iteration
 
 #: The share of the sum that may be left to gain: where steps are cheap, and where they are not.
@@ -21,10 +20,6 @@ _MOST_STEPS, _STEPS_EACH = 500, 10
 _MOST_ESCAPES = 20
 _ROUGH_ACCURACY, _ROUGH_STEPS = 1e-6, 200
 UNDEFINED = "The residuals or their derivatives are not finite at the start."
-_RAN_OFF = (
-    "Some parameters grew until the data no longer told them apart, so the fit approaches a limit "
-    "that no values attain. Start elsewhere, add bounds, or simplify the model."
-)
 _DRIFTING = (
     "The objective kept falling slowly without reaching a minimum. Parameters may be running off "
     "towards a limit that no values attain: start elsewhere, add bounds, or simplify the model."
@@ -37,17 +32,17 @@ def solve(
     """`sample` is a cheap imitation of `form`, made of some of its rows."""
     # Steps on a sample are not iterations of the problem, so `max_iter` could not count them.
     if sample and not driver.max_iter and (warm := _from_sample(form, sample, start, driver)):
-        answer = _descend(warm, start, driver)
+        answer = _descend(warm, driver)
         if _stands(answer, driver):
             return answer
     if (plain := _begun(form.at(start), driver)) is None:
         return LocalAnswer(Status.FAILED, None, None, message=UNDEFINED)
-    answer = _descend(plain, start, driver)
+    answer = _descend(plain, driver)
     if _stands(answer, driver) or not plain.can_project:
         return answer
     # Poor amplitudes often lead the other parameters astray, so begin again with the best ones.
     plain.restart(form.at(start), project=True)
-    other = _descend(plain, start, driver)
+    other = _descend(plain, driver)
     assert answer.objective is not None
     assert other.objective is not None
     return other if other.status != Status.LIMIT or other.objective < answer.objective else answer
@@ -63,7 +58,7 @@ def _begun(point: Misfit, driver: Driver) -> Iteration | None:
     return Iteration(point, accuracy, driver.out_of_time) if _is_defined(point) else None
 
 
-def _descend(iteration: Iteration, start: Array, driver: Driver) -> LocalAnswer:
+def _descend(iteration: Iteration, driver: Driver) -> LocalAnswer:
     form = iteration.form
     steps = driver.max_iter or _MOST_STEPS + _STEPS_EACH * form.shape[1]
     for _ in range(_MOST_ESCAPES):
@@ -71,14 +66,12 @@ def _descend(iteration: Iteration, start: Array, driver: Driver) -> LocalAnswer:
             driver.record(form.report(iteration.point.total), x=iteration.point.x)
             steps -= 1
         point = iteration.point
-        if limit := driver.limit_reached():
-            return _unfinished(point, f"Stopped at {limit}. Raise the limit to go on.")
+        if driver.limit_reached():
+            return _unfinished(point, driver.stop_message())
         part = form.around(point)
         judged = point if part is form else part.at(point.x)
         verdict = judge(part.smooth(), judged, None, driver.tol, expired=driver.out_of_time)
         if verdict.escape is None:
-            if has_run_off(start, point):
-                return _unfinished(point, _RAN_OFF)
             objective = form.report(float(verdict.point.value[0]))
             prices = verdict.prices * (verdict.point.x == form.limits).any(axis=0)
             return verdict.answer()._replace(objective=objective, prices=prices)
@@ -97,13 +90,13 @@ def _is_defined(point: Misfit) -> bool:
     return math.isfinite(point.total) and math.isfinite(point.linear.squares.sum())
 
 
-def rough_fit(form: Residuals, start: Array, driver: Driver) -> Misfit:
+def rough_fit(form: Residuals, start: Array, driver: Driver, steps: int = _ROUGH_STEPS) -> Misfit:
     """A good start for something else. Its steps are not counted, and nothing is shown of it."""
     point = form.at(start)
     if not _is_defined(point):
         return point
     iteration = Iteration(point, _ROUGH_ACCURACY, driver.out_of_time)
-    for _ in range(_ROUGH_STEPS):
+    for _ in range(steps):
         if not iteration.advance():
             break
     return iteration.point

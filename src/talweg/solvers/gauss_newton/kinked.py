@@ -42,7 +42,8 @@ def solve(
             break
         if total <= _noise(form, point):  # An exact fit, and so one of least squares too.
             answer = gauss_newton.solve(Residuals(form.rows, form.limits), point.x, driver)
-            assert answer.x is not None
+            if answer.x is None:
+                break
             return answer._replace(
                 objective=form.total(form.rows.at(answer.x).value) + form.constant
             )
@@ -76,8 +77,7 @@ def solve(
         before = inside
         used = reach * np.max(abs(step) / widths, initial=0.0, where=widths > 0)
         reach = max(reach, 2.5 * used) if gain > 0.75 else reach if gain > 0.25 else used / 4
-    limit = driver.limit_reached()
-    message = f"Stopped at {limit}. Raise the limit to go on." if limit else _STALLED
+    message = driver.stop_message() if driver.limit_reached() else _STALLED
     return LocalAnswer(Status.LIMIT, point.x, total + form.constant, message=message)
 
 

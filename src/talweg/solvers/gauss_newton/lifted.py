@@ -10,7 +10,7 @@ from talweg.arrays import Array
 from talweg.forms.implicit import Implicit
 from talweg.solvers.driver import Driver
 
-_MOST_STEPS = 40
+_MOST_STEPS = 25
 #: Relative to the states' sizes: the longest step, and one short enough to end on.
 _LONGEST, _ARRIVED = 1.0, 1e-7
 

@@ -1,0 +1,134 @@
+"""Signs that a point lies far out on a slope whose remaining fall is lost in rounding.
+
+Near such a point nothing tells it from a valley of equally good ones, so these tests look back
+towards the origin. They are asked only where some direction is flat.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.forms.optimality.terrain import Probe
+from talweg.forms.optimality.walks import Walk, Walker
+
+#: Terms that are 10,000 times what they add up to have this many times the curvature.
+_CANCELLATION = 1e8
+#: How many flat directions are tested for cancellation.
+_MOST_DIRECTIONS = 24
+#: Beyond this many variables, projecting on the flat directions costs too much.
+_MOST_PROJECTED = 1000
+
+
+def has_merged(walker: Walker) -> bool:
+    """Whether flat directions trade huge terms, which are far larger than their joint effect.
+
+    Two decays whose rates meet, with ever larger amplitudes of opposite sign, are the usual case.
+    """
+    face, groups = walker.face, []
+    terms = face.diagonal * face.x**2
+    for direction in walker.curvature.flat[-_MOST_DIRECTIONS:]:
+        shares = np.where(face.x != 0, abs(direction / face.x), 0.0)
+        if walker.cancels(direction):
+            groups.append(shares > 0.01 * shares.max())
+    for traded in _distinct([*groups, np.any(groups, axis=0)] if groups else []):
+        largest = (terms * traded).max()
+        if largest > _CANCELLATION * face.noise:
+            without = walker.terrain.at(-face.x * (traded & (terms > 1e-6 * largest)))
+            if without is not None and without.higher and largest > _CANCELLATION * without.height:
+                return not _is_mere_offset(walker, traded)
+    return False
+
+
+def _is_mere_offset(walker: Walker, traded: Array) -> bool:
+    """A model of differences alone has huge terms too, but can be moved to the origin freely."""
+    face = walker.face
+    part = face.x * traded
+    for way in _nearest_flats(walker, [part]):
+        left = (face.x - way) * traded
+        if (face.diagonal * left) @ left > 1e-4 * (face.diagonal * part) @ part:
+            return False
+        probe = _on_floor(walker, way, -1.0)
+        return probe is not None and not probe.higher
+    return not _can_project(walker)
+
+
+def is_saturated(walker: Walker) -> bool:
+    """Whether some part of the point can grow at no cost but cannot shrink.
+
+    Sigmoids that have become steps are level within a whole cone, which one walk soon leaves.
+    """
+    face = walker.face
+    for way, error in () if face.count else _parts(walker):
+        if not (way.any() and _is_level(walker, way, 1)):
+            continue
+        least = 0.0
+        if not _is_level(walker, way, 15):
+            if (face.diagonal * way) @ way > face.noise:
+                continue
+            # The level stretch ends, as at a very flat minimum, so only a cliff counts.
+            least = 1e6 * face.noise
+        for kept in 16.0 ** -np.arange(1, 12):
+            probe = _on_floor(walker, way, kept, face.x - way)
+            # Near zero, the error in the direction would itself cause a rise.
+            doubt = least + face.stiffness * (error / kept) ** 2
+            if probe is not None and probe.higher and probe.height > doubt:
+                if walker.is_hinge(Walk(-way, None, rise=1 - kept)):
+                    break
+                return True
+    return False
+
+
+def _is_level(walker: Walker, way: Array, length: float) -> bool:
+    far = walker.face.x + length * way
+    if (walker.terrain.within_bounds(far) != far).any():
+        return False
+    probe = _on_floor(walker, way, length)
+    return probe is not None and not probe.higher
+
+
+def _on_floor(
+    walker: Walker, way: Array, length: float, origin: Array | None = None
+) -> Probe | None:
+    probe = walker.terrain.at(length * way, origin)
+    if probe is None or not probe.higher:
+        return probe
+    settled = walker.floor(probe, way)
+    # The floor is to mend small errors in the direction, not to undo part of the move.
+    shift = (settled.point.x - probe.point.x) / walker.face.lengths
+    return settled if abs(shift).max() < 0.01 * abs(way / walker.face.lengths).max() else probe
+
+
+def _parts(walker: Walker) -> Iterator[tuple[Array, float]]:
+    """Parts of the point that may have saturated, each with its relative error.
+
+    First the largest coordinates, and those that the objective no longer feels. Then the flat
+    directions nearest to each, since a few terms that have not saturated may pin the rest.
+    """
+    face = walker.face
+    sizes = abs(face.x) * ~face.held
+    groups = [sizes > share * sizes.max() for share in (0.0, 1e-4, 1e-2, 0.1, 0.5)]
+    groups.append((sizes > 0) & (face.diagonal * face.x**2 <= face.noise))
+    parts = [face.x * group for group in _distinct(groups)]
+    yield from ((part, 0.0) for part in parts)
+    yield from ((way, face.precision**0.6) for way in _nearest_flats(walker, parts))
+
+
+def _nearest_flats(walker: Walker, parts: list[Array]) -> list[Array]:
+    """Projections on the flat directions, in which each coordinate counts relative to its size."""
+    if not _can_project(walker):
+        return []
+    face = walker.face
+    sizes = np.where(face.x != 0, abs(face.x), face.lengths)
+    flats = np.array(walker.curvature.flat).T / sizes[:, None]
+    flats = np.nan_to_num(flats / abs(flats).max(axis=0))
+    ways = flats @ np.linalg.lstsq(flats, (np.array(parts) / sizes).T, rcond=1e-12)[0]
+    return [way * sizes for way in ways.T if abs(way).max() > 0.9]
+
+
+def _can_project(walker: Walker) -> bool:
+    return walker.dense and len(walker.face.x) <= _MOST_PROJECTED
+
+
+def _distinct(groups: list[Array]) -> list[Array]:
+    return list({group.tobytes(): group for group in groups}.values())
