@@ -274,3 +274,17 @@ def test_a_callback_reads_parameters_by_name():
 def test_bad_input(changes, message):
     with pytest.raises(tw.ModelError, match=message):
         tw.curve_fit(**{"model": decay, "x": X, "y": Y, "start": START} | changes)
+
+
+@pytest.mark.parametrize("loss", ["squares", "absolute"])
+def test_differences_stop_at_the_time_limit(loss):
+    calls = []
+
+    def opaque(x, p):
+        calls.append(total := np.frombuffer(p.tobytes()).sum())
+        return x * total
+
+    with pytest.warns(tw.ConvergenceWarning, match="time_limit"):
+        result = tw.curve_fit(opaque, X, X, np.ones(30), loss=loss, time_limit=0)
+    assert result.status == "limit"
+    assert len(calls) < 30  # Fewer than one Jacobian takes.

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from talweg.arrays import Array
+from talweg.curves.called import Called
 from talweg.curves.curve import Setup, bind
-from talweg.curves.fitters import Called, Task, Traced, UntraceableError
 from talweg.curves.losses import HUBER, Loss, loss_of, typical_size
 from talweg.curves.observations import Observations, predictors
 from talweg.curves.report import Summary
 from talweg.curves.result import CurveFit
+from talweg.curves.task import Task
+from talweg.curves.traced import Traced, UntraceableError
 from talweg.errors import ModelError
 from talweg.expressions.leaves import Variable
 from talweg.results.result import Result

@@ -79,7 +79,8 @@ class Observations:
         if shape and long_axes != self.y.squeeze().shape:
             raise ModelError(
                 f"The model's prediction has shape {shape}, but `y` has shape {self.y.shape}. "
-                "Check that `x` and `y` have the same number of points."
+                "Check that `x` and `y` have the same number of points, and that the model takes "
+                "`x` first."
             )
 
     def residuals(self, prediction: Any) -> Any:

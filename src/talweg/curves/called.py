@@ -1,23 +1,15 @@
-"""Minimise a loss of a curve's residuals: as an expression if it can be traced, else by calls."""
+"""Fit a curve whose function can only be called."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.curves.curve import Curve, Setup
 from talweg.curves.losses import Loss
-from talweg.curves.observations import Observations
+from talweg.curves.task import KINKED, Task
 from talweg.derivatives.black_box import BlackBox
 from talweg.errors import ModelError, NoValueError
-from talweg.expressions.expression import Expression
-from talweg.expressions.leaves import Variable, as_expression
-from talweg.expressions.tracing import trace
-from talweg.expressions.tracing.sandbox import Sandbox
 from talweg.forms.deviations import Absolute, Largest
 from talweg.forms.residuals import Misfit, Residuals, RobustRows
 from talweg.forms.smooth import LocalAnswer
@@ -25,125 +17,14 @@ from talweg.inference import covariance
 from talweg.inference.estimate import Estimate, of_residuals
 from talweg.inference.fit import Fit
 from talweg.reformulate.model import Layout
-from talweg.results.certificate import Certificate, Iterate, Status
+from talweg.results.certificate import Certificate, Status
 from talweg.results.result import Result, Values
-from talweg.results.snapshot import Snapshot
 from talweg.routes.local.black_box import solve_black_box
 from talweg.solvers import gauss_newton
 from talweg.solvers.driver import Driver
 from talweg.solvers.gauss_newton import kinked
-from talweg.solving import Instance, Statement
 
-#: A trace must agree with the function to this share of the predictions' size.
-_AGREEMENT = 1e-9
-#: Beyond this many points, finite differences are quicker than an expression for each.
-_MOST_TRACED_SINGLY = 100
 _GAUSS_NEWTON = "gauss-newton"
-_KINKED = "the loss has a kink, so curvature does not give the estimate's spread. Use a bootstrap"
-
-
-class Task(NamedTuple):
-    setup: Setup
-    variables: list[Variable]
-    x: Any
-    observations: Observations
-    absolute_sigma: bool
-    method: Any
-    callback: Callable[..., Any] | None
-
-    def predict(self, flat: Array) -> Array:
-        return self.setup.curve.numbers(self.x, flat)
-
-    def flat(self, result: Result) -> Array:
-        return np.concatenate([result[each] for each in self.variables], axis=None)
-
-    def watch(self, driver: Driver, layout: Layout) -> None:
-        """Have the driver show each iteration to the callback, if there is one."""
-        if (callback := self.callback) is None:
-            return
-        if not callable(callback):
-            raise ModelError(f"`callback` has to be a function of one argument, not {callback!r}.")
-
-        def report(line: Iterate, x: Array | None) -> Any:
-            point = None if x is None else Values(layout.slots, x[: layout.size].copy())
-            return callback(_NamedSnapshot(*line, point, {}))
-
-        driver.callback = report
-
-
-class _NamedSnapshot(Snapshot):
-    def __getitem__(self, name: Any) -> Any:
-        if self._values is None or not isinstance(name, str):
-            return super().__getitem__(name)
-        keys = {slot.name: key for key, slot in self._values.slots.items()}
-        return self._values[keys[name]][()]
-
-
-class UntraceableError(Exception):
-    """The function does something that an expression cannot record."""
-
-
-def _expression(task: Task) -> Expression:
-    """Most models just run on variables, and are checked at the answer. Others need coaxing."""
-    curve, limits, start, prediction = task.setup
-    short = prediction.size <= _MOST_TRACED_SINGLY
-    if curve.pointwise and not short:
-        raise UntraceableError
-    # It has just worked on numbers, so an exception is no fault of the user's.
-    with suppress(Exception):
-        twin = Sandbox(entrywise=False).copy(curve.function)
-        return as_expression(_call(twin, curve, task.x, *task.variables), "The model")
-    function = partial(_call, curve.function, curve, task.x)
-    found = trace(function, task.variables, start, *limits, value=prediction, entrywise=short)
-    if found is None:
-        raise UntraceableError
-    return found.expression
-
-
-def _call(function: Callable[..., Any], curve: Curve, x: Any, *values: Any) -> Any:
-    return curve._replace(function=function)(x, values)
-
-
-class Traced:
-    """The function, called on variables. Every route and every statistic then applies."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.prediction = _expression(task)
-        if self.prediction.shape != task.setup.prediction.shape:
-            raise UntraceableError
-        self.residuals: Expression = task.observations.residuals(self.prediction)
-
-    def fit(self, loss: Loss, scale: float, start: Array, driver: Driver) -> tuple[Result, Any]:
-        """The result, and the function's own prediction there if there is a point."""
-        task = self.task
-        objective = loss.objective(self.residuals, scale)
-        try:
-            statement = Statement(objective, 1.0, ())
-        except ModelError as error:
-            raise UntraceableError from error
-        if len(statement.layout.variables) != len(task.variables):
-            raise UntraceableError
-        instance = Instance(statement, {})
-        task.watch(driver, statement.layout)
-        given = dict(zip(task.variables, task.setup.curve.split(start), strict=True))
-        result = instance.solve(task.method, given, driver)
-        if result._values is None:
-            return result, None
-        prediction = task.predict(task.flat(result))
-        if not (loss.is_squares and self._has_sum(prediction, result.objective)):
-            mismatch = abs(result[self.prediction] - prediction).max()
-            if not mismatch <= _AGREEMENT * abs(prediction).max():
-                raise UntraceableError
-        if loss.is_kinked:
-            return replace(result, _inference=Fit.known(_KINKED)), prediction
-        if not loss.is_squares:
-            return result.assuming("sandwich"), prediction
-        return result.assuming("chi_square" if task.absolute_sigma else "least_squares"), prediction
-
-    def _has_sum(self, prediction: Array, total: float) -> bool:
-        residuals = self.task.observations.residuals(prediction)
-        return bool(abs(residuals.dot(residuals) - total) <= _AGREEMENT * total)
 
 
 class Called:
@@ -159,15 +40,18 @@ class Called:
 
     def fit(self, loss: Loss, scale: float, start: Array, driver: Driver) -> tuple[Result, Any]:
         task, count = self.task, self.task.observations.count
-        limits, rows = task.setup.limits, self._rows(start)
+        limits, rows = task.setup.limits, self._rows(start, driver.out_of_time)
         task.watch(driver, self.layout)
-        estimate: Estimate | str = _KINKED
+        estimate: Estimate | str = KINKED
         if loss.is_squares or loss.function:
             robust = (
                 [RobustRows(slice(0, count), loss.function, 1.0, scale)] if loss.function else []
             )
             form = Residuals(rows, limits, tuple(robust))
             answer, name = self._solve(form, start, driver)
+            if driver.out_of_time() and answer.status == Status.FAILED:
+                objective = form.report(form.at(start).total)
+                answer = LocalAnswer(Status.LIMIT, start, objective, message=driver.stop_message())
             try:
                 estimate = self._estimate(form, answer)
             except NoValueError as reason:
@@ -195,10 +79,13 @@ class Called:
         )
         return result, None if answer.x is None else task.predict(answer.x)
 
-    def _rows(self, start: Array) -> BlackBox:
+    def _rows(self, start: Array, expired: Callable[[], bool] = lambda: False) -> BlackBox:
         task, (lower, upper) = self.task, self.task.setup.limits
 
         def residuals(flat: Array) -> Any:
+            # Past the limit nothing new is called, so that a long set of differences ends at once.
+            if expired() and (flat != start).any():
+                return np.full(task.observations.count, np.nan)
             return task.observations.residuals(task.predict(flat))
 
         return BlackBox(residuals, (task.observations.count, len(start)), lower, upper, start)
