@@ -20,6 +20,7 @@ from talweg.results.result import Slot
 T = TypeVar("T")
 
 _UNBOUNDED = np.array([[-np.inf], [np.inf]])
+_MANY_BOUNDS = 10_000
 
 
 class Declined(Exception):
@@ -199,5 +200,8 @@ def _box(layout: Layout, forms: Forms, bounds: list[Condition]) -> Box:
         places, rows = layout.positions(source, linear.index), first_row + np.arange(size)
         numbers = spread(linear.scale, size), spread(excess.offset, size)
         listed.append((places, rows, *numbers, np.full(size, is_equality)))
-    box.tighten(*map(np.concatenate, zip(*listed, strict=True)))
+        if size > _MANY_BOUNDS:  # Joining long arrays would save no time, and doubles the memory.
+            box.tighten(*listed.pop())
+    if listed:
+        box.tighten(*map(np.concatenate, zip(*listed, strict=True)))
     return box

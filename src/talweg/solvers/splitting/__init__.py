@@ -62,7 +62,6 @@ def solve(form: Split, start: Array | None, driver: Driver, patience: float) -> 
             if best.gap > max(10 * best.survey.gap(hoped), driver.tol):
                 return _repaired(method, best, np.inf, driver)
             return best
-        method.adapt()
 
 
 def _surveyed(
@@ -90,14 +89,14 @@ def _surveyed(
 def _repaired(method: Iteration, best: Answer, goal: float, driver: Driver) -> Answer:
     """`best`, with the bound from repaired duals if that is better."""
     repair, form = Repair(method, driver), method.form
-    steps = max(100, 1.2 * method.count)
+    steps = max(30, 1.2 * method.count)
     if goal == np.inf:  # The solve is over, and any true bound will do.
         steps = min(method.count / 4 + 20, 500)
     affordable = (driver.time_left() + GRACE) / 4 * method.count / method.seconds
-    accuracy = 0.03 * min(goal, driver.tol)
+    accuracy = 0.2 * min(goal, driver.tol)
     imbalance = repair.slacken(accuracy, int(max(2, min(steps, affordable))))
     survey = form.survey(method.x, repair.duals)
-    bound, could_close = survey.bound, max(imbalance / 3, best.survey.gap(survey.hoped)) < goal
+    bound, could_close = survey.bound, max(imbalance / 2, best.survey.gap(survey.hoped)) < goal
     if could_close and best.survey.gap(bound) > min(goal, driver.tol):
         repair.balance(max(300, method.count // 2))
         bound = max(bound, form.survey(method.x, repair.duals).bound)

@@ -12,7 +12,7 @@ from talweg.solvers.driver import Driver
 
 _RELAXATION = 1.9
 #: Steps are adapted each time that their count has grown by this factor, so ever more rarely.
-_EPOCH = 1.3
+_EPOCH, _SHORTEST_EPOCH = 1.3, 5
 #: After this many steps the iterates may be circling, and every so many of them are averaged.
 _EARLY, _SAMPLED = 300, 5
 #: Until then, duals are favoured by this factor over steps that move them and x equally far.
@@ -67,6 +67,7 @@ class Iteration:
         self.ahead, self._no_pull = np.empty(form.size), packed(0.0)
         #: The term whose adjoint is compiled into the step on x.
         self._fused = next((term for term in form.terms if isinstance(term, Variation)), None)
+        self._marked = [np.empty_like(part) for part in self._state()]
         self._mark()
 
     def _first_stiffness(self) -> Array:
@@ -87,7 +88,9 @@ class Iteration:
 
     def _mark(self) -> None:
         """Begin an epoch."""
-        self._marked = self.count, [part.copy() for part in self._state()]
+        self._epoch_began = self.count
+        for kept, part in zip(self._marked, self._state(), strict=True):
+            kept[:] = part
         self._sums: list[Array] = []
         self._samples = 0
 
@@ -95,6 +98,8 @@ class Iteration:
         """The last step is not relaxed, which leaves x and the duals within their domains."""
         started = driver.elapsed()
         for left in range(steps, 0, -1):
+            if self.count >= max(_EPOCH * self._epoch_began, self._epoch_began + _SHORTEST_EPOCH):
+                self._end_epoch()
             is_last = left == 1 or driver.out_of_time()
             self._step(1.0 if is_last else _RELAXATION)
             self.count += 1
@@ -141,22 +146,19 @@ class Iteration:
         weights = np.r_[self.stiffness.sum(), self.norms**2 / self.stiffness]
         return float(weights @ self._distances(state) ** 2)
 
-    def adapt(self) -> None:
-        """If the epoch is over, restart from its average where that is nearer to rest.
+    def _end_epoch(self) -> None:
+        """Restart from the epoch's average, if that is nearer to rest.
 
         Then move each stiffness towards the ratio of how far its duals and x have gone.
         """
-        count, marked = self._marked
-        if self.count < _EPOCH * count:
-            return
         if self._samples:
             for total in self._sums:
                 total /= self._samples
             self.x, *self.duals = min(self._state(), self._sums, key=self._unrest)
-        distances = self._distances(marked)
+        distances = self._distances(self._marked)
         moved, changes = distances[0], distances[1:]
         if moved > 16 * EPSILON * np.linalg.norm(self.x) and changes.any():
-            wanted = self.norms * changes / moved * (_EARLY_BIAS if count < _EARLY else 1.0)
+            wanted = self.norms * changes / moved * (_EARLY_BIAS if self.count < _EARLY else 1.0)
             self.stiffness *= np.clip(wanted / self.stiffness, 1e-2, 1e2) ** 0.5
             self.stiffness = np.maximum(self.stiffness, _LEAST_SHARE * self.stiffness.max())
         self._mark()

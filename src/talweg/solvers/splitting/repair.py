@@ -17,8 +17,8 @@ from talweg.linear.conjugate_gradients import conjugate_gradient
 from talweg.solvers.driver import Driver
 from talweg.solvers.splitting.iteration import Iteration
 
-#: The tether's first and last stiffness, as shares of the iteration's.
-_TETHERS = 3e-2, 3e-13
+#: The tether's first stiffness, as a share of the iteration's; its last, over the accuracy wanted.
+_FIRST_TETHER, _LAST_TETHER = 3e-2, 1e-6
 #: More momentum would ring for longer than the tether takes to slacken.
 _MOST_MOMENTUM = 0.94
 #: Seconds past the time limit that may be spent on a bound for the last point.
@@ -48,12 +48,13 @@ class Repair:
         forces = method.norms * [abs(own).max() for own in self.duals]
         unit = min(forces[forces > 0], default=1.0)
         moving, size = [own.copy() for own in self.duals], math.inf
-        for k, tether in enumerate(method.stiffness.sum() * np.geomspace(*_TETHERS, steps)):
+        tethers = np.geomspace(_FIRST_TETHER, _LAST_TETHER * accuracy, steps)
+        for k, tether in enumerate(method.stiffness.sum() * tethers):
             method.descend(moving, 1 / tether, 0.0, 0.0)
             method.ascend(moving, np.full(count, tether / count), 1.0)
             self.duals, moving = moving, self.duals
-            if (steps - k) % 10 == 1:
-                size = abs(self._unbalanced(self.duals)).max() / unit
+            if (steps - k) % 3 == 1:  # The tether holds whatever the duals leave unbalanced.
+                size = tether * abs(method.ahead - method.x).max() / unit
             if size <= accuracy or self.driver.time_left() < -GRACE:
                 break
             for old, new in zip(moving, self.duals, strict=True):
