@@ -298,12 +298,13 @@ def test_jumps(seed):
         assert result.objective == pytest.approx(min(f + mu * n for n, f in fits if n <= k))
 
 
+@pytest.mark.parametrize("distance", [tw.sum_squares, tw.norm1])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_jumps_along_an_axis_with_bounds_agree_with_the_general_search(axis):
+def test_jumps_along_an_axis_with_bounds_agree_with_the_general_search(axis, distance):
     rng = np.random.default_rng(axis)
     y, X = rng.standard_normal((3, 3)), tw.Variable((3, 3), lower=-rng.random((3, 3)), upper=0.5)
     jumps = tw.norm0(tw.diff(X, axis=axis))
-    model = tw.sum_squares(X - y) + 0.05 * jumps, [jumps <= 2]
+    model = distance(rng.random((3, 3)) * (X - y)) + 0.05 * jumps, [jumps <= 2]
     searched = proved(*model, method="subset-search")
     assert np.count_nonzero(np.diff(searched[X], axis=axis)) <= 2
     assert proved(*model, "segmentation").objective == pytest.approx(searched.objective)

@@ -85,6 +85,38 @@ def advance(
 
 
 @kernel
+def advance_absolute(
+    samples: Array,
+    prices: Array,
+    counted: Array,
+    fewer: Array,
+    costs: Array,
+    starts: Array,
+    states: Array,
+    position: int,
+    end: int,
+) -> None:
+    """`advance` for absolute distances, where the best level is a sample's value or a bound.
+
+    `states` has rows of those levels, of the least cost at each, and of its segment's start.
+    """
+    levels, running, begun = states[0], states[1], states[2]
+    for t in range(position, end):
+        value, weight, lower, upper = samples[0, t], samples[1, t], samples[2, t], samples[3, t]
+        entry = prices[t] + (fewer[t] if counted[t] else costs[t])
+        for i in range(np.uint64(len(levels))):
+            level, cost = levels[i], running[i]
+            begun[i] = t if entry <= cost else begun[i]
+            cost = min(cost, entry) + weight * abs(value - level)
+            running[i] = cost if lower <= level <= upper else np.inf
+        least, best = np.inf, 0
+        for j in range(len(levels)):
+            if running[j] < least:
+                least, best = running[j], j
+        costs[t + 1], starts[t + 1] = least, int(begun[best])
+
+
+@kernel
 def trace(starts: Array, counted: Array, jumps: Array) -> None:
     """Mark the start of each segment. Row k of `starts` is for at most k counted jumps."""
     layer, end = len(starts) - 1, len(jumps)

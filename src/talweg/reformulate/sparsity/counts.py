@@ -195,8 +195,10 @@ def coordinates_of(form: Affine, model: Model) -> tuple[Array, Array] | None:
     """If each row has just one of the flat coordinates: which, and its factor."""
     places, factors = np.zeros(form.size, np.intp), np.zeros(form.size)
     for variable, linear in form.terms.items():
+        if type(variable) is not Variable:
+            return None
         simple = linear if linear.stored_size() <= form.size else as_selection(linear)
-        if type(variable) is not Variable or simple is None:
+        if simple is None:
             return None
         entries = simple.entries()
         kept = entries.values != 0

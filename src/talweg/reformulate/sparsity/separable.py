@@ -7,6 +7,7 @@ import numpy as np
 
 from talweg.arrays import Array, spread
 from talweg.functions.losses import Square
+from talweg.functions.piecewise import Abs
 from talweg.reformulate.affine import Affine, weights_of
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.sparsity.counts import Counts, coordinates_of
@@ -38,6 +39,22 @@ class Parabolas(NamedTuple):
         squares = self.weights * (end - start) * ((end - self.centres) + (start - self.centres))
         inside = (self.lower <= end) & (end <= self.upper)
         return np.where(inside, squares + self.l1 * (abs(end) - abs(start)), np.inf)
+
+    def slopes(self, x: Array, labels: Array) -> Array:
+        """Of the distances. At a kink, the one that best balances the terms with its label."""
+        return 2 * self.weights * (x - self.centres)
+
+
+class Wedges(Parabolas):
+    """The same with absolute distances, and no L1 term."""
+
+    def rise(self, start: Array, end: Array) -> Array:
+        return self.weights * (abs(end - self.centres) - abs(start - self.centres))
+
+    def slopes(self, x: Array, labels: Array) -> Array:
+        slopes, spare = self.weights * np.sign(x - self.centres), self.weights * (x == self.centres)
+        totals, room = np.bincount(labels, slopes), np.bincount(labels, spare)
+        return slopes - spare * np.clip(totals / np.where(room > 0, room, np.inf), -1, 1)[labels]
 
 
 class FlatMap(NamedTuple):
@@ -93,6 +110,26 @@ def parabolas(model: Model) -> Parabolas:
     if pull[weights == 0].any():
         raise Declined("a coordinate has a linear term and no square")
     return Parabolas(pull / np.where(weights > 0, weights, np.inf), weights, lower, upper, l1)
+
+
+def wedges(model: Model) -> Wedges | None:
+    """The model, if it is one absolute distance for each coordinate, within bounds."""
+    terms = model.remember(Terms)
+    more = terms.conditions or terms.losses or terms.linear or terms.separable[:2].any()
+    if more or terms.groups is not None or len(terms.others) != 1:
+        return None
+    ((call, weights),) = terms.others
+    found = coordinates_of(call.args[0], model) if isinstance(call.function, Abs) else None
+    if found is None or not (used := weights * found[1] != 0).any():
+        return None
+    places, factors, offset = (
+        each[used] for each in (*found, spread(call.args[0].offset, len(used)))
+    )
+    if np.bincount(places).max() > 1:
+        return None
+    centres, slopes, l1 = np.zeros((3, model.layout.size))
+    centres[places], slopes[places] = -offset / factors, weights[used] * abs(factors)
+    return Wedges(centres, slopes, terms.separable[2], terms.separable[3], l1)
 
 
 class Chains(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 
 from talweg.arrays import Array, spread
 from talweg.reformulate.model import Declined, Model
-from talweg.reformulate.sparsity.separable import FlatMap, chains, diagonal_of, parabolas
+from talweg.reformulate.sparsity.separable import FlatMap, chains, diagonal_of, parabolas, wedges
 from talweg.reformulate.steps.point import Values
 from talweg.results.certificate import ROUNDING, Status
 from talweg.routes.plan import Outcome
@@ -18,11 +18,16 @@ _MOST_STARTS = 5e8
 
 
 class _Separable(CountingPlan):
+    #: Whether it also takes absolute distances.
+    takes_wedges = False
+
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         if not self.counts.budget.is_plain():
             raise Declined("the limit is not on a plain count")
-        self.parabolas = self.counts.rest.remember(parabolas)
+        absolute = wedges(self.counts.rest) if self.takes_wedges else None
+        self.absolute = absolute is not None
+        self.distances = absolute or self.counts.rest.remember(parabolas)
 
     def exact(self, x: Array, active: Array, driver: Driver, excess: float = 0.0) -> Outcome:
         """At a point that is within `excess` of the best, if only `active` items are."""
@@ -50,7 +55,7 @@ class Thresholding(_Separable):
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        counts, (_, weights, lower, upper, l1) = self.counts, self.parabolas
+        counts, (_, weights, lower, upper, l1) = self.counts, self.distances
         if counts.coordinates is not None:
             return
         if l1.any() or np.isfinite([lower, upper]).any() or not weights.all():
@@ -64,7 +69,7 @@ class Thresholding(_Separable):
 
     def _check_padded(self) -> None:
         """Decline all but a tall isometry, with too many rows for branch and bound."""
-        counts, rows, weights = self.counts, self.rows, self.parabolas.weights
+        counts, rows, weights = self.counts, self.rows, self.distances.weights
         plain = not (counts.grouped or counts.rows.has_offset or np.ptp(weights))
         if plain and counts.size > max(len(weights), ALWAYS):
             ones = diagonal_of(lambda x: rows.adjoint(rows.apply(x)), len(weights))
@@ -78,12 +83,12 @@ class Thresholding(_Separable):
 
     def gains(self) -> Array:
         """What each item saves by being active."""
-        counts, x = self.counts, self.parabolas.minimiser()
+        counts, x = self.counts, self.distances.minimiser()
         if counts.coordinates is None:
             gains = Values(self.model, x).beyond_rounding(counts.rows) ** 2 / self.lengths
         else:
             held = counts.settled(x, np.zeros(counts.size, bool))
-            gains = self.parabolas.rise(x, held)[counts.coordinates[0]]
+            gains = self.distances.rise(x, held)[counts.coordinates[0]]
         return np.bincount(counts.owners, gains, counts.size)
 
     def largest_useful_l1(self) -> float:
@@ -92,7 +97,7 @@ class Thresholding(_Separable):
         return float((gains[priced] / costs[priced]).max(initial=0.0)) * (1 + ROUNDING)
 
     def search(self, start: Array | None, driver: Driver) -> Outcome:
-        counts, x, gains = self.counts, self.parabolas.minimiser(), self.gains()
+        counts, x, gains = self.counts, self.distances.minimiser(), self.gains()
         active = counts.budget.most_gainful(gains)
         if self.is_padded:
             bound = self.loss(x) + gains @ ~active + counts.budget.costs @ active
@@ -104,7 +109,7 @@ class Thresholding(_Separable):
         return self.exact(counts.settled(x, active), active, driver)
 
     def prices(self, x: Array, active: Array) -> tuple[Array, Array]:
-        (centres, weights, lower, upper, l1), counts = self.parabolas, self.counts
+        (centres, weights, lower, upper, l1), counts = self.distances, self.counts
         if counts.coordinates is None:
             return np.zeros(len(x)), 2 * self.rows.apply(centres - x) / self.lengths
         slopes = 2 * weights * (x - centres)
@@ -125,7 +130,7 @@ class Thresholding(_Separable):
         return best._replace(message=message, kind="closed form of a relaxation")
 
     def _projected(self, centres: Array, kept: Array) -> Array:
-        rows, weights = self.rows, self.parabolas.weights
+        rows, weights = self.rows, self.distances.weights
         offset = spread(self.counts.rows.offset, len(kept))
         wanted = np.where(kept, rows.apply(centres), -offset)
         # Built up from zero where it can be, so that its errors are relative to what is kept.
@@ -137,7 +142,7 @@ class Thresholding(_Separable):
 
     def _conflict(self, gains: Array) -> Outcome:
         """The bounds that keep one item too many from zero."""
-        counts, (_, _, lower, upper, _) = self.counts, self.parabolas
+        counts, (_, _, lower, upper, _) = self.counts, self.distances
         assert counts.coordinates is not None
         places, values, _ = counts.coordinates
         usage = counts.budget.usage[0]
@@ -153,17 +158,18 @@ class Thresholding(_Separable):
 class Segmentation(_Separable):
     name, kind = "segmentation", "dynamic programme"
     algorithm = "dynamic programming over the last jump, with functional pruning"
+    takes_wedges = True
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
-        if self.parabolas.l1.any():
+        if self.distances.l1.any():
             raise Declined("there is an L1 penalty")
         self.order, self.items = chains(self.counts)
         budget = self.counts.budget
         self.most = int(budget.capacity[0] / budget.usage.max()) if len(budget.usage) else 0
         if self.most * len(self.order) > _MOST_STARTS:
             raise Declined("the table of jumps would not fit in memory")
-        self.samples = np.array([part[self.order] for part in self.parabolas[:4]])
+        self.samples = np.array([part[self.order] for part in self.distances[:4]])
 
     def recognised(self) -> str:
         return self.described("a piecewise constant fit (the Potts model)")
@@ -171,35 +177,47 @@ class Segmentation(_Separable):
     def largest_useful_l1(self) -> float:
         """No jump saves more than all of them together."""
         costs, x = self.counts.budget.costs, np.empty(len(self.order))
-        x[self.order] = segments.levels(self.samples, (self.items < 0) | (costs[self.items] == 0))
-        saved = self.parabolas.rise(self.parabolas.minimiser(), x).sum()
+        x[self.order] = segments.levels(
+            self.samples, self.absolute, (self.items < 0) | (costs[self.items] == 0)
+        )
+        saved = self.distances.rise(self.distances.minimiser(), x).sum()
         return float(saved / costs[costs > 0].min()) * (1 + 1e-9)
 
     def search(self, start: Array | None, driver: Driver) -> Outcome:
         samples, budget, joined = self.samples, self.counts.budget, self.items >= 0
         prices = np.where(joined, budget.costs[self.items], 0.0)
         counted = joined & budget.usage.any(axis=0)[self.items]
-        constant = self.loss(self.parabolas.centres) if len(budget.usage) else 0.0
+        constant = self.loss(self.distances.centres) if len(budget.usage) else 0.0
         jumps, is_best = segments.best_jumps(
-            samples, prices, counted, self.most, driver, lambda cost: driver.record(cost + constant)
+            samples,
+            self.absolute,
+            prices,
+            counted,
+            self.most,
+            driver,
+            lambda cost: driver.record(cost + constant),
         )
         if jumps is None and is_best:
             return self.too_few(self._clashing_bounds(samples, counted))
         jumps = ~joined if jumps is None else jumps
         x, active = np.empty(len(jumps)), np.zeros(self.counts.size, bool)
-        x[self.order], active[self.items[jumps & joined]] = segments.levels(samples, jumps), True
-        if (x < self.parabolas.lower).any():
+        x[self.order], active[self.items[jumps & joined]] = (
+            segments.levels(samples, self.absolute, jumps),
+            True,
+        )
+        if (x < self.distances.lower).any():
             return Outcome.failed(f"Stopped at {driver.limit_reached()}, before any feasible fit.")
         excess = 0.0
         if not is_best:
-            excess = self.parabolas.rise(self.parabolas.minimiser(), x).sum() + prices @ jumps
+            excess = self.distances.rise(self.distances.minimiser(), x).sum() + prices @ jumps
         return self.exact(x, active, driver, float(excess))
 
     def prices(self, x: Array, active: Array) -> tuple[Array, Array]:
         """A segment's whole slope is the price of the first bound that holds it."""
-        centres, weights, lower, upper, _ = (part[self.order] for part in self.parabolas)
+        distances = type(self.distances)(*(part[self.order] for part in self.distances))
+        lower, upper = distances.lower, distances.upper
         levels, labels = x[self.order], ((self.items < 0) | active[self.items]).cumsum()
-        pulls = 2 * weights * (levels - centres)
+        pulls = distances.slopes(levels, labels)
         slopes = np.bincount(labels, pulls)[labels]
         pressed = np.where(slopes > 0, levels == lower, levels == upper).nonzero()[0]
         pressed = pressed[np.unique(labels[pressed], return_index=True)[1]]
