@@ -232,3 +232,28 @@ def test_refusals():
             problem.relax(**options)
     with pytest.raises(tw.ModelError, match="own `solve`"):
         problem.relax().refit(problem.solve())
+
+
+@pytest.mark.parametrize("size", [tw.norm2, tw.norm_inf, tw.norm1])
+def test_groups_are_refitted(size):
+    x, data = tw.Variable((4, 2)), np.array([[3, 2], [0.01, 0], [1, -4], [0, 0.02]])
+    problem = tw.Problem(tw.sum_squares(x - data) + tw.norm0(size(x, axis=1)))
+    refitted = problem.relax().refit()
+    assert refitted[x] == pytest.approx(data * [[1], [0], [1], [0]])
+    assert refitted.objective == pytest.approx(2.0005)
+
+
+def test_completed_matrix_has_the_rank_that_is_reported():
+    rng = np.random.default_rng(1)
+    truth, seen = rng.normal(size=(20, 2)) @ rng.normal(size=(2, 20)), rng.random((20, 20)) < 0.7
+    x = tw.Variable((20, 20))
+    refitted = tw.Problem(tw.rank(x), subject_to=[x[seen] == truth[seen]]).relax().refit()
+    assert refitted.objective == refitted[tw.rank(x)] == 2
+    assert refitted[x] == pytest.approx(truth, abs=1e-4)
+
+
+def test_refit_under_a_count_ignores_units():
+    units = 10.0 ** np.array([-9, 9, 0, -6, 3, 6, 0, 1])
+    x = tw.Variable(8, lower=-5 * units, upper=5 * units)
+    problem = tw.Problem(tw.sum_squares(A / units @ x - B), subject_to=[tw.norm0(x) <= 2])
+    assert problem.relax().refit()[x] / units == pytest.approx(TRUTH, abs=0.01)

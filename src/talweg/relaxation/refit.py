@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from talweg.arrays import Array
 from talweg.errors import NoValueError
 from talweg.reformulate.relaxation.restriction import Restriction
 from talweg.results.certificate import Certificate, Status, relative_gap
@@ -86,16 +85,17 @@ def _on_support(
         message = f"{found.message} {note}"
         return replace(found, certificate=nothing, message=message, _inference=None)
     status = Status.BEST_FOUND if found.status in _FEASIBLE else Status.LIMIT
-    layout = original.layout
-    entries: list[Array] = [found[each] for each in layout.variables]
+    values, change = restriction.snapped(found)
+    entries = np.concatenate([values[key] for key in original.layout.slots], axis=None)
+    point = replace(found, _values=Values(original.layout.slots, entries))
     return Result(
         status,
         found.method,
-        replace(nothing, kind="best point seen"),
+        replace(nothing, kind="best point seen", violation=max(nothing.violation, change)),
         found.history,
         f"{found.message} {note}" if status == Status.LIMIT else note,
-        restriction.objective_at(found),
-        Values(layout.slots, np.concatenate(entries, axis=None)),
+        restriction.objective_at(point),
+        point._values,
         found._parameters,
     )
 

@@ -15,15 +15,13 @@ _LOPSIDED = 1e6
 class Replacement(NamedTuple):
     expression: Expression
     description: str
-    #: Why it is not a lower bound; empty if it is one.
-    doubt: str = ""
+    is_bound: bool = True
 
 
 def for_nonzeros(u: Expression, ends: Array, surely_nonzero: Array) -> Replacement:
     """The convex envelope of `u != 0` between the `ends`: zero at zero, and one at each end."""
     if np.isinf(ends).any():
-        doubt = f"`{u}` is unbounded, so its L1 norm may exceed its number of nonzeros"
-        return Replacement(atoms.abs(u), "the L1 norm", doubt)
+        return Replacement(atoms.abs(u), "the L1 norm", is_bound=False)
     reach = np.maximum([-ends[0], ends[1]], 0.0)
     widest = reach.max(axis=0)
     reach = np.where(reach * _LOPSIDED < widest, widest, reach)
@@ -45,7 +43,6 @@ def for_rank(matrix: Expression, largest: float) -> Replacement:
     """The convex envelope of the rank, where no singular value exceeds `largest`."""
     norm = atoms.nuclear_norm(matrix)
     if np.isinf(largest):
-        doubt = f"`{matrix}` is unbounded, so its nuclear norm may exceed its rank"
-        return Replacement(norm, "the nuclear norm", doubt)
+        return Replacement(norm, "the nuclear norm", is_bound=False)
     description = f"the nuclear norm over {largest:.6g}, which no singular value exceeds"
     return Replacement(norm / largest if largest > 0 else 0 * norm, description)

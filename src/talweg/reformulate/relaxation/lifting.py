@@ -71,6 +71,7 @@ class Lifting:
         #: For each side that has been tried, which entries it confines.
         self._confined: dict[tuple[Call, int], Array] = {}
         self._affine: dict[Call, Expression] = {}
+        self._drawn: dict[object, tuple[Array, Array, Array]] = {}
         self.constraints: list[Constraint] = []
         self.changes: list[str] = []
         self.doubts: list[str] = []
@@ -138,11 +139,16 @@ class Lifting:
     def _count(self, each: Call, side: int) -> Expression:
         replacement = self._replacement(each)
         self.changes.append(f"`{each.origin}` by {replacement.description}")
-        self.doubts += [replacement.doubt] * bool(replacement.doubt)
+        if not replacement.is_bound:
+            self.doubts.append(
+                f"{replacement.description} may exceed `{each.origin}`, whose argument is unbounded"
+            )
         if side == BELOW:
             return replacement.expression
-        most = np.inf if replacement.doubt else self._intervals.of_source(each)[1]
-        level = self._new_variable((each.size,), upper=most)
+        shape, most = _shape_of(each), self._intervals.of_source(each)[1]
+        level = self._new_variable(
+            shape, upper=_bound(most, shape) if replacement.is_bound else None
+        )
         self.constraints.append(shaped(replacement.expression, level.shape) <= level)
         return level
 
@@ -243,10 +249,13 @@ class Lifting:
         return "McCormick's planes"
 
     def _lines(self, each: Call, function: Elementwise, side: int) -> str:
-        graph = Graph(function, *self._intervals.of(each.args[0]))
-        secant = self._curvature(each) == -side
+        ends, secant = self._intervals.of(each.args[0]), self._curvature(each) == -side
         levels = 1 if secant else 3 if each.size > _MANY_ENTRIES else 5
-        entries, slopes, intercepts = graph.lines(side, levels)
+        # A model written in a loop asks for the same lines at each turn.
+        key = function, side, ends.tobytes()
+        if key not in self._drawn:
+            self._drawn[key] = Graph(function, *ends).lines(side, levels)
+        entries, slopes, intercepts = self._drawn[key]
         if not len(entries):
             return ""
         u, size = self.estimate(each.args[0], BOTH), each.size

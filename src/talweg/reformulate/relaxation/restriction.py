@@ -7,9 +7,12 @@ from talweg.expressions import data
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import VARIABLE, Expression, in_order
 from talweg.expressions.leaves import Constant, Variable
-from talweg.expressions.nodes import Apply
-from talweg.functions.piecewise import Nonzero
+from talweg.expressions.nodes import Apply, Mapped
+from talweg.functions.losses import Square
+from talweg.functions.piecewise import Abs, Max, Nonzero
+from talweg.functions.reductions import Norm, segment_lengths
 from talweg.functions.spectral import Rank
+from talweg.reformulate.curvature import coefficient_signs
 from talweg.reformulate.relaxation.rewriting import restated
 from talweg.reformulate.surgery import replaced, successors
 from talweg.results.result import Result
@@ -50,7 +53,7 @@ class Restriction:
             for each in constraints
             if not new.get(id(each.excess), each.excess).flags & VARIABLE and id(each.excess) in new
         ]
-        self.trimmed = not self._fits(self._kept, relaxed)
+        self.trimmed = bool(self._broken(self._kept, relaxed).any())
         if self.trimmed:
             self._trim(sizes, relaxed)
 
@@ -64,10 +67,10 @@ class Restriction:
             u = new.get(id(node.args[0]), node.args[0])
             if kept.all():
                 continue
-            if not kept.any():
+            if not _is_rank(node):
+                constraints.append(_vanishing(u, ~kept))
+            elif not kept.any():
                 constraints.append(u == 0)
-            elif not _is_rank(node):
-                constraints.append(u[~kept.reshape(u.shape)] == 0)
             else:
                 left, _, right = np.linalg.svd(point[node.args[0]], full_matrices=False)
                 rank, (rows, columns) = int(kept.sum()), u.shape
@@ -84,9 +87,27 @@ class Restriction:
                 objective = objective + 0 * node.sum()
         return objective, constraints
 
+    def snapped(self, point: Result) -> tuple[dict[int, Array], float]:
+        """The point with counted variables given exact zeros and ranks; and the relative change."""
+        assert point._values is not None
+        values, change = dict(point._values), 0.0
+        for node, kept in zip(self.counts, self._kept, strict=True):
+            variable = node.args[0]
+            if not isinstance(variable, Variable) or not (old := values[variable.key]).any():
+                continue
+            if not _is_rank(node):
+                values[variable.key] = old * kept.reshape(old.shape) + 0.0
+            elif np.linalg.matrix_rank(old) > kept.sum():
+                left, singular, right = np.linalg.svd(old, full_matrices=False)
+                values[variable.key] = left * (singular * kept) @ right
+            change = max(change, abs(values[variable.key] - old).max() / abs(old).max())
+        return values, change
+
     def is_met(self, point: Result) -> bool:
         """Whether the limits on counts hold at a solution of the restricted problem."""
-        return point._values is None or self._fits(self._present(point), point, exactly=True)
+        if point._values is None:
+            return True
+        return not self._broken(self._present(point), point, exactly=True).any()
 
     def objective_at(self, point: Result) -> float:
         """The original objective. What the restriction holds at zero counts as zero."""
@@ -109,9 +130,9 @@ class Restriction:
             for node, own in zip(self.counts, kept, strict=True)
         }
 
-    def _fits(self, kept: list[Array], point: Result, *, exactly: bool = False) -> bool:
-        """Whether no count is too large; or `exactly`, whether none is too small either."""
-        fixed = self._fixed(kept)
+    def _broken(self, kept: list[Array], point: Result, *, exactly: bool = False) -> Array:
+        """The rows of the budgets in which a count is too large; or `exactly`, too small too."""
+        fixed, broken = self._fixed(kept), [np.zeros(0, bool)]
         empty = self._fixed([own & False for own in kept])
         for each in self._budgets:
             excess, unused = (
@@ -122,24 +143,29 @@ class Restriction:
                 excess = abs(excess) if exactly else np.where(unused > 0, -excess, excess)
             elif not exactly:
                 excess = np.minimum(excess, excess - unused)  # A least count is not a budget.
-            if (excess > 1e-12 * abs(unused)).any():
-                return False
-        return True
+            broken.append(excess > 1e-12 * abs(unused))
+        return np.concatenate(broken, axis=None)
 
     def _trim(self, sizes: list[Array], point: Result) -> None:
-        """Admit entries from the largest down, in runs as long as fit."""
+        """Admit entries from the largest down, in runs as long as fit, until every row is full."""
+        limited = set(map(id, in_order([each.excess for each in self._budgets])))
+        lengths = [len(each) for each in sizes]
+        free = np.repeat([id(node) not in limited for node in self.counts], lengths)
         flat = np.concatenate(sizes)
+        kept = free & (flat > 0)
+        flat[free] = 0.0
         waiting = np.argsort(-flat, kind="stable")[: np.count_nonzero(flat)]
-        kept = np.zeros(len(flat), bool)
-        self._kept = np.split(kept, np.cumsum([len(each) for each in sizes])[:-1])  # Views.
-        run = 1
-        while len(waiting):
+        self._kept = np.split(kept, np.cumsum(lengths)[:-1])  # Views.
+        run, full = 1, self._broken(self._kept, point)
+        while len(waiting) and not full.all():
             kept[waiting[:run]] = True
-            if self._fits(self._kept, point):
+            if not (broken := self._broken(self._kept, point)).any():
                 waiting, run = waiting[run:], 2 * run
-            else:
-                kept[waiting[:run]] = False
-                waiting, run = (waiting[1:], 1) if run == 1 else (waiting, run // 2)
+                continue
+            kept[waiting[:run]] = False
+            if run == 1:
+                waiting, full = waiting[1:], full | broken
+            run = max(run // 2, 1)
 
     def __str__(self) -> str:
         return ", ".join(
@@ -150,6 +176,39 @@ class Restriction:
         )
 
 
+def _vanishing(u: Expression, zero: Array) -> Constraint:
+    """That the marked entries are zero. A norm is zero where its argument is, which is linear."""
+    while _is_magnitude(u):
+        (inner,) = u.args
+        if isinstance(u, Mapped):
+            zero = u.linear.adjoint(zero * 1.0) > 0
+        elif isinstance(u, Apply) and u.starts is not None:
+            zero = zero.repeat(segment_lengths(u.starts, inner.size))
+        u = inner
+    return u == 0 if zero.all() else u[zero.reshape(u.shape)] == 0
+
+
+def _is_magnitude(u: Expression) -> bool:
+    """Whether each entry is zero just where some entries of the one argument all are."""
+    if isinstance(u, Mapped):
+        return coefficient_signs(u.linear) == {1} and _is_magnitude(u.args[0])
+    if not (isinstance(u, Apply) and len(u.args) == 1):
+        return False
+    function = u.make()
+    return isinstance(function, Abs | Square | Norm) or (
+        isinstance(function, Max) and _is_magnitude(u.args[0])
+    )
+
+
+def _units(variable: Variable, point: Result) -> Array | float:
+    """The size of each entry's bounds, if all have them, so that the order ignores units."""
+    if variable.lower is None or variable.upper is None:
+        return 1.0
+    reach = np.maximum(abs(point[variable.lower]), abs(point[variable.upper]))
+    reach = np.broadcast_to(reach, variable.shape).ravel()
+    return np.where(reach > 0, reach, 1.0) if np.isfinite(reach).all() else 1.0
+
+
 def _sizes(node: Expression, point: Result) -> Array:
     """The magnitudes of what the node counts, with zero for those that are negligible."""
     value = np.asarray(point[node.args[0]])
@@ -157,7 +216,8 @@ def _sizes(node: Expression, point: Result) -> Array:
         sizes, negligible = np.linalg.svd(value, compute_uv=False), _NEGLIGIBLE_SINGULAR_VALUE
     else:
         sizes, negligible = abs(value).ravel(), _NEGLIGIBLE_ENTRY
-        # A variable's zeros are exact if it has any, and then a small entry is one in other units.
-        if isinstance(node.args[0], Variable) and not sizes.all():
-            negligible = 0.0
+        if isinstance(variable := node.args[0], Variable):
+            sizes = sizes / _units(variable, point)
+            # Its zeros are exact if it has any, and then a small entry is one in other units.
+            negligible *= bool(sizes.all())
     return np.where(sizes > negligible * sizes.max(), sizes, 0.0)

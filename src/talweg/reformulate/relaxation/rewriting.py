@@ -103,7 +103,7 @@ class Rewriting:
                 continue
             if not is_linear(node) or any(id(arg) in curved for arg in node.args):
                 curved.add(id(node))
-            elif id(node) in self._forms:
+            elif id(node) in self._forms and node.notation[0]:
                 originals.setdefault(id(self._forms[id(node)]), node)
         return Lifting(self._intervals, originals, self._forms, self._new_variable)
 
@@ -213,7 +213,9 @@ def restated(constraint: Constraint, new: dict[int, Expression]) -> Constraint:
     if id(constraint.excess) not in new:
         return constraint
     twin = copy.copy(constraint)
-    twin.excess = new[id(constraint.excess)]
+    excess = new[id(constraint.excess)]
+    assert isinstance(excess, Combination)
+    twin.excess = excess
     sides = twin.excess.args
     twin.left, twin.right = sides if constraint.excess.args[0] is constraint.left else sides[::-1]
     return twin
