@@ -15,9 +15,11 @@ NAMES = [
     "descent",
     "curves",
     "annealing",
+    "signals",
     "manifolds",
     "subsets",
     "images",
+    "matrices",
 ]
 GROUPS = {name: import_module(f"benchmarks.groups.{name}").ROWS for name in NAMES}
 ROWS = {name: row for rows in GROUPS.values() for name, row in rows.items()}

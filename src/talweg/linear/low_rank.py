@@ -45,7 +45,7 @@ class LowRank(NamedTuple):
         """In the Frobenius norm. Only the smaller factors are orthogonalised."""
         if len(self.left) > len(self.right):
             return self.transposed().distance(other.transposed())
-        triangle = np.linalg.qr(np.hstack([self.left, -other.left]), mode="r")
+        triangle = np.linalg.qr(np.hstack([self.left, -other.left])).R
         return float(np.linalg.norm(np.hstack([self.right, other.right]) @ triangle.T))
 
 

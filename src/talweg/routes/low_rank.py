@@ -1,5 +1,7 @@
 """The routes for a matrix's nuclear norm and for its rank."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from talweg.arrays import Array
@@ -18,6 +20,12 @@ from talweg.solvers.low_rank import nuclear, rank, regression
 
 #: A semidefinite program takes minutes once the matrix's two sides add up to more than this.
 _MOST_CONIC_SIDE = 100
+#: A logistic or Poisson loss is below rounding this far out.
+_FAR = 60.0
+_RECEDES = (
+    "No point attains the infimum: an effect whose outcomes are all alike grows without end, "
+    "along result.direction(variable). Put a ridge penalty on the effects."
+)
 
 
 class _OfMatrix(Plan):
@@ -104,13 +112,27 @@ class NuclearNorm(_OfMatrix):
         measure = self.spectrum.nuclear
         if measure.most < 0:
             return self._negative(measure)
+        # Rows that an effect can push away without end are pushed until they cost nothing.
+        form, receding = self.form, self.fit.recession()
+        if receding.any():
+            offset = self.fit.offset + self.fit.effects @ (_FAR * receding)
+            form, start = replace(form, fit=replace(self.fit, offset=offset)), None
         with np.errstate(all="ignore"):
             try:
                 answer = nuclear.solve(
-                    self.form, self.lowered.point(start), driver, self._report(driver)
+                    form, self.lowered.point(start), driver, self._report(driver)
                 )
             except np.linalg.LinAlgError:
                 return Outcome.failed("The iterates overflowed. Rescale the data.")
+        if receding.any():
+            numbers = answer.objective, answer.bound, answer.gap
+            ray = self.lowered.ray(receding)
+            outcome = Outcome(Status.UNATTAINED, *numbers, direction=ray, message=_RECEDES)
+            if answer.error <= driver.tol:
+                return outcome
+            return outcome._replace(
+                status=Status.LIMIT, message=f"{_RECEDES} {_stopped(driver, answer)}"
+            )
         if answer.error <= driver.tol:
             return self._outcome(answer, measure, Status.OPTIMAL, "")
         return self._outcome(answer, measure, Status.LIMIT, _stopped(driver, answer))
@@ -206,7 +228,7 @@ class Rank(_OfMatrix):
 
 
 def default_span(one: Model, zero: Model) -> tuple[float, float]:
-    """A path's largest useful value and usual ratio, from the model with its parameter at 1 and 0."""
+    """A path's largest useful value and usual ratio, from the model at parameters 1 and 0."""
     scaled, base = one.remember(Spectrum), zero.remember(Spectrum)
     if scaled.rank.weight and not base.rank.weight:
         return Rank(one).largest_useful_l1(), 1e-4

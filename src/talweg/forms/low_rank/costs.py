@@ -98,7 +98,7 @@ class Curved(Cost):
         return float(self.weights @ self.loss.conjugate(slopes))
 
     def dual_step(self, y: Array, u: Array, stiffness: Array) -> Array:
-        """z = slopes(p), where p + stiffness * (slopes(p) - y) = u; by a bracketed Newton search."""
+        """z = slopes(p), where p + stiffness * (slopes(p) - y) = u; by bracketed Newton steps."""
         other = u - stiffness * (self.slopes(u) - y)
         lower, upper, point = np.minimum(u, other), np.maximum(u, other), u
         for _ in range(60):

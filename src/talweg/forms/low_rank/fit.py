@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.arrays import Array, spread
-from talweg.forms.low_rank.costs import Boxed, Cost
+from talweg.forms.low_rank.costs import Boxed, Cost, Curved
 from talweg.linear.low_rank import LowRank, Reader, reciprocal
 from talweg.results.certificate import ROUNDING
 
@@ -105,6 +105,24 @@ class Fit:
             for cost, u in self.parts(self.offset)
         ]
         return np.concatenate(sharp)
+
+    def recession(self) -> Array:
+        """A move of each effect that alone lowers its rows' costs for ever, by at least 1 a row."""
+        moves = np.zeros(self.effects.shape[1])
+        recedes = [isinstance(cost, Curved) and cost.loss.recedes for _, cost in self.blocks]
+        if not len(moves) or not any(recedes):
+            return moves
+        (low, high), entries = self.box, self.effects.tocoo()
+        fades = np.repeat(recedes, [span.stop - span.start for span, _ in self.blocks])
+        used = entries.data != 0
+        rows, columns, values = entries.row[used], entries.col[used], entries.data[used]
+        least = np.full(len(moves), np.inf)
+        np.minimum.at(least, columns, abs(values))
+        for sign in (1.0, -1.0):
+            final_slopes = np.where(sign * values > 0, high[rows], low[rows])
+            resisted = np.bincount(columns, (final_slopes != 0) | ~fades[rows], len(moves))
+            moves += sign * (resisted == 0) / least
+        return moves
 
     def balanced(self, y: Array, freedom: Array) -> Array:
         """Duals near y on which the effects have no pull; zero if none are found in the box.

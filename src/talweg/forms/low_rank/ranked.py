@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from talweg.arrays import Array
+from talweg.arrays import EPSILON, Array
 from talweg.forms.low_rank.costs import Ball, Boxed, Cost
 from talweg.forms.low_rank.fit import Fit, Point
 from talweg.forms.low_rank.nuclear import Answer
@@ -54,7 +54,7 @@ class Ranked:
         fit = self.fit
         point = Point(fit.clipped(dense(point.matrix)), point.effects)
         values = np.linalg.svd(dense(point.matrix), compute_uv=False)
-        rank = np.count_nonzero(values > values[0] * max(fit.reader.shape) * np.finfo(float).eps)
+        rank = int(np.count_nonzero(values > values[0] * max(fit.reader.shape) * EPSILON))
         u = fit.rows(point)
         sizes = self.price * rank + self.weight * float(values.sum())
         objective = fit.value(u) + sizes

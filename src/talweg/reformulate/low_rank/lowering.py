@@ -149,6 +149,13 @@ class Lowered:
         listed = [values[variable.key] for variable in model.layout.variables]
         return listed[0] if len(listed) == 1 else np.concatenate(listed)
 
+    def ray(self, effects: Array) -> Array:
+        """A change in the effects alone, on the model's flat coordinates."""
+        layout = self.model.layout
+        ray = np.zeros(layout.size)
+        ray[np.concatenate([layout.positions(each) for each in self.effects])] = effects
+        return ray
+
     def multipliers(self, duals: Array) -> tuple[Array, dict[Call, Array]]:
         """Of the constraints other than those on the spectrum; and the slopes of the losses."""
         model = self.model

@@ -54,7 +54,7 @@ class Pieces:
             self._add_bounds(model)
 
     def _live(self, form: Affine, weights: Array) -> tuple[Affine, Array, Array]:
-        """The rows with weight that vary, and their numbers; and the numbers of the constant ones."""
+        """The weighted rows that vary, their numbers, and the numbers of the constant ones."""
         if form.calls:
             raise Declined(f"`{form.calls[0].origin}` is inside another function")
         terms = {
@@ -219,10 +219,9 @@ def absorb(pieces: Pieces, variable: Variable) -> Absorbed | None:
         and np.bincount(selection.positions()).max() == 1
     ):
         return None
-    prices = np.bincount(
-        own.positions(), spread(penalty.cost.high * abs(own.scale), own.shape[0]), variable.size
-    )
-    ends = compact(prices[selection.positions()] / abs(selection.scale))
+    each = spread(penalty.cost.high, own.shape[0]) * np.abs(own.scale)
+    prices = np.bincount(own.positions(), each, variable.size)
+    ends = compact(prices[selection.positions()] / np.abs(selection.scale))
     if isinstance(cost, Ball) and not np.all(ends):
         return None
     terms = {source: m for source, m in host.argument.terms.items() if source is not variable}

@@ -15,8 +15,6 @@ from talweg.forms.low_rank.costs import Boxed, Cost, Curved
 from talweg.forms.low_rank.fit import Fit, Point
 from talweg.linear.low_rank import LowRank, Sampling, reciprocal
 
-#: What each sweep leaves of the extra ridge, and of the width over which kinks are rounded.
-_FADING = 0.7
 _MOST_SWEEPS = 400
 
 
@@ -45,6 +43,8 @@ class Alternation:
         self.squared_effects = fit.effects.power(2)
         self.finest = 1e-15 * float(abs(fit.offset).mean()) or 1e-150
         self.blur = self.finest
+        #: What each sweep leaves of the extra ridge, and of the width over which kinks are rounded.
+        self.fading = 0.7
 
     def value(self, point: Point, ridge: float | None = None) -> float:
         assert isinstance(point.matrix, LowRank)
@@ -58,7 +58,7 @@ class Alternation:
         return slopes, curvatures
 
     def grown(self, point: Point, count: int, tol: float) -> Point:
-        """The best found with `count` more directions, which start along the gradient's leading ones."""
+        """The best found with `count` more directions, begun along the gradient's leading ones."""
         assert isinstance(point.matrix, LowRank)
         self.blur = max(float(np.median(abs(self.fit.rows(point)))), self.finest)
         if not count:
@@ -93,8 +93,11 @@ class Alternation:
             quiet = 0 if extra > self.weight or last - value > tol * (value - floor) else quiet + 1
             if self.report(point, value) or quiet > (8 if self.fit.kinks.any() else 1):
                 break
-            last, extra = min(value, last) if quiet else value, extra * _FADING * (extra > faint)
-            self.blur = max(self.blur * _FADING, self.finest)
+            last, extra = (
+                min(value, last) if quiet else value,
+                extra * self.fading * (extra > faint),
+            )
+            self.blur = max(self.blur * self.fading, self.finest)
         return best
 
     def _turn(self, point: Point, side: int, ridge: float) -> Point:
@@ -137,7 +140,7 @@ class Alternation:
         return as_point(flat + step)
 
     def _blocks(self, side: int, held: Array, curvatures: Array, ridge: float) -> Array:
-        """The Hessian's block for each row of the factor; for other maps, one rough block for all."""
+        """The Hessian's block for each row of the factor; for other maps, one rough block."""
         reader = self.fit.reader
         if isinstance(reader, Sampling):
             from talweg.kernels.factors import grams

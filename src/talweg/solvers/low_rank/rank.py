@@ -7,6 +7,7 @@ from talweg.forms.low_rank.nuclear import Answer, Nuclear
 from talweg.forms.low_rank.ranked import Ranked
 from talweg.linear.low_rank import LowRank, dense
 from talweg.solvers.driver import Driver
+from talweg.solvers.low_rank import nuclear
 from talweg.solvers.low_rank.alternating import Alternation
 from talweg.solvers.low_rank.nuclear import Report
 from talweg.solvers.low_rank.regression import Squares
@@ -15,6 +16,12 @@ from talweg.solvers.low_rank.regression import Squares
 _ROUGH = 1e-3
 #: The search for a rank ends after this many in a row that are no better.
 _WORSE = 2
+#: A rank that leaves less than this share of the constraints' squares gets a thorough search.
+_NEARLY = 1e-2
+#: A problem is small if its rows times its rank are at most this.
+_SMALL = 30_000
+#: Further searches: how slowly the ridge fades, and the spare directions; -1 adds one at a time.
+_RETRIES = (0.85, -1), (0.9, 2), (0.95, 0)
 
 
 def truncate(form: Ranked, squares: Squares) -> Answer:
@@ -59,6 +66,12 @@ def search(form: Ranked, start: Point | None, driver: Driver, report: Report) ->
         return turns.value(point) + form.price * point.matrix.rank
 
     floor, best = fit.dual_value(0 * fit.offset), origin
+    if form.weight:  # Without the rank the model is convex, and its solution may do.
+        relaxed = nuclear.solve(Nuclear(fit, form.weight), start, driver, report)
+        floor, answer = relaxed.bound, form.judge(relaxed.point, relaxed.duals, relaxed.bound)
+        if answer.error <= driver.tol:
+            return answer
+        start = start or relaxed.point
     if form.price:
         point, worse = origin, 0
         for rank in range(1, form.most + 1):
@@ -68,24 +81,47 @@ def search(form: Ranked, start: Point | None, driver: Driver, report: Report) ->
             best, worse = (point, 0) if total(point) < total(best) else (best, worse + 1)
         best = turns.refined(best, fine)
     elif form.most:
-        best = min(origin, turns.grown(origin, form.most, fine), key=total)
+        best = min(origin, _at_rank(turns, origin, form.most, driver), key=total)
     if start is not None:
         best = min(best, turns.grown(_truncated(start, form.most), 0, fine), key=total)
     duals = np.clip(turns.slopes(best)[0], *fit.box)
-    if form.weight:
-        floor = Nuclear(fit, form.weight).certify(best, duals).bound
     # Either the matrix is zero, or its rank is paid for at least once.
     zero = floor if len(origin.effects) else turns.value(origin)
     return form.judge(best, duals, min(zero, floor + form.price) if form.most else zero)
 
 
-def _least_rank(form: Ranked, turns: Alternation, point: Point, driver: Driver) -> Answer:
+def _at_rank(turns: Alternation, origin: Point, rank: int, driver: Driver) -> Point:
+    """A small problem is searched in several ways, until two agree or one leaves nothing."""
+    fit, fine = turns.fit, driver.tol / 100
+    best = turns.grown(origin, rank, fine)
+    floor = fit.dual_value(0 * fit.offset)
+    nothing = floor + 1e-20 * (turns.value(origin) - floor)
+    for fading, spare in _RETRIES if len(fit.offset) * rank <= _SMALL else ():
+        if (least := turns.value(best)) <= nothing or driver.limit_reached():
+            break
+        turns.fading = fading
+        point = origin
+        if spare < 0:
+            for _ in range(rank):
+                point = turns.grown(point, 1, _ROUGH)
+        else:
+            point = turns.grown(origin, min(rank + spare, *fit.reader.shape), _ROUGH)
+        point = turns.grown(_truncated(point, rank), 0, fine)
+        best = min(best, point, key=turns.value)
+        if abs(turns.value(point) - least) <= driver.tol * (least - floor):
+            break
+    return best
+
+
+def _least_rank(form: Ranked, turns: Alternation, origin: Point, driver: Driver) -> Answer:
     """Raise the rank until the constraints are met."""
-    duals = np.zeros(len(form.fit.offset))
+    duals, point, initial = np.zeros(len(form.fit.offset)), origin, turns.value(origin)
     needs_one = not len(point.effects) and turns.value(point) > form.allowance
     bound = form.fit.constant + form.price * needs_one
     for rank in range(form.most + 1):
         point = turns.grown(point, 1, _ROUGH) if rank else point
+        if form.allowance < turns.value(point) < _NEARLY * initial:
+            point = min(point, _at_rank(turns, origin, rank, driver), key=turns.value)
         if turns.value(point) <= form.allowance:
             answer = form.judge(point, duals, bound)
             if answer.objective <= form.fit.constant + form.price * rank:

@@ -1,21 +1,33 @@
 """Squares of design @ X - response, or of X - response: where one decomposition does the work."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from talweg.arrays import EPSILON, Array
+from talweg.arrays import EPSILON, Array, PerEntry, spread
 from talweg.forms.low_rank.costs import Boxed
 from talweg.forms.low_rank.fit import Fit, Point
 from talweg.linear import algebra
 from talweg.linear.low_rank import LowRank, Measuring, Reader, Sampling, dense
+from talweg.linear.maps import LinearMap, Selection
 from talweg.linear.matrices import Matrix
 from talweg.linear.operators import AlongAxis
 
 #: A design is decomposed if it has at most this many entries.
 _MOST_ENTRIES = 1e8
+
+
+class _Layout(NamedTuple):
+    #: The fit's rows, as samples by outputs.
+    rows: Array
+    is_transposed: bool
+    #: The root of each sample's weight, and the factor on each row.
+    roots: Array
+    scales: Array
+    #: Which samples have an intercept.
+    intercepts: Array
 
 
 class _Rotation(Reader):
@@ -43,17 +55,9 @@ class Squares:
     If `is_transposed`, X.T stands for X. Effects have been projected out.
     """
 
-    def __init__(
-        self,
-        fit: Fit,
-        rows: Array,
-        scales: Array,
-        roots: Array,
-        design: Array | None,
-        is_transposed: bool,
-    ) -> None:
-        """`rows` lays the fit's rows out as the response. Each has a scale, each sample a root."""
-        self.fit, self.rows, self.is_transposed = fit, rows, is_transposed
+    def __init__(self, fit: Fit, layout: _Layout, design: Array | None) -> None:
+        rows, self.is_transposed, roots, scales, intercepts = layout
+        self.fit, self.rows = fit, rows
         #: What each row is multiplied by, to cost half its square.
         self.factors = roots[:, None] / scales[rows]
         response = -fit.offset[rows] * self.factors
@@ -62,8 +66,8 @@ class Squares:
         self.values, self.target, self.rest = roots, response, np.zeros((1, 1))
         if design is not None:
             design = design * roots[:, None]
-            if fit.effects.shape[1]:
-                unit = roots / np.linalg.norm(roots)
+            if intercepts.any():
+                unit = roots * intercepts / np.linalg.norm(roots[intercepts])
                 design, response = (a - np.outer(unit, unit @ a) for a in (design, response))
             self.left, self.values, self.basis = _decomposed(design)
             self.target = self.left.T @ response
@@ -138,49 +142,68 @@ def _decomposed(design: Array) -> tuple[Array, Array, Array]:
 
 
 def recognise(fit: Fit) -> Squares | None:
-    """The fit as such squares, with a weight for each sample and perhaps an intercept."""
-    (_, cost), reader, count = fit.blocks[0], fit.reader, len(fit.offset)
-    if len(fit.blocks) > 1 or not isinstance(cost, Boxed):
-        return None
-    if cost.softness is None or not cost.is_two_sided:
-        return None
-    layouts: list[tuple[Array, Any, bool]] = []
-    if isinstance(reader, Sampling):
-        if count != reader.size or fit.effects.shape[1] or not reader.scales.all():
+    """The fit as such squares, with a weight for each sample, and perhaps an intercept or ridge."""
+    softness = []
+    for _, cost in fit.blocks:
+        if not isinstance(cost, Boxed) or cost.softness is None or not cost.is_two_sided:
             return None
-        rows = np.full(reader.shape, -1)
-        rows.put(reader.places, np.arange(count))
-        if rows.min() < 0:
-            return None
-        scales, layouts = reader.scales, [(rows, None, False), (rows.T, None, True)]
-    else:
-        assert isinstance(reader, Measuring)
-        scale, core = algebra.split_scale(reader.maps[0])
-        scales = np.broadcast_to(scale, count)
-        if type(core) is not AlongAxis or not isinstance(core.inner, Matrix) or not scales.all():
-            return None
-        if np.prod(core.inner.shape, dtype=float) > _MOST_ENTRIES:
-            return None
-        if (core.before, core.after) == (1, reader.shape[1]):
-            layouts = [(np.arange(count).reshape(-1, core.after), core.inner, False)]
-        elif (core.before, core.after) == (reader.shape[0], 1):
-            layouts = [(np.arange(count).reshape(core.before, -1).T, core.inner, True)]
-    for rows, design, is_transposed in layouts:
-        roots = (abs(scales) / np.sqrt(cost.softness))[rows]
-        if (abs(roots - roots[:, :1]) <= 4 * EPSILON * roots).all() and _has_intercepts(
-            fit, rows, scales
-        ):
-            matrix = None if design is None else np.asarray(dense(design.matrix()), float)
-            return Squares(fit, rows, scales, roots[:, 0], matrix, is_transposed)
+        softness.append(cost.softness)
+    shape = fit.reader.shape
+    for is_transposed in sorted((False, True), key=lambda side: shape[side]):
+        bands = [_band(fit, number, is_transposed) for number in range(len(fit.blocks))]
+        if any(band is None for band in bands):
+            continue
+        layouts, scalings, designs = zip(*filter(None, bands), strict=True)
+        rows, scales = np.vstack(layouts), np.concatenate(scalings)
+        roots = (abs(scales) / np.sqrt(np.concatenate(softness)))[rows]
+        intercepts = _intercepts(fit, rows, scales)
+        if intercepts is None or (abs(roots - roots[:, :1]) > 4 * EPSILON * roots).any():
+            continue
+        design, width = None, shape[is_transposed]
+        if designs != (None,) or intercepts.any():
+            if len(rows) * width > _MOST_ENTRIES:
+                continue
+            design = np.vstack([np.eye(width) if d is None else dense(d.matrix()) for d in designs])
+        return Squares(fit, _Layout(rows, is_transposed, roots[:, 0], scales, intercepts), design)
     return None
 
 
-def _has_intercepts(fit: Fit, rows: Array, scales: Array) -> bool:
-    """Whether the effects, if there are any, are one intercept for each output."""
+def _band(fit: Fit, number: int, is_transposed: bool) -> tuple[Array, Array, Matrix | None] | None:
+    """A block's rows laid out as samples by outputs, their scales, and its design if it has one."""
+    reader, span = fit.reader, fit.blocks[number][0]
+    (height, width), numbers = reader.shape, np.arange(span.start, span.stop)
+    design = None
+    if isinstance(reader, Sampling):
+        scale: PerEntry = reader.scales[span]
+        core: LinearMap = Selection(height * width, reader.places[span])
+    else:
+        assert isinstance(reader, Measuring)
+        scale, core = algebra.split_scale(reader.maps[number])
+    if type(core) is Selection and len(numbers) == height * width:
+        rows = np.full(reader.shape, -1)
+        rows.put(core.positions(), numbers)
+    elif type(core) is AlongAxis and isinstance(core.inner, Matrix):
+        design = core.inner
+        if (core.before, core.after) != ((height, 1) if is_transposed else (1, width)):
+            return None
+        rows = numbers.reshape((height, -1) if is_transposed else (-1, width))
+    else:
+        return None
+    if rows.min() < 0 or not np.all(scale):
+        return None
+    return rows.T if is_transposed else rows, spread(scale, len(numbers)), design
+
+
+def _intercepts(fit: Fit, rows: Array, scales: Array) -> Array | None:
+    """Which samples have the effects, if those are one intercept for each output or none at all."""
     effects = fit.effects
+    counts = np.diff(effects.indptr)[rows]
+    present = counts[:, 0] > 0
     if not effects.shape[1]:
-        return True
-    if effects.shape[1] != rows.shape[1] or (np.diff(effects.indptr) != 1).any():
-        return False
-    columns, values = effects.indices[rows], (effects.data / scales)[rows]
-    return bool((columns == columns[0]).all() and (values == values[0]).all() and values.all())
+        return present
+    if effects.shape[1] != rows.shape[1] or (counts != present[:, None]).any() or not present.any():
+        return None
+    slots = effects.indptr[rows[present]]
+    columns, values = effects.indices[slots], effects.data[slots] / scales[rows[present]]
+    alike = (columns == columns[0]).all() and (values == values[0]).all() and values.all()
+    return present if alike and len(np.unique(columns[0])) == rows.shape[1] else None

@@ -16,7 +16,7 @@ from talweg.solvers.low_rank.subspace import Subspace
 #: The effects' share of what the step sizes may add up to, the matrix's being one.
 _EFFECTS_SHARE = 0.3
 #: Extrapolation remembers this many steps, on problems with at most this many numbers in a step.
-_MEMORY, _MOST_REMEMBERED = 8, 600_000
+_MEMORY, _MOST_REMEMBERED = 12, 800_000
 
 
 class Splitting:

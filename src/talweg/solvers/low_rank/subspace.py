@@ -26,7 +26,7 @@ class Subspace:
         self.random = np.random.default_rng(0)
         #: None asks for a full decomposition.
         self.basis: Array | None = None
-        self.spread = 1.0
+        self.spread, self.shift = 1.0, 0.0
         self._follow(np.zeros((self.side, 0)), 0)
 
     def widen(self) -> None:
@@ -46,23 +46,27 @@ class Subspace:
         if self.is_tall:
             factors, rest = factors and factors.transposed(), rest.T
         basis = self.basis
+
+        def image_of(block: Array) -> Array:
+            image = rest.T @ block
+            return image if factors is None else image + factors.transposed().times(block)
+
         if basis is None:
             image = (dense(rest) if factors is None else factors.dense() + rest).T
         else:
-            image = rest.T @ basis
-            if factors is not None:
-                image += factors.transposed().times(basis)
+            image = image_of(basis)
+            ahead = rest @ image if factors is None else rest @ image + factors.times(image)
+            # The shift centres the unwanted part of the spectrum on zero.
+            basis = _orthonormal(ahead - self.shift * basis)
+            image = image_of(basis)
         values, turn = self._decomposed(image)
         cut = threshold(values)
         self.spread = values[0] / cut if cut > 0 else np.inf
         rank = int(np.count_nonzero(values > cut))
         left = turn if basis is None else basis @ turn
         right = image @ (turn[:, :rank] * (1 - cut / values[:rank]))
-        if basis is None:
-            self._follow(left, rank)
-        else:
-            ahead = rest @ image if factors is None else rest @ image + factors.times(image)
-            self._follow(ahead @ turn, rank)
+        self._follow(left, rank)
+        self.shift = min(values[: self._width(rank)][-1], cut) ** 2 / 2
         shrunk = LowRank(left[:, :rank], right)
         return shrunk.transposed() if self.is_tall else shrunk
 
@@ -74,13 +78,21 @@ class Subspace:
         squares, turn = np.linalg.eigh(image.T @ image)
         return np.sqrt(np.maximum(squares[::-1], 0.0)), np.ascontiguousarray(turn[:, ::-1])
 
+    @staticmethod
+    def _width(rank: int) -> int:
+        return rank + 6 + rank // 6
+
     def _follow(self, vectors: Array, rank: int) -> None:
-        width = rank + 6 + rank // 6
+        width = self._width(rank)
         if self.side <= _SHORT or width > 0.6 * self.side:
             self.basis = None
-            return
-        if (missing := width - vectors.shape[1]) > 0:
-            vectors = np.hstack([vectors, self.random.standard_normal((self.side, missing))])
-        self.basis = lapack.dorgqr(
-            *lapack.dgeqrf(vectors[:, :width], lwork=64 * width)[:2], lwork=64 * width
-        )[0]
+        elif (missing := width - vectors.shape[1]) > 0:
+            fresh = self.random.standard_normal((self.side, missing))
+            self.basis = _orthonormal(np.hstack([vectors, fresh]))
+        else:
+            self.basis = np.ascontiguousarray(vectors[:, :width])
+
+
+def _orthonormal(vectors: Array) -> Array:
+    work = 64 * vectors.shape[1]
+    return lapack.dorgqr(*lapack.dgeqrf(vectors, lwork=work)[:2], lwork=work)[0]
