@@ -235,6 +235,19 @@ def test_basis_pursuit_under_a_large_operator():
     assert np.count_nonzero(result[x]) == 60
 
 
+def test_an_operator_in_single_precision():
+    matrix, b = SENSING.astype(np.float32), SENSING @ picture(SHAPE).ravel()
+    operator = LinearOperator(
+        matrix.shape, lambda v: matrix @ v.astype("f4"), lambda y: y.astype("f4") @ matrix
+    )
+    x = tw.Variable(SHAPE)
+    single, double = (
+        split(tw.Problem(minimize=fit(tw.matmul(each, x.ravel()) - b) + 0.02 * tw.tv(x)), tol=1e-5)
+        for each in (operator, SENSING)
+    )
+    assert_allclose(single.objective, double.objective, rtol=2e-5)
+
+
 def test_a_path_starts_from_a_level_image():
     x, mu = tw.Variable(SHAPE), tw.Parameter(1.0)
     problem = tw.Problem(minimize=fit(blur(x, picture(SHAPE))) + mu * tw.tv(x))

@@ -36,43 +36,56 @@ def correlate(source: Array, places: Array, weights: Array, count: int) -> Array
     return out
 
 
+@helper
+def _wrap(line: Array, margin: int) -> None:
+    """Fill a margin at each end with the periodic continuation of what lies between them."""
+    period = len(line) - 2 * margin
+    for k in range(margin):
+        line[margin - 1 - k] = line[margin - 1 - k + period]
+        line[margin + period + k] = line[margin + k]
+
+
 @kernel
-def analyse(signal: Array, filters: Array) -> Array:
+def analyse(out: Array, signal: Array, filters: Array, first: int, last: int) -> None:
     """Split the middle of three axes into a coarse half and a fine one, periodically.
 
-    Entry k of a half is the sum of filter[t] * signal[2 * k + taps / 2 - t].
+    Entry k of a half is the sum of filter[t] * signal[2 * k + taps / 2 - t]. The work is done for
+    first:last of the lines, if the last axis has one entry, and else of the values of k.
     """
     before, length, after = signal.shape
     taps, half = filters.shape[1], length // 2
-    out, reach = np.empty(signal.shape), taps // 2 - np.arange(taps)
-    places = np.empty(taps, np.int64)
-    # Along the last axis, the even and the odd samples are laid apart, so that sums vectorise.
-    width = half + taps
-    parted, wrapped = np.empty(2 * width), (np.arange(2 * width) - taps) % length
-    for b in range(before):
-        source, target = signal[b].reshape(-1), out[b].reshape(-1)
-        if after == 1:
-            for k in range(width):
-                parted[k], parted[width + k] = source[wrapped[2 * k]], source[wrapped[2 * k + 1]]
-            for t in range(taps):
-                places[t] = (reach[t] + taps) // 2 + (reach[t] + taps) % 2 * width
-            _weighted_sum(target[:half], parted, places, 0, filters[0])
-            _weighted_sum(target[half:], parted, places, 0, filters[1])
-            continue
-        for k in range(half):
-            for t in range(taps):
-                places[t] = (2 * k + reach[t]) % length * after
-            _weighted_sum(out[b, k], source, places, 0, filters[0])
-            _weighted_sum(out[b, half + k], source, places, 0, filters[1])
-    return out
+    places, width = np.empty(taps, np.int64), half + taps
+    if after > 1:
+        for b in range(before):
+            source = signal[b].reshape(-1)
+            for k in range(first, last):
+                for t in range(taps):
+                    places[t] = (2 * k + taps // 2 - t) % length * after
+                _weighted_sum(out[b, k], source, places, 0, filters[0])
+                _weighted_sum(out[b, half + k], source, places, 0, filters[1])
+        return
+    # The even and the odd samples are laid apart, so that the sums vectorise.
+    parted = np.empty(2 * width)
+    lines, targets = signal.reshape(before, -1), out.reshape(before, -1)
+    even, odd = parted[taps // 2 :], parted[width + taps // 2 :]
+    for t in range(taps):
+        reach = taps + taps // 2 - t
+        places[t] = reach // 2 + reach % 2 * width
+    for b in range(first, last):
+        line = lines[b]
+        for i in range(uint64(half)):
+            even[i], odd[i] = line[i + i], line[i + i + uint64(1)]
+        _wrap(parted[:width], taps // 2)
+        _wrap(parted[width:], taps // 2)
+        _weighted_sum(targets[b, :half], parted, places, 0, filters[0])
+        _weighted_sum(targets[b, half:], parted, places, 0, filters[1])
 
 
 @kernel
-def synthesise(halves: Array, filters: Array) -> Array:
+def synthesise(out: Array, halves: Array, filters: Array, first: int, last: int) -> None:
     """The adjoint of `analyse`."""
     before, length, after = halves.shape
     taps, half = filters.shape[1], length // 2
-    out = np.empty(halves.shape)
     # Sample 2 * k + parity takes weights[parity, t] of entry k + reach[parity, t] of half t % 2.
     weights, reach = np.empty((2, taps)), np.empty((2, taps), np.int64)
     for t in range(taps):
@@ -80,23 +93,29 @@ def synthesise(halves: Array, filters: Array) -> Array:
         for side in range(2):
             weights[parity, t - t % 2 + side] = filters[side, t]
             reach[parity, t - t % 2 + side] = (parity + t - taps // 2) // 2
-    places, width = np.empty(taps, np.int64), half + taps
-    padded, wrapped = np.empty(2 * width), (np.arange(width) - taps // 2) % half
-    line = np.empty((2, half))
-    for b in range(before):
-        source, target = halves[b].reshape(-1), out[b].reshape(-1)
-        if after == 1:
-            for k in range(width):
-                padded[k], padded[width + k] = source[wrapped[k]], source[half + wrapped[k]]
-            for parity in range(2):
+    places, width = np.empty((2, taps), np.int64), half + taps
+    if after > 1:
+        for b in range(before):
+            source = halves[b].reshape(-1)
+            for j in range(2 * first, 2 * last):
                 for t in range(taps):
-                    places[t] = reach[parity, t] + taps // 2 + t % 2 * width
-                _weighted_sum(line[parity], padded, places, 0, weights[parity])
-            for k in range(half):
-                target[2 * k], target[2 * k + 1] = line[0, k], line[1, k]
-            continue
-        for j in range(length):
-            for t in range(taps):
-                places[t] = ((j // 2 + reach[j % 2, t]) % half + t % 2 * half) * after
-            _weighted_sum(out[b, j], source, places, 0, weights[j % 2])
-    return out
+                    places[0, t] = ((j // 2 + reach[j % 2, t]) % half + t % 2 * half) * after
+                _weighted_sum(out[b, j], source, places[0], 0, weights[j % 2])
+        return
+    padded = np.empty(2 * width)
+    lines, targets = halves.reshape(before, -1), out.reshape(before, -1)
+    coarse, fine = padded[taps // 2 :], padded[width + taps // 2 :]
+    even, odd = np.empty(half), np.empty(half)
+    for parity in range(2):
+        for t in range(taps):
+            places[parity, t] = reach[parity, t] + taps // 2 + t % 2 * width
+    for b in range(first, last):
+        line, target = lines[b], targets[b]
+        for i in range(uint64(half)):
+            coarse[i], fine[i] = line[i], line[i + uint64(half)]
+        _wrap(padded[:width], taps // 2)
+        _wrap(padded[width:], taps // 2)
+        _weighted_sum(even, padded, places[0], 0, weights[0])
+        _weighted_sum(odd, padded, places[1], 0, weights[1])
+        for i in range(uint64(half)):
+            target[i + i], target[i + i + uint64(1)] = even[i], odd[i]

@@ -76,6 +76,14 @@ def factors_of(linear: LinearMap) -> tuple[LinearMap, ...]:
     return linear.factors if isinstance(linear, Chain) else (linear,)
 
 
+def leaves_of(linear: LinearMap) -> list[LinearMap]:
+    """The maps of which a product or sum is made, at any depth."""
+    if not isinstance(linear, Chain | Sum):
+        return [linear]
+    parts = linear.factors if isinstance(linear, Chain) else linear.parts
+    return [leaf for part in parts for leaf in leaves_of(part)]
+
+
 def chain(factors: tuple[LinearMap, ...]) -> LinearMap:
     return factors[0] if len(factors) == 1 else _bounded(Chain(factors))
 

@@ -47,6 +47,13 @@ class Operator(LinearMap):
         return self._products(self._checked_adjoint, y)
 
     @cached_property
+    def is_single_precision(self) -> bool:
+        """Whatever type it returns: then it fails to be linear beyond about seven digits."""
+        x = np.random.default_rng(0).standard_normal(self.shape[1])
+        image = self.apply(x)
+        return bool(np.linalg.norm(self.apply(3 * x) / 3 - image) > 1e-10 * np.linalg.norm(image))
+
+    @cached_property
     def _checked_adjoint(self) -> Any:
         """`rmatvec`, once it has passed the dot-product test. Every certificate rests on it."""
         random = np.random.default_rng(0)

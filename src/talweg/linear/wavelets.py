@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from talweg.arrays import Array, Shape
 from talweg.errors import ModelError
 from talweg.linear.maps import LinearMap
+from talweg.linear.threads import over_blocks
 
 
 class Wavelet(LinearMap):
@@ -61,10 +62,19 @@ class Wavelet(LinearMap):
             for k in range(self.level)
         ]
 
+    def _pass(self, step: Any, source: Array) -> Array:
+        out, (before, length, after) = np.empty(source.shape), source.shape
+        over_blocks(
+            lambda share: step(out, source, self._filters, share.start, share.stop),
+            before if after == 1 else length // 2,
+            source.size * self._filters.size,
+        )
+        return out
+
     def _level(self, step: Any, block: Array) -> Array:
         shape, block = block.shape, np.require(block, float, ["C", "W"])
         for axis in self.axes:
-            block = step(block.reshape(math.prod(shape[:axis]), shape[axis], -1), self._filters)
+            block = self._pass(step, block.reshape(math.prod(shape[:axis]), shape[axis], -1))
         return block.reshape(shape)
 
     def apply(self, x: Array) -> Array:

@@ -119,7 +119,7 @@ class Split:
     def pull_rounding(self, duals: list[Array]) -> float:
         """The rounding error in an entry of the pull."""
         pairs = zip(self.terms, duals, strict=True)
-        return float(ROUNDING * sum(term.norm * max(own.max(), -own.min()) for term, own in pairs))
+        return float(sum(t.rounding * t.norm * max(own.max(), -own.min()) for t, own in pairs))
 
     def multipliers_of_bounds(self, x: Array, duals: list[Array], slopes: Array | None) -> Array:
         """The price of each bound that x touches, positive at a lower bound.

@@ -8,8 +8,10 @@ import numpy as np
 
 from talweg.arrays import Array, PerEntry, pick
 from talweg.functions.reductions import segment_lengths
+from talweg.linear.algebra import leaves_of
 from talweg.linear.maps import LinearMap
-from talweg.linear.operators import spectral_norm
+from talweg.linear.operators import Operator, spectral_norm
+from talweg.results.certificate import ROUNDING
 
 
 def packed(values: PerEntry) -> Array:
@@ -56,7 +58,13 @@ class Term(ABC):
     @cached_property
     def norm(self) -> float:
         """No less than the map's largest singular value."""
-        return spectral_norm(self.linear)
+        return spectral_norm(self.linear) or 1.0
+
+    @cached_property
+    def rounding(self) -> float:
+        """The relative error in applying the map."""
+        single = any(type(m) is Operator and m.is_single_precision for m in leaves_of(self.linear))
+        return float(np.finfo(np.float32).eps) if single else ROUNDING
 
     def add_adjoint(self, out: Array, duals: Array) -> None:
         out += self.linear.adjoint(duals)

@@ -1,11 +1,9 @@
 """Tell the models that splitting is for, from the types of their functions and maps alone."""
 
-from collections.abc import Iterator
-
 from talweg.expressions.leaves import Variable
 from talweg.functions.losses import Square
 from talweg.functions.reductions import Norm
-from talweg.linear.algebra import Chain, Sum
+from talweg.linear.algebra import leaves_of
 from talweg.linear.gradient import Gradient
 from talweg.linear.maps import Entries, LinearMap
 from talweg.linear.matrices import Sparse
@@ -22,14 +20,6 @@ _FEWEST_POINTS = 256
 _MOST_CALLS = 32
 
 
-def _leaves(linear: LinearMap) -> Iterator[LinearMap]:
-    if isinstance(linear, Chain | Sum):
-        for part in linear.factors if isinstance(linear, Chain) else linear.parts:
-            yield from _leaves(part)
-    else:
-        yield linear
-
-
 def _is_large(linear: LinearMap) -> bool:
     inner = linear.inner if type(linear) is AlongAxis else linear
     if type(inner) is Convolution and len(inner.source) > 1:  # Its factors would fill in.
@@ -41,7 +31,7 @@ def _penalty_name(call: Call) -> str:
     """What a kink is called in imaging, if it is one of those."""
     for variable, linear in call.args[0].terms.items():
         is_image = isinstance(variable, Variable) and sum(n > 1 for n in variable.shape) > 1
-        for leaf in _leaves(linear):
+        for leaf in leaves_of(linear):
             if type(leaf) is Wavelet:
                 return "wavelet sparsity"
             if type(leaf) is Gradient or (
@@ -84,7 +74,7 @@ def recognise(model: Model) -> str:
         arguments.append(inner[0].args[0] if inner else condition.excess)
     kinks = [call for call in calls if not call.function.facts.smooth]
     names = [name for name in dict.fromkeys(map(_penalty_name, kinks)) if name]
-    leaves = [leaf for each in arguments for m in each.terms.values() for leaf in _leaves(m)]
+    leaves = [leaf for each in arguments for m in each.terms.values() for leaf in leaves_of(m)]
     if not names and not ((kinks or model.box is not None) and any(map(_is_large, leaves))):
         raise Declined("there is no total variation of an image, wavelet or large operator")
     name = " plus ".join(names) or ("a fit with kinks" if kinks else "a fit")

@@ -4,7 +4,7 @@ import numpy as np
 
 from talweg.arrays import Array, PerEntry, compact
 from talweg.forms.split.variation import Variation
-from talweg.linear.algebra import factors_of
+from talweg.linear.algebra import leaves_of
 from talweg.linear.gradient import Gradient, Stencil
 from talweg.linear.maps import Entries, LinearMap, Selection
 from talweg.linear.matrices import Sparse
@@ -14,8 +14,7 @@ _MOST_DIRECTIONS, _MOST_CHANNELS = 13, 256
 
 def is_light(linear: LinearMap) -> bool:
     """Whether the map is made of indexing, differences and sparse matrices."""
-    parts = [p for f in factors_of(linear) for p in getattr(f, "parts", [f])]
-    return all(isinstance(part, Selection | Entries | Gradient | Sparse) for part in parts)
+    return all(isinstance(m, Selection | Entries | Gradient | Sparse) for m in leaves_of(linear))
 
 
 def as_variation(linear: LinearMap, radii: PerEntry, width: int) -> Variation | None:

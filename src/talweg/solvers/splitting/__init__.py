@@ -73,7 +73,8 @@ def _surveyed(
     survey = plain = form.survey(x, duals, pull)
     bound = max(form.constant if best is None else best.bound, plain.bound)
     points = [] if best is None else [(best.x, best.survey)]
-    levels = plain.gap(plain.hoped) < _NEAR * goal or method.count > _SLOW
+    is_near = plain.gap(plain.hoped) < _NEAR * goal
+    levels = method.count > _SLOW or (is_near and method.variation is not None)
     if levels and not driver.out_of_time():
         flat = form.flattened(x, duals)
         points.append((flat, form.survey(flat, duals, pull)))

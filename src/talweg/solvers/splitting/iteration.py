@@ -66,7 +66,7 @@ class Iteration:
             self.x = np.clip(start, form.lower, form.upper)
         self.ahead, self._no_pull = np.empty(form.size), packed(0.0)
         #: The term whose adjoint is compiled into the step on x.
-        self._fused = next((term for term in form.terms if isinstance(term, Variation)), None)
+        self.variation = next((term for term in form.terms if isinstance(term, Variation)), None)
         self._marked = [np.empty_like(part) for part in self._state()]
         self._mark()
 
@@ -122,7 +122,7 @@ class Iteration:
 
         form, pull, differences = self.form, self._no_pull, _NO_DIFFERENCES
         for term, own in zip(form.terms, duals, strict=True):
-            if term is self._fused:
+            if term is self.variation:
                 differences = term.by_direction(own), term.stencil
             elif pull is self._no_pull:
                 pull = packed(term.linear.adjoint(own))
