@@ -8,15 +8,13 @@ from talweg.arrays import Array
 from talweg.reformulate.model import Model
 from talweg.reformulate.sparsity.counts import Counts
 from talweg.reformulate.steps.point import Values
-from talweg.results.certificate import Status, relative_gap
+from talweg.results.certificate import ROUNDING, Status, relative_gap
 from talweg.routes.conflicts import conflict_of, evident_conflict
 from talweg.routes.plan import Outcome, Plan, unfinished
 from talweg.solvers.driver import Driver
 
-_UNPROVED = (
-    "A better support may exist. To search further, give a `time_limit` or "
-    'method="branch-and-bound".'
-)
+_UNPROVED = "A better support may exist."
+_FURTHER = ' To search further, give a `time_limit` or method="branch-and-bound".'
 
 
 def gap_between(objective: float, bound: float, rounding: float = 0.0) -> float:
@@ -59,6 +57,13 @@ class CountingPlan(Plan):
         """The objective without its counts."""
         return float(Values(self.model, x).of(self.counts.rest.objective)[0])
 
+    def rounding(self, x: Array) -> float:
+        """How much the loss moves with the last digits of `x`. For a perfect fit, entirely."""
+        nudges = ROUNDING * np.random.default_rng(0).uniform(-4, 4, (2, len(x)))
+        with np.errstate(all="ignore"):
+            changes = np.array([self.loss(x + x * each) for each in nudges]) - self.loss(x)
+        return float(abs(changes[np.isfinite(changes)]).max(initial=0.0))
+
     def judged(
         self,
         x: Array,
@@ -81,7 +86,7 @@ class CountingPlan(Plan):
         if gap > driver.tol and stopped:
             status, message = Status.LIMIT, unfinished(driver, gap)
         elif gap > driver.tol:
-            status, message = Status.BEST_FOUND, _UNPROVED
+            status, message = Status.BEST_FOUND, _UNPROVED + _FURTHER * (driver.time_limit is None)
         multipliers = np.zeros(self.model.layout.row_count)
         outcome = Outcome(status, objective, bound, gap, x, multipliers=multipliers)
         return outcome._replace(kind=self.kind, message=message)

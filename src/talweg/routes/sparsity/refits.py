@@ -45,7 +45,7 @@ class Refits:
         self.counts, self.driver, rest = counts, driver, counts.rest
         self.convex, self.lengths = is_convex(rest), _row_lengths(counts)
         #: Where an item that comes back begins, since zero is often a saddle of a nonlinear model.
-        self.start = start if self.convex else defined_start(rest, start)
+        self.start = start if self.convex else _defined(rest, start)
         self.objective = rest.objective
         if self.convex and not rest.objective.terms and counts.size:
             # Any feasible point will do, so ask for one that is likely to be sparse.
@@ -115,6 +115,13 @@ class Refits:
                 return outcome
             outcomes.append(outcome)
         return min(outcomes[::-1], key=lambda each: (each.entries is None, each.gap))
+
+
+def _defined(model: Model, start: Array | None) -> Array:
+    try:
+        return defined_start(model, start)
+    except ModelError:  # Zeros may only stand for variables that were given no start.
+        return defined_start(model, None if start is None else np.where(start, start, np.nan))
 
 
 def _row_lengths(counts: Counts) -> Array:

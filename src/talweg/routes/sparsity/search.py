@@ -19,12 +19,13 @@ from talweg.results.certificate import ROUNDING, Status
 from talweg.routes.local.plan import LocalPlan
 from talweg.routes.plan import CONFLICT, Outcome
 from talweg.routes.sparsity.conflict import least_conflict
+from talweg.routes.sparsity.foresight import foresight
 from talweg.routes.sparsity.plan import CountingPlan, gap_between
 from talweg.routes.sparsity.refits import Refits, is_convex, plans
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
 from talweg.solvers.sparsity.effort import ALWAYS, deadline, subsets_up_to
-from talweg.solvers.sparsity.supports import PATIENCE, Stopped, SupportSearch
+from talweg.solvers.sparsity.supports import PATIENCE, Stopped, SupportSearch, Trial
 
 #: With more items than `ALWAYS` but no more than this, a tree of refits is tried for a while.
 _WIDEST, _UNASKED_REFITS = 100, 500
@@ -136,10 +137,15 @@ class SubsetSearch(CountingPlan):
 
     def _by_refits(self, start: Array | None, bound: float, driver: Driver) -> Outcome:
         refit = Refits(self.counts, start, driver)
+        reported: Trial | None = None
 
         def report(search: SupportSearch) -> None:
+            nonlocal reported
             if search.best is not None and math.isfinite(search.value):
-                gap = gap_between(search.value, search.bound)
+                if search.best is not reported and search.best.answer.entries is not None:
+                    search.rounding = self.rounding(search.best.answer.entries)
+                reported = search.best
+                gap = gap_between(search.value, search.bound, search.rounding)
                 driver.record(search.value, gap, search.best.answer.entries)
 
         search = SupportSearch(self.counts.budget, refit, driver, report)
@@ -182,7 +188,7 @@ class SubsetSearch(CountingPlan):
                 search.try_all()
         elif asked or size <= _WIDEST:
             most = math.inf if asked or size <= ALWAYS else _UNASKED_REFITS
-            search.branch_and_bound(most, min(driver.tol, 1.0) / 2)
+            search.branch_and_bound(most, min(driver.tol, 1.0) / 2, foresight(self.counts))
 
     def _outcome(
         self, search: SupportSearch, refit: Refits, stopped: bool, driver: Driver
@@ -205,7 +211,9 @@ class SubsetSearch(CountingPlan):
         is_proved = found.status == Status.OPTIMAL and refit.convex
         rounding = max(search.best.loss - search.best.bound, 0.0) if is_proved else 0.0
         loss = self.loss(found.entries)
-        outcome = self.judged(found.entries, loss, search.bound, driver, rounding, stopped)
+        outcome = self.judged(
+            found.entries, loss, search.bound, driver, rounding + search.rounding, stopped
+        )
         if not refit.convex and outcome.status == Status.BEST_FOUND:
             message = "The model is not convex on a support, so no bound is known."
             outcome = outcome._replace(kind="best point seen", message=message)

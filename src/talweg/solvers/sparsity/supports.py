@@ -36,6 +36,9 @@ class Trial(NamedTuple):
 #: Given the allowed items, and a trial to start from.
 Refit = Callable[[Array, Trial | None], Trial]
 
+#: From a trial, bounds on the loss with fewer items allowed, and with each one more left out.
+Foresight = Callable[[Trial, Array], tuple[float, Array]]
+
 
 class Stopped(Exception):
     """A limit has been reached."""
@@ -55,6 +58,8 @@ class SupportSearch:
         self.size, self.refits = len(budget.costs), 0
         self.best: Trial | None = None
         self.value, self.bound = math.inf, -math.inf
+        #: The error in `value`, which `report` may set.
+        self.rounding = 0.0
         #: By the driver's clock, when the search settles for the best that it has.
         self.end = math.inf
         self._seen: dict[bytes, Trial] = {}
@@ -158,38 +163,77 @@ class SupportSearch:
                 if self.budget.allows(allowed) and not grows.any():
                     self.fit(allowed)
 
-    def branch_and_bound(self, most_refits: float, share: float) -> None:
+    def branch_and_bound(
+        self, most_refits: float, share: float, foresee: Foresight | None = None
+    ) -> None:
         """A node's bound is the refit without its dropped items, plus its chosen ones' cost."""
-        budget, last = self.budget, self.refits + most_refits
-        none, ticket, closed = np.zeros(self.size, bool), count(), math.inf
+        last, none, ticket = self.refits + most_refits, np.zeros(self.size, bool), count(1)
         nodes: list[tuple[float, int, Array, Array]] = [(self.bound, 0, none, ~none)]
+        closed = math.inf
         while nodes and self.refits < last and self.value > -math.inf:
             self.bound = min(closed, nodes[0][0])
             bound, _, chosen, allowed = heapq.heappop(nodes)
-            near = None
-            while True:  # Dive, choosing the strongest item each time.
-                undecided = allowed & budget.room_for(chosen)
-                allowed, spent = chosen | undecided, float(budget.costs @ chosen)
-                cheapest = budget.costs[undecided].min() if undecided.any() else 0.0
-                if not self._is_beaten(bound, share):
-                    near = self.fit(allowed, near)
-                    bound = max(bound, near.bound + spent)
-                if near and cheapest and not self._is_beaten(bound, share):
-                    # Either nothing is added, or something is paid for.
-                    closed = min(closed, max(bound, self.fit(chosen, near).bound + spent))
-                    bound = max(bound, near.bound + spent + cheapest)
-                if near is None or self._is_beaten(bound, share) or not undecided.any():
+            reached, branches = self._dive(bound, chosen, allowed, share, foresee)
+            closed = min(closed, reached)
+            for bound, chosen, allowed in branches:
+                if self._is_beaten(bound, share):
                     closed = min(closed, bound)
-                    break
-                item = np.where(undecided, near.sizes, -1.0).argmax()
-                heapq.heappush(nodes, (bound, -next(ticket), chosen, _changed(allowed, [item])))
-                chosen = _changed(chosen, [item])
-            if not next(ticket) % 64:
-                self.report(self)
+                    continue
+                heapq.heappush(nodes, (bound, -(number := next(ticket)), chosen, allowed))
+                if not number % 64:
+                    self.report(self)
         self.bound = min(closed, nodes[0][0]) if nodes else closed
 
+    def _dive(
+        self, bound: float, chosen: Array, allowed: Array, share: float, foresee: Foresight | None
+    ) -> tuple[float, list[tuple[float, Array, Array]]]:
+        """Choose the strongest item again and again: a bound there, and the branches without it."""
+        budget, near, closed = self.budget, None, math.inf
+        branches: list[tuple[float, Array, Array]] = []
+        while not self._is_beaten(bound, share):
+            undecided = allowed & budget.room_for(chosen)
+            allowed, spent = chosen | undecided, float(budget.costs @ chosen)
+            if (
+                near := self._refit_unless_beaten(allowed, near, spent, share, foresee)
+            ).answer is None:
+                return min(closed, max(bound, near.bound + spent)), branches
+            bound = max(bound, near.bound + spent)
+            if self._is_beaten(bound, share) or not undecided.any():
+                break
+            if cheapest := budget.costs[undecided].min():  # Nothing is added, or something is paid.
+                alone = self._refit_unless_beaten(chosen, near, spent, share, foresee)
+                closed = min(closed, max(bound, alone.bound + spent))
+                bound = max(bound, near.bound + spent + cheapest)
+            without = foresee(near, allowed)[1] if foresee else np.full(self.size, near.bound)
+            ranked = undecided.nonzero()[0]
+            ranked = ranked[np.lexsort((-near.sizes[ranked], -without[ranked]))]
+            left = budget.capacity - budget.usage @ chosen
+            # Once the strongest items overfill the budget, one of them has to go.
+            overfull = (budget.usage[:, ranked].cumsum(axis=1) > left[:, None]).any(axis=0)
+            if overfull.any():
+                bound = max(bound, without[ranked[overfull.argmax()]] + spent + cheapest)
+            dropped = max(bound, without[ranked[0]] + spent + cheapest)
+            branches.append((dropped, chosen, _changed(allowed, ranked[:1])))
+            chosen = _changed(chosen, ranked[:1])
+        return min(closed, bound), branches
+
+    def _refit_unless_beaten(
+        self,
+        allowed: Array,
+        near: Trial | None,
+        spent: float,
+        share: float,
+        foresee: Foresight | None,
+    ) -> Trial:
+        """Without a refit, the trial has only a bound, and no answer."""
+        if near and foresee and (near.active & ~allowed).any():
+            bound = foresee(near, allowed)[0]
+            if self._is_beaten(bound + spent, share):
+                return near._replace(loss=math.inf, bound=bound, answer=None)
+        return self.fit(allowed, near)
+
     def _is_beaten(self, bound: float, share: float) -> bool:
-        return bound == math.inf or bound >= self.value - share * abs(self.value)
+        return bound == math.inf or bound >= self.value - share * abs(self.value) - self.rounding
 
 
 def _changed(marked: Array, items: Any) -> Array:
