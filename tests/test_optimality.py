@@ -237,6 +237,12 @@ def test_plateaus_and_kinks_are_not_local(name):
         assert verdict_at(form, x).status != "local", disguise
 
 
+def test_a_figure_that_can_move_and_turn_is_local_far_from_zero():
+    x = tw.Variable(4)
+    form = smooth((tw.sum_squares(x[:2] - x[2:]) - 25) ** 2 + 1)
+    assert verdict_at(form, 1e6 + np.array([3.0, 4, 0, 0])).status == "local"
+
+
 def test_multipliers_and_prices_are_recomputed():
     x = tw.Variable(3, lower=[-INF, -INF, 0.5])
     form = smooth(x[0] + x[1] + 3 * x[2], [x[0] ** 2 + x[1] ** 2 <= 2, x[0] * x[2] <= 7])

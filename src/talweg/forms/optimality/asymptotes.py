@@ -44,12 +44,14 @@ def _is_mere_offset(walker: Walker, traded: Array) -> bool:
     """A model of differences alone has huge terms too, but can be moved to the origin freely."""
     face = walker.face
     part = face.x * traded
-    for way in _nearest_flats(walker, [part]):
+    # A projection would also turn a figure that is free to rotate, so a plain shift comes first.
+    shift = np.sign(part) * np.median(abs(part[traded]))
+    for way in shift, *_nearest_flats(walker, [part]):
         left = (face.x - way) * traded
-        if (face.diagonal * left) @ left > 1e-4 * (face.diagonal * part) @ part:
-            return False
-        probe = _on_floor(walker, way, -1.0)
-        return probe is not None and not probe.higher
+        if (face.diagonal * left) @ left < 0.9 * (face.diagonal * part) @ part:
+            probe = _on_floor(walker, way, -1.0)
+            if probe is not None and not probe.higher:
+                return True
     return not _can_project(walker)
 
 
