@@ -53,6 +53,8 @@ class Answer(NamedTuple):
     gap: float
     violation: float
     breach: float
+    #: What rows cost for being a rounding error away from their kinks. The gap leaves it out.
+    blur: float
 
     @property
     def error(self) -> float:
@@ -117,7 +119,9 @@ class Generalised:
                 break
         misses = violations(u, terms, self.hard, self.low, self.kinks.spans)
         prices = np.clip(duals.coarse + duals.fine, self.low, self.high)
-        return Answer(x, prices, objective, float(objective - difference), gap, *misses)
+        return Answer(
+            x, prices, objective, float(objective - difference), gap, *misses, float(blur)
+        )
 
     def _noise(self, x: Array, fitted: Array, kink_terms: Array, objective: float) -> float:
         """The rounding error in the objective's own terms."""

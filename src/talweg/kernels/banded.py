@@ -68,15 +68,18 @@ def solve_rotated(
     """
     width = uint64(len(band) if len(band) else upper.shape[1])
     one, count, size = uint64(1), uint64(len(firsts)), uint64(len(x)) - width
+    # Each recurrence waits on its own last result, so those by row and by column run side by side.
     x[:] = 0.0
-    for i in range(count):
-        value, first = u[i], uint64(firsts[i])
-        for k in range(width):
-            kept = x[first + k]
-            x[first + k] = turns[i, k, 1] * kept + turns[i, k, 2] * value
-            value -= turns[i, k, 0] * kept
-        y[i] = leftover[i] * value
+    i = uint64(0)
     for j in range(size):
+        while i < count and uint64(firsts[i]) == j:
+            value = u[i]
+            for k in range(width):
+                kept = x[j + k]
+                x[j + k] = turns[i, k, 1] * kept + turns[i, k, 2] * value
+                value -= turns[i, k, 0] * kept
+            y[i] = leftover[i] * value
+            i += one
         own = force[j]
         for step in range(one, width):
             force[j + step] -= upper[j, step] * own
@@ -87,12 +90,12 @@ def solve_rotated(
         for step in range(one, width):
             own -= upper[j, width - step] * x[j + width - step]
         x[j] = own
-    for back in range(count):
-        i = count - one - back
-        value, first = y[i], uint64(firsts[i])
-        for turn in range(width):
-            k = width - one - turn
-            kept = force[first + k]
-            force[first + k] = turns[i, k, 1] * kept - turns[i, k, 0] * value
-            value += turns[i, k, 2] * kept
-        y[i] = value
+        while i > 0 and uint64(firsts[i - one]) == j:
+            i -= one
+            value = y[i]
+            for turn in range(width):
+                k = width - one - turn
+                kept = force[j + k]
+                force[j + k] = turns[i, k, 1] * kept - turns[i, k, 0] * value
+                value += turns[i, k, 2] * kept
+            y[i] = value

@@ -19,10 +19,14 @@ class RowStack(LinearMap):
         self.shape = (ends[-1], width)
 
     def apply(self, x: Array) -> Array:
+        if self._is_identity:
+            return x
         products = [part @ x for part in self.parts]
         return products[0] if len(products) == 1 else np.concatenate([np.zeros(0), *products])
 
     def adjoint(self, y: Array) -> Array:
+        if self._is_identity:
+            return y
         products = [part @ y[span] for part, span in zip(self._transposes, self.spans, strict=True)]
         return sum(products[1:], products[0]) if products else np.zeros(self.shape[1])
 
@@ -49,6 +53,13 @@ class RowStack(LinearMap):
             else:
                 low += y[span] @ part
         return high + low
+
+    @cached_property
+    def _is_identity(self) -> bool:
+        count, width = self.shape
+        if count != width or len(self.parts) != 1 or not sp.issparse(only := self.parts[0]):
+            return False
+        return bool(only.nnz == count and (only.diagonal() == 1).all())
 
     @cached_property
     def _transposes(self) -> list[Any]:

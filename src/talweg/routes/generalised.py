@@ -45,6 +45,12 @@ class GeneralisedLasso(Plan):
         infeasible = max(answer.violation, answer.breach) > driver.tol
         if not np.isfinite(answer.objective) or (infeasible and not driver.limit_reached()):
             return Outcome.failed(_NO_SOLUTION)
+        message = "" if certified else unfinished(driver, answer.error)
+        if certified and answer.blur > driver.tol * abs(answer.objective):
+            message = (
+                f"The objective includes {answer.blur:.1e} of rounding error, from rows that "
+                "floating point cannot put exactly at their kinks."
+            )
         return Outcome(
             Status.OPTIMAL if certified else Status.LIMIT,
             answer.objective,
@@ -53,7 +59,7 @@ class GeneralisedLasso(Plan):
             entries=answer.x,
             multipliers=self.lowered.multipliers(answer.duals, self.model),
             violation=answer.violation,
-            message="" if certified else unfinished(driver, answer.error),
+            message=message,
             slopes=self.lowered.slopes(answer.duals),
         )
 

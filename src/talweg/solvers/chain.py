@@ -19,15 +19,15 @@ def solve(form: Chain) -> Array:
         x = np.empty(len(form.offset))
         if follow_string(*form.plain_arrays, x):
             return x
-        if len(x) >= _LONG and (found := by_blocks(form)) is not None:
-            return found
+        if len(x) >= _LONG and by_blocks(form, x):
+            return x
     return by_messages(form)
 
 
-def by_blocks(form: Chain) -> Array | None:
+def by_blocks(form: Chain, out: Array) -> bool:
     """Where knots are few: take blocks for single samples, and open those that might hold a knot.
 
-    None if too many have to be opened.
+    Writes the solution to `out`, or returns False if too many have to be opened.
     """
     from talweg.kernels.chain import summarise_blocks
 
@@ -52,9 +52,11 @@ def by_blocks(form: Chain) -> Array | None:
         duals = abs(np.append(0.0, (weights * (x + offset)).cumsum()))
         pressure = np.maximum(duals[places], duals[places + 1])
         if (pressure <= rooms[closed]).all():
-            return x.repeat(np.diff(firsts, append=count))
+            out[: blocks * _BLOCK].reshape(blocks, _BLOCK)[closed] = x[places, None]
+            out[firsts] = x
+            return True
         is_open[closed] = pressure > cautious[closed]
-    return None
+    return False
 
 
 def by_messages(form: Chain) -> Array:

@@ -1,12 +1,15 @@
 """The engine for the generalised lasso: an interior point, then an exact finish on its knots."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from talweg.arrays import EPSILON, Array
 from talweg.forms.generalised import Answer, Generalised
 from talweg.solvers.driver import Driver
+from talweg.solvers.generalised import hats
 from talweg.solvers.generalised.finish import finish, recedes
 from talweg.solvers.generalised.interior import Iterate, Scaled
 from talweg.solvers.generalised.rounding import fused, on_lattice
@@ -15,9 +18,11 @@ from talweg.solvers.generalised.systems import systems_for
 _MOST_STEPS = 150
 #: The finish is first tried when complementarity is this share of the costs, then each time that
 #: has fallen by the next factor, down to the last share.
-_FIRST_TRY, _FALL, _LAST_TRY = 1e-7, 1e-2, 1e-15
+_FIRST_TRY, _FALL, _LAST_TRY = 3e-8, 1e-2, 1e-15
 #: The most guesses of the knots in one finish.
-_ROUNDS = 8
+_ROUNDS = 12
+#: The iteration has stalled if complementarity does not halve in this many steps.
+_STALL = 25
 
 
 class Unattained(Exception):
@@ -47,10 +52,18 @@ def _answers(problem: Scaled, start: Array | None, driver: Driver) -> Iterator[t
     form = problem.form
     if start is not None and len(problem.anchor):
         yield from _from_knots_of(start, Scaled(form, problem.system), driver)
+    if driver.max_iter is None and hats.applies(form):
+        with suppress(np.linalg.LinAlgError):
+            if found := hats.Hats(form).search(partial(_solve_short, driver=driver)):
+                yield from _from_knots_of(found[0], Scaled(form, problem.system), driver, found[1])
     problem.warm_up(None, driver)
-    iterate, goal = Iterate(problem), _FIRST_TRY
+    terms = problem.units * form.kinks.absolute.apply(abs(problem.start))
+    if problem.size <= 64 * EPSILON * terms.mean():  # A perfect fit, or a huge weight.
+        yield from _from_knots_of(problem.start, Scaled(form, problem.system), driver)
+    iterate, goal, past = Iterate(problem), _FIRST_TRY, [np.inf] * _STALL
     for _ in range(_MOST_STEPS):
-        if driver.limit_reached():
+        past.append(iterate.complementarity)
+        if driver.limit_reached() or past[-1] > max(past[-_STALL:-1]) / 2:
             break
         last = iterate.x.copy(), iterate.y.copy()
         try:
@@ -72,19 +85,27 @@ def _answers(problem: Scaled, start: Array | None, driver: Driver) -> Iterator[t
         yield from _finished(problem, iterate.x, iterate.y, iterate.heading, mean, driver)
         problem.anchor = anchor
         if share < 1e-2 * driver.tol:
-            yield _as_it_stands(iterate), False
+            yield _as_it_stands(iterate, driver), False
         if share < _LAST_TRY:
             return
         goal = _FALL * share
-    yield _as_it_stands(iterate), False
+    yield _as_it_stands(iterate, driver), False
 
 
-def _from_knots_of(x: Array, problem: Scaled, driver: Driver) -> Iterator[tuple[Answer, bool]]:
+def _solve_short(form: Generalised, driver: Driver) -> Answer | None:
+    answer = solve(form, None, Driver(driver.tol, driver.time_left(), progress=False))
+    return answer if answer.error <= driver.tol and not driver.limit_reached() else None
+
+
+def _from_knots_of(
+    x: Array, problem: Scaled, driver: Driver, heading: Array | None = None
+) -> Iterator[tuple[Answer, bool]]:
     """A neighbour on a path often has nearly the right knots."""
     problem.warm_up(x, driver)
     form = problem.form
     u, sizes = form.kinks.apply(x) + form.offset, form.kinks.absolute.apply(abs(x))
-    heading = np.where(abs(u) <= 64 * EPSILON * sizes, 0, np.sign(u)).astype(np.int8)
+    if heading is None:
+        heading = np.where(abs(u) <= 64 * EPSILON * sizes, 0, np.sign(u)).astype(np.int8)
     heading[(problem.low == -np.inf) | ((heading > 0) & (problem.high == np.inf))] = 0
     for answer, _ in _finished(problem, x, np.zeros(len(u)), heading, 1e-9 * problem.size, driver):
         if answer.error <= min(driver.tol, 1e-10):
@@ -114,8 +135,11 @@ def _finished(
     yield min(answers, key=lambda each: (max(each.error, driver.tol), each.objective)), True
 
 
-def _as_it_stands(iterate: Iterate) -> Answer:
+def _as_it_stands(iterate: Iterate, driver: Driver) -> Answer:
     problem, x = iterate.problem, iterate.x
     problem.follow(x)
     problem.factor(1 / (iterate.resistance + problem.softness))
-    return problem.form.certify(x, problem.balanced(x, iterate.y, problem.units > 0))
+    form, duals = problem.form, problem.balanced(x, iterate.y, problem.units > 0)
+    held = (iterate.heading == 0) & (form.softness == 0) & (problem.units > 0)
+    snapped = form.certify(fused(form, x, held), duals)
+    return snapped if snapped.error <= driver.tol else form.certify(x, duals)

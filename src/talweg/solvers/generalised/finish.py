@@ -1,5 +1,7 @@
 """From a guess of the knots to the exact solution, mending the guess where it proves wrong."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from talweg.arrays import EPSILON, Array
@@ -9,6 +11,8 @@ from talweg.solvers.generalised.interior import Scaled
 #: A dual this far outside its box, of width one, has left it.
 _OUTSIDE = 1e-12
 _MOST_STEPS = 12
+#: The finish gives up after this many guesses in a row that are no better than the best.
+_PATIENCE = 3
 
 
 def finish(
@@ -19,18 +23,26 @@ def finish(
     `heading` says which end of its box each dual is at, or zero. `mean` is the complementarity of
     a row, which sets how stiffly rows are held.
     """
-    form, heading, fewest, patience = problem.form, heading.copy(), np.inf, 3
+    form, heading, fewest, patience = problem.form, heading.copy(), np.inf, _PATIENCE
+    sizes = problem.units * (form.kinks.absolute.apply(abs(x)) + abs(form.offset))
+    u = problem.rows(x)
+    loose = 1e-2 * max(mean, 1e-9 * problem.size) / (problem.size + abs(u)) ** 2
+    stiff = 1 / (problem.softness + 1e-4 * mean)
     for _ in range(rounds):
-        x, y = _on_face(problem, x, y, heading, mean)
-        u = problem.rows(x) - problem.softness * y
-        sizes = problem.units * (form.kinks.absolute.apply(abs(x)) + abs(form.offset))
-        crossed = heading * u < -4 * EPSILON * sizes
-        excess = np.maximum(y - problem.high, problem.low - y)
-        outside = excess > _OUTSIDE
-        wrong = np.count_nonzero(crossed) + np.count_nonzero(outside)
+        held = heading == 0
+        y = np.where(held, y, np.where(heading > 0, problem.high, problem.low))
+        for point in _on_face(problem, x, y, u, held, np.where(held, stiff, loose)):
+            x, y, u = point
+            crossed = heading * (u - problem.softness * y) < -4 * EPSILON * sizes
+            excess = np.maximum(y - problem.high, problem.low - y)
+            outside = excess > _OUTSIDE
+            wrong = np.count_nonzero(crossed) + np.count_nonzero(outside)
+            # One orthogonal solve is accurate enough to refute a guess.
+            if 0 < wrong < fewest and problem.system.is_orthogonal and problem.is_quadratic:
+                break
         if not wrong:
             return x, y, heading
-        fewest, patience = (wrong, 3) if wrong < fewest else (fewest, patience - 1)
+        fewest, patience = (wrong, _PATIENCE) if wrong < fewest else (fewest, patience - 1)
         if not patience or not np.isfinite(x).all() or driver.out_of_time():
             break
         if form.kinks.counts.max() > 2:
@@ -44,30 +56,26 @@ def finish(
 
 
 def _on_face(
-    problem: Scaled, x: Array, y: Array, heading: Array, mean: float
-) -> tuple[Array, Array]:
-    """Newton's method with rows held stiffly at their kinks, or loosely where they are.
+    problem: Scaled, x: Array, y: Array, u: Array, held: Array, weights: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Newton's iterates, with rows held stiffly at their kinks, or loosely where they are.
 
     Neither is absolute, so what the face leaves undetermined hardly moves.
     """
-    held = heading == 0
-    y = np.where(held, y, np.where(heading > 0, problem.high, problem.low))
-    loose = 1e-6 * mean / (problem.size + abs(problem.rows(x))) ** 2
-    weights = np.where(held, 1 / (problem.softness + 1e-4 * mean), loose)
     before = np.inf
     for count in range(_MOST_STEPS):
         if not count or problem.lag > 1e-9:
             problem.follow(x)
             problem.factor(weights)
-        u = (problem.rows(x) - problem.softness * y) * held
-        step = problem.solve(problem.pull(x), y, u)
+        step = problem.solve(problem.force(x, y), y, (u - problem.softness * y) * held)
         x, y = x + step.x, y + step.y * held
+        u = problem.rows(x)
+        yield x, y, u
         change = np.sqrt(problem.firmness @ step.x**2)
         is_settled = change <= 4 * EPSILON * np.sqrt(problem.firmness @ x**2) or change > before / 2
         if count and is_settled and problem.lag < 1e-6:
-            break
+            return
         before = change
-    return x, y
 
 
 def recedes(problem: Scaled, x: Array) -> bool:

@@ -37,6 +37,7 @@ class Scaled:
         self._model()
 
     def _rescale(self) -> None:
+        self._inverse_units = 1 / np.where(self.units > 0, self.units, np.inf)
         self.offset = self.units * self.form.offset
         self.softness = self.form.softness * self.units**2
 
@@ -61,18 +62,25 @@ class Scaled:
             self._model()
 
     def loss_slopes(self, x: Array) -> Array:
-        return self._slopes + self._bends * (self.form.smooth.argument(x) - self.anchor)
+        fitted = self.form.smooth.argument(x)
+        if self.is_quadratic:
+            return 2 * fitted
+        return self._slopes + self._bends * (fitted - self.anchor)
 
-    def pull(self, x: Array) -> Array:
-        smooth = self.form.smooth
-        return self.form.linear + smooth.design.adjoint(smooth.weights * self.loss_slopes(x))
+    def force(self, x: Array, y: Array) -> Array:
+        """Minus the gradient of the Lagrangian."""
+        form, smooth = self.form, self.form.smooth
+        force = -form.linear
+        force -= smooth.design.adjoint(smooth.weights * self.loss_slopes(x))
+        force -= form.kinks.adjoint(self.units * y)
+        return force
 
     def factor(self, weights: Array) -> None:
         self._weights = weights
-        self.system.factor(weights * self.units**2, self.curvatures, self.firmness)
+        self.system.factor(weights * self.units * self.units, self.curvatures, self.firmness)
 
-    def solve(self, pull: Array, y: Array, u: Array) -> Step:
-        force = -(pull + self.form.kinks.adjoint(self.units * y))
+    def solve(self, force: Array, y: Array, u: Array) -> Step:
+        """`force` already holds the share of the duals, since it serves two solves."""
         dx, dy = self.system.solve(force, u * self._inverse_units)
         dy *= self._inverse_units
         if self.system.is_orthogonal:  # Rounding in dx would swamp the change in a stiff row.
@@ -85,50 +93,51 @@ class Scaled:
         if start is not None and not self.is_quadratic:
             self.anchor = np.clip(form.smooth.argument(x), -30.0, 30.0)
             self._model()
-        u = self.rows(x)
-        self._measure(x, u)
+        y, inequalities = np.zeros(len(self.units)), np.isinf(self.high) & (self.low == 0)
+        self._measure(x, self.rows(x))
         for _ in range(_MOST_WARM_UPS if start is None else 0):
-            before = self.size
-            self.factor(1 / (self.size + abs(u) + self.softness))
-            u = self.rows(x)
-            step = self.solve(self.pull(x), np.zeros(len(u)), u)
-            x, u = x + step.x, u + step.u
+            before, u = self.size, self.rows(x)
+            weights = 1 / (self.size + abs(u) + self.softness)
+            weights[self.low == -np.inf] = 1e3 / self.size
+            weights[inequalities] = 1e-12 / self.size
+            self.factor(weights)
+            step = self.solve(self.force(x, y), y, u * ~inequalities)
+            x = x + step.x
             self.follow(x)
-            self._measure(x, u)
-            if (self.size > before / 10 and self.lag < 0.9) or driver.out_of_time():
+            self._measure(x, u + step.u)
+            if (0.1 < self.size / before < 10 and self.lag < 0.9) or driver.out_of_time():
                 break
         self.start = x
-        if np.isinf(self.high).any():
+        if inequalities.any():  # Meeting them will cost about this much.
+            excess = np.maximum(self.rows(x)[inequalities], 0.0)
+            self.size = max(self.size, float(excess @ excess) / self.size / len(y))
             self._scale_constraints()
 
     def _measure(self, x: Array, u: Array) -> None:
+        """Set the `size` of a row's cost, and the `firmness` that the data give each coordinate."""
         form, smooth = self.form, self.form.smooth
         fitted = smooth.argument(x) if self.is_quadratic else self.anchor
         costs = u * u / (abs(u) + self.softness + 5e-324)
-        total = smooth.weights @ smooth.function.value(fitted) + costs.sum()
+        total = smooth.weights @ smooth.function.value(fitted) + costs @ self.boxed
         size = float(total / max(len(u), len(fitted)))
         self.size = size if size > 1e-250 else self.size
         is_data = (form.offset != 0) | (form.softness > 0)
-        weights = self.units**2 / (self.size + self.softness)
+        weights = self.boxed * self.units**2 / (self.size + self.softness)
         firmness = smooth.design.squared.adjoint(self.curvatures)
         firmness = firmness + form.kinks.squared.adjoint(weights * is_data)
         if not firmness.any():
             firmness = form.kinks.squared.adjoint(weights)
         usual = np.median(firmness[firmness > 0]) if firmness.any() else 1.0
         self.firmness = np.where(firmness > 0, firmness, usual)
-        self._inverse_units = 1 / np.where(self.units > 0, self.units, np.inf)
+        self._scale_constraints()
 
     def _scale_constraints(self) -> None:
         """Scale rows with an endless box so that meeting them takes duals of order one."""
-        form, endless = self.form, np.isinf(self.high)
-        give = form.kinks.squared.apply(1 / self.firmness) + form.softness
-        give = np.where(give > 0, give, 1.0)
-        u = form.kinks.apply(self.start) + form.offset
-        excess = np.where(form.low < 0, abs(u), np.maximum(u, 0.0))
-        self.size = max(self.size, float((excess**2 / give)[endless].sum()) / len(u))
-        self.units = np.where(endless, np.sqrt(self.size / give), self.units)
-        self._inverse_units = 1 / np.where(self.units > 0, self.units, np.inf)
-        self._rescale()
+        if (endless := np.isinf(self.high)).any():
+            give = self.form.kinks.squared.apply(1 / self.firmness) + self.form.softness
+            units = np.sqrt(self.size / np.where(give > 0, give, 1.0))
+            self.units = np.where(endless, units, self.units)
+            self._rescale()
 
     def balanced(self, x: Array, y: Array, movable: Array) -> Duals:
         """The form's own duals, moved by the latest factors until their forces balance."""
@@ -154,14 +163,15 @@ class Iterate(Barrier[Scaled]):
         problem = self.problem
         problem.follow(self.x)
         problem.factor(1 / (self.resistance + problem.softness))
-        return problem, problem.pull(self.x), self.u - problem.softness * self.y
+        return problem, problem.force(self.x, self.y), self.u - problem.softness * self.y
 
     def _is_coupled(self) -> bool:
         return len(self.problem.anchor) > 0 or bool(self.problem.softness.any())
 
     def objective(self) -> float:
+        """An estimate from the duals, which is exact in the limit."""
         form, problem = self.problem.form, self.problem
-        smooth, slopes = form.smooth, np.clip(self.y, problem.low, problem.high)
+        smooth, slopes = form.smooth, self.y
         loss = smooth.weights @ smooth.function.value(smooth.argument(self.x))
-        kinks = slopes @ (self.u - problem.softness * slopes / 2)
+        kinks = slopes @ self.u - (problem.softness * slopes) @ slopes / 2 + self.complementarity
         return float(loss + kinks + form.linear @ self.x + form.constant)
