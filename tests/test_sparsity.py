@@ -310,6 +310,15 @@ def test_jumps_along_an_axis_with_bounds_agree_with_the_general_search(axis, dis
     assert proved(*model, "segmentation").objective == pytest.approx(searched.objective)
 
 
+def test_an_image_is_cut_into_its_regions():
+    truth = np.array([[0.0, 1.0], [2.0, -1.0]]).repeat(4, axis=0).repeat(4, axis=1)
+    y, X = truth + 0.1 * np.random.default_rng(0).standard_normal((8, 8)), tw.Variable((8, 8))
+    jumps = tw.norm0(tw.diff(X)) + tw.norm0(tw.diff(X, axis=0))
+    result = tw.Problem(tw.sum_squares(X - y) + 0.1 * jumps).solve()
+    assert (result[jumps], len(np.unique(result[X]))) == (16, 4)
+    assert_allclose(result[X], truth, atol=0.1)
+
+
 @pytest.mark.parametrize("order", [1, 2])
 def test_jumps_and_knots_behind_a_design(order):
     A, b, _ = design(0, 12)

@@ -35,7 +35,7 @@ def beyond_rounding(root: Expression, values: Mapping[int, Array]) -> Any:
         if not (node.flags & VARIABLE and node.args and is_linear):
             continue
         if any(map(is_operator, args)):
-            total = np.full(node.shape, abs(value).max())
+            total: Any = np.full(node.shape, abs(value).max())
         elif isinstance(node, Mapped):
             total = term_sizes(node.linear, dense(size(node.args[0])).ravel()).reshape(node.shape)
         elif isinstance(node, Combination):

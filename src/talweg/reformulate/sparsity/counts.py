@@ -217,7 +217,7 @@ def _items(call: Call, forms: list[Affine]) -> _Items:
             blocks.append(np.zeros((form.size, call.size)))
         else:
             matrix = weights_of(linear)[None] if form.size == 1 else linear.matrix()
-            blocks.append(matrix.toarray() if sp.issparse(matrix) else matrix)
+            blocks.append(matrix if isinstance(matrix, np.ndarray) else matrix.toarray())
     weights = np.vstack(blocks)
     if weights.min() < 0:
         raise Declined(f"`{call.origin}` has a negative weight or a lower limit")

@@ -1,11 +1,12 @@
 """Read a loss with a parabola for each coordinate, and the transforms that keep it that simple."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from talweg.arrays import Array, spread
+from talweg.arrays import Array, PerEntry, spread
 from talweg.functions.losses import Square
 from talweg.functions.piecewise import Abs
 from talweg.reformulate.affine import Affine, weights_of
@@ -72,6 +73,9 @@ class FlatMap(NamedTuple):
             x[layout.span(variable)] = linear.adjoint(y)  # type: ignore[arg-type]
         return x
 
+    def gram(self, weights: PerEntry, x: Array) -> Array:
+        return self.adjoint(weights * self.apply(x))
+
 
 def diagonal_of(product: Callable[[Array], Array], size: int) -> Array | None:
     """The entries of a semidefinite map, if it is diagonal; a random vector would show if not."""
@@ -99,9 +103,7 @@ def parabolas(model: Model) -> Parabolas:
         elif argument.size < sum(variable.size for variable in argument.terms):
             diagonal = None
         else:
-            diagonal = diagonal_of(
-                lambda x, f=flat, w=term.weights: f.adjoint(w * f.apply(x)), size
-            )  # type: ignore[misc]
+            diagonal = diagonal_of(partial(flat.gram, term.weights), size)
         if diagonal is None:
             raise Declined("the design's columns are not orthogonal")
         weights, pull = weights + diagonal, pull - flat.adjoint(term.weights * argument.offset)

@@ -1,5 +1,7 @@
 """Counts that need no search: thresholding, and the Potts model."""
 
+from functools import partial
+
 import numpy as np
 
 from talweg.arrays import Array, spread
@@ -36,9 +38,9 @@ class _Separable(CountingPlan):
         outcome = self.judged(x, loss, bound, driver, stopped=bool(driver.limit_reached()))
         if outcome.multipliers is not None and len(outcome.multipliers) > len(self.counts.capacity):
             of_bounds, of_zeros = self.prices(x, active)
-            outcome = outcome._replace(slopes=self.counts.slopes(of_zeros))
             if self.model.box is not None:
                 self.model.box.add_multipliers(outcome.multipliers, of_bounds)
+            outcome = outcome._replace(slopes=self.counts.slopes(of_zeros))
         if outcome.objective is not None and not driver.history:
             driver.record(outcome.objective, outcome.gap, x)
         return outcome
@@ -72,7 +74,7 @@ class Thresholding(_Separable):
         counts, rows, weights = self.counts, self.rows, self.distances.weights
         plain = not (counts.grouped or counts.rows.has_offset or np.ptp(weights))
         if plain and counts.size > max(len(weights), ALWAYS):
-            ones = diagonal_of(lambda x: rows.adjoint(rows.apply(x)), len(weights))
+            ones = diagonal_of(partial(rows.gram, 1.0), len(weights))
             if ones is not None and np.allclose(ones, 1.0, rtol=1e-9, atol=0.0):
                 return
         raise Declined("the counted transform is not orthogonal")
@@ -186,7 +188,7 @@ class Segmentation(_Separable):
     def search(self, start: Array | None, driver: Driver) -> Outcome:
         samples, budget, joined = self.samples, self.counts.budget, self.items >= 0
         prices = np.where(joined, budget.costs[self.items], 0.0)
-        counted = joined & budget.usage.any(axis=0)[self.items]
+        counted = joined & (budget.usage.sum(axis=0)[self.items] > 0)
         constant = self.loss(self.distances.centres) if len(budget.usage) else 0.0
         jumps, is_best = segments.best_jumps(
             samples,

@@ -11,7 +11,7 @@ from talweg.functions.piecewise import Abs
 from talweg.linear.matrices import Dense
 from talweg.reformulate import affine
 from talweg.reformulate.affine import Affine
-from talweg.reformulate.curvature import Convexity
+from talweg.reformulate.curvature import Convexity, revised
 from talweg.reformulate.design import blocks_of
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.smooth.start import defined_start
@@ -49,8 +49,20 @@ class Refits:
         self.objective = rest.objective
         if self.convex and not rest.objective.terms and counts.size:
             # Any feasible point will do, so ask for one that is likely to be sparse.
-            magnitudes = affine.call(Abs(), counts.origin, counts.rows)
-            self.objective = magnitudes.mapped(Dense(self.lengths[None]))
+            self.objective = self._l1_norm(self.lengths)
+
+    def _l1_norm(self, weights: Array) -> Affine:
+        return affine.call(Abs(), self.counts.origin, self.counts.rows).mapped(Dense(weights[None]))
+
+    def shrunk(self, thresholds: Array) -> Array:
+        """The items' sizes when an L1 penalty takes about `thresholds` off each."""
+        rest, weights = self.counts.rest, 2 * thresholds[self.counts.owners] * self.lengths
+        objective = affine.combine([(1.0, rest.objective), (1.0, self._l1_norm(weights))], 1)
+        outcome = self._solved(revised(rest, objective, rest.conditions), None)
+        if outcome.entries is None:
+            return np.zeros(self.counts.size)
+        sizes = self.sizes(_flat(outcome, rest))
+        return sizes * (sizes > 1e-3 * thresholds)
 
     def __call__(self, allowed: Array, near: Trial | None) -> Trial:
         counts, none = self.counts, np.zeros(self.counts.size)
@@ -72,9 +84,7 @@ class Refits:
             or outcome.violation > self.driver.tol
         ):
             return Trial(math.inf, bound, allowed, none, none, outcome)
-        x = np.zeros(model.layout.size)
-        x[slice(None) if outcome.positions is None else outcome.positions] = outcome.entries
-        x, own = counts.settled(x, allowed), counts.model.layout.row_count
+        x, own = counts.settled(_flat(outcome, model), allowed), counts.model.layout.row_count
         prices, multipliers = np.zeros(counts.rows.size), outcome.multipliers
         if multipliers is not None:
             prices[~allowed[counts.owners]], multipliers = multipliers[own:], multipliers[:own]
@@ -115,6 +125,12 @@ class Refits:
                 return outcome
             outcomes.append(outcome)
         return min(outcomes[::-1], key=lambda each: (each.entries is None, each.gap))
+
+
+def _flat(outcome: Outcome, model: Model) -> Array:
+    x = np.zeros(model.layout.size)
+    x[slice(None) if outcome.positions is None else outcome.positions] = outcome.entries
+    return x
 
 
 def _defined(model: Model, start: Array | None) -> Array:

@@ -83,7 +83,7 @@ class SubsetSearch(CountingPlan):
             # The least L1 norm finds sparse solutions that greedy choices miss.
             relaxed = Refits(self.counts, start, driver)(np.ones(self.counts.size, bool), None)
             if relaxed.answer.status == Status.INFEASIBLE:
-                return relaxed.answer  # type: ignore[no-any-return]
+                return relaxed.answer
             start = relaxed.answer.entries if relaxed.loss < math.inf else start
         x, bound, outcome = self._by_least_squares(self.lowered, start, driver)
         return outcome or self._by_refits(x, bound, driver)
@@ -167,16 +167,24 @@ class SubsetSearch(CountingPlan):
         counts, everything = self.counts, np.ones(self.counts.size, bool)
         if start is not None and refit.convex:
             search.descend(search.fit(search.strongest(refit.sizes(start))))
-        if refit.convex and refit.objective is counts.rest.objective:
+        has_loss = refit.convex and refit.objective is counts.rest.objective
+        if has_loss:
             search.descend(search.fit(~everything))
-        if counts.size > _WIDEST and search.best is not None:
+        if counts.size > _WIDEST and counts.coordinates and search.best is not None:
             return None
         full = search.fit(everything)
         if full.answer.status == Status.INFEASIBLE:
-            return full.answer  # type: ignore[no-any-return]
+            return full.answer
         search.bound = max(search.bound, full.bound)
-        search.descend(search.thinned(full))
-        if not refit.convex:
+        if has_loss and counts.coordinates is None and counts.size > ALWAYS:
+            # Dependent rows, such as an image's jumps, help only many at a time: L1 finds those.
+            surplus = full.sizes[~search.strongest(full.sizes)].max(initial=0.0)
+            thresholds = np.maximum(np.sqrt(counts.budget.costs), surplus)
+            starts = [search.strongest(refit.shrunk(thresholds * by)) for by in (2, 1, 0.5, 0.1)]
+            search.descend(min(map(search.fit, starts), key=search.value_of))
+        else:
+            search.descend(search.thinned(full))
+        if not refit.convex and refit.start is not None:
             search.descend(search.fit(search.strongest(refit.sizes(refit.start))))
             search.descend(search.fit(~everything))
         return None
