@@ -6,6 +6,8 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 import talweg as tw
+from talweg.linear.pencils import Metric, Pencil
+from talweg.reformulate.smooth.lowering import lower
 
 
 def symmetric(side, seed=0):
@@ -259,3 +261,60 @@ def test_limits_leave_an_orthonormal_point():
     with pytest.warns(tw.ConvergenceWarning, match="max_iter=2"):
         result = problem.solve(max_iter=2)
     assert np.allclose(result[X.T @ X], np.eye(4))
+
+
+def test_both_components_under_further_constraints():
+    Q = tw.Variable((3, 3), start=np.eye(3))
+    distance, orthogonal = tw.sum_squares(Q - np.diag([3.0, 2, -1])), Q.T @ Q == np.eye(3)
+    for further in Q[0, 1] <= 0.5, Q @ Q.T == np.eye(3):
+        result = solved(distance, [orthogonal, further], "local", "primal-dual")
+        assert result.objective == pytest.approx(5)
+
+
+def test_a_matrix_too_large_to_factorise(monkeypatch):
+    monkeypatch.setattr("talweg.linear.pencils.LONGEST_DENSE_SIDE", 50)
+    A, B, X = symmetric(120), definite(120), tw.Variable((120, 3))
+    result = solved(tw.trace(X.T @ A @ X), [X.T @ B @ X == np.eye(3)], "optimal")
+    assert result.objective == pytest.approx(la.eigvalsh(A, B)[:3].sum(), rel=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["sparse", "dense", "products"])
+def test_a_missed_eigenvalue_is_noticed(kind):
+    matrix = laplacian(300).toarray() if kind == "dense" else laplacian(300)
+    pencil = Pencil(matrix, Metric(sp.eye_array(300, format="csr")))
+    pencil.can_factor = kind != "products"
+    values, vectors = la.eigh(laplacian(300).toarray())
+    for chosen, is_lowest in ([0, 1, 2], True), ([0, 1, 3], False), ([1, 2, 3], False):
+        assert pencil.is_above(values[chosen], vectors[:, chosen], 1e-10, bool) == is_lowest
+
+
+def test_a_free_variable_can_run_off():
+    x, free = tw.Variable(300), tw.Variable()
+    solved(tw.sum(x**3) + free, [x @ x == 1], "unbounded")
+    with pytest.warns(tw.ConvergenceWarning, match="asymptote"):
+        tw.Problem(tw.sum(x**3) + tw.exp(free), subject_to=[x @ x == 1]).solve(method="manifold")
+
+
+def test_derivatives_of_whole_products():
+    """Large products and dense forms are layers of their own."""
+    random, n = np.random.default_rng(6), 310
+    W, M = random.standard_normal((n, 9)), symmetric(n)
+
+    def model(U, V):
+        product, density = U @ V, np.sum(U**2, axis=1)
+        whole = np.sum(np.sin(product)) + np.sum(W * product) + np.sum(product[[0, 5], [1, 2]])
+        return whole + 0.1 * density @ M @ density
+
+    U, V = tw.Variable((n, 8)), tw.Variable((8, 9))
+    statement = tw.Problem(model(U, V))._statement
+    function = lower(statement.model(statement.analysis.run({}))).rows
+    x, way = random.standard_normal((2, U.size + V.size))
+    point, one = function.at(x), np.ones(1)
+    parts = [x[statement.layout.span(each)].reshape(each.shape) for each in (U, V)]
+    assert point.value[0] == pytest.approx(model(*parts))
+    above, below = function.at(x + 1e-6 * way), function.at(x - 1e-6 * way)
+    slope = (above.value - below.value) / 2e-6
+    assert np.allclose([point.gradient(one) @ way, point.tangent(way)[0]], slope)
+    bend = (above.gradient(one) - below.gradient(one)) / 2e-6
+    assert np.allclose(point.hessian_product(one)(way), bend, atol=1e-4)
+    assert np.allclose(point.hessian(one) @ way, bend, atol=1e-4)

@@ -120,6 +120,14 @@ class Multiplied(Intermediate):
         self.function, self.left, self.right = function, left, right
 
 
+class Quadratic(Intermediate):
+    """source @ matrix @ source, for a dense symmetric matrix."""
+
+    def __init__(self, matrix: Array, source: Stored) -> None:
+        super().__init__(1, source.level + 1)
+        self.matrix, self.source = matrix, source
+
+
 def level_of(source: Hashable) -> int:
     return source.level if isinstance(source, Intermediate) else 0
 

@@ -15,11 +15,12 @@ import scipy.sparse as sp
 from talweg.arrays import Array
 from talweg.derivatives.assembly import MOST_LISTED
 from talweg.derivatives.base import Differentiable
-from talweg.derivatives.graph import Held, Intermediate, Multiplied, Rows, Spectral, Stored
+from talweg.derivatives.graph import Held, Intermediate, Multiplied, Quadratic, Rows, Spectral, Stored
 from talweg.derivatives.level import Level
 from talweg.derivatives.part import Part, PartAt, cost_of
 from talweg.derivatives.pattern import Pattern, is_dense
 from talweg.derivatives.product import ProductPart
+from talweg.derivatives.quadratic import QuadraticPart
 from talweg.derivatives.whole import HeldPart, SpectralPart
 
 #: With no more variables than this, matrices are built a column at a time, from products.
@@ -43,6 +44,8 @@ def compiled(
             layers.append(HeldPart(first, starts[first.source], length))
         elif isinstance(first, Spectral):
             layers.append(SpectralPart(first, starts[first.source], length))
+        elif isinstance(first, Quadratic):
+            layers.append(QuadraticPart(first.matrix, starts[first.source], length))
         elif isinstance(first, Multiplied):
             factors = starts[first.left], starts[first.right]
             layers.append(ProductPart(first.function, *factors, length))
@@ -202,9 +205,9 @@ class LayersAt(PartAt):
         state[: len(x)] = x
         return state
 
-    def _forward(self, direction: Array) -> Array:
+    def _forward(self, direction: Array, layers: int | None = None) -> Array:
         state = self._state(direction)
-        for point, read, written in self._steps:
+        for point, read, written in self._steps[:layers]:
             state[written] = point.tangent(state[read])
         return state
 
@@ -259,7 +262,7 @@ class LayersAt(PartAt):
         ]
 
         def product(direction: Array) -> Array:
-            moves, forces = self._forward(direction), np.zeros(len(state))
+            moves, forces = self._forward(direction, -1), np.zeros(len(state))
             for multiply, read in own:
                 forces[read] += multiply(moves[read])
             return self._backward(forces)[: len(direction)].copy()

@@ -9,7 +9,6 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 from talweg.arrays import EPSILON, Array
-from talweg.linear.ldl import SparseLDL
 from talweg.linear.ordering import fills_in
 from talweg.linear.semidefinite import symmetric_lu
 
@@ -31,11 +30,20 @@ def definite_solver(matrix: Any) -> Solve | None:
         return None
     try:
         if sp.issparse(matrix):
-            return symmetric_lu(matrix).solve  # type: ignore[no-any-return]
+            return symmetric_lu(matrix).solve
         factor = la.cho_factor(matrix.T, lower=True, check_finite=False)
     except np.linalg.LinAlgError:
         return None
     return lambda target: la.cho_solve(factor, target, check_finite=False)
+
+
+def symmetric_solver(matrix: Any) -> tuple[Solve, int] | None:
+    """Division by a sparse symmetric matrix, and how many of its eigenvalues are negative."""
+    try:
+        factors = symmetric_lu(matrix, definite=False)
+    except np.linalg.LinAlgError:
+        return None
+    return factors.solve, int(np.count_nonzero(factors.U.diagonal() < 0))
 
 
 class Metric:
@@ -91,10 +99,21 @@ class Pencil:
         )
         self.can_factor = self.is_sparse or self.side <= LONGEST_DENSE_SIDE
 
+    @cached_property
+    def _aligned(self) -> tuple[Any, Array, Array]:
+        """The matrix and the metric's entries on one pattern, and where its diagonal lies."""
+        both = sp.csc_array(self.matrix + 1j * self.metric.matrix)
+        both.sort_indices()
+        pattern = sp.csc_array((both.data.real.copy(), both.indices, both.indptr), both.shape)
+        columns = np.arange(self.side).repeat(np.diff(both.indptr))
+        return pattern, both.data.imag.copy(), np.flatnonzero(both.indices == columns)
+
     def shifted(self, shift: float, diagonal: Array | float = 0.0) -> Any:
         if self.is_sparse:
-            added = sp.diags_array(np.broadcast_to(diagonal, self.side))
-            return self.matrix - shift * self.metric.matrix + added
+            pattern, masses, on_diagonal = self._aligned
+            values = pattern.data - shift * masses
+            values[on_diagonal] += diagonal
+            return sp.csc_array((values, pattern.indices, pattern.indptr), pattern.shape)
         shifted = np.array(written_out(self.matrix))
         if self.metric.is_diagonal:
             diagonal = diagonal - shift * self.metric.matrix.diagonal()
@@ -220,16 +239,14 @@ class Pencil:
         if not self.is_sparse:
             shifted += lift @ lift.T
             return definite_solver(shifted) is not None
-        try:
-            factors = SparseLDL(sp.triu(shifted, format="csc"))
-        except np.linalg.LinAlgError:
+        if (factors := symmetric_solver(shifted)) is None:
             return False
         # By Haynsworth's formula, the lift removes as many negative eigenvalues as this has.
-        solved = np.column_stack([factors.solve(column) for column in lift.T])
+        solved = factors[0](lift)
         small = np.eye(len(values)) + (lift.T @ solved + solved.T @ lift) / 2
         if not np.isfinite(small).all():
             return False
-        return factors.negatives() == np.count_nonzero(np.linalg.eigvalsh(small) < 0)
+        return factors[1] == int(np.count_nonzero(np.linalg.eigvalsh(small) < 0))
 
     def _is_above_by_products(
         self, values: Array, vectors: Array, margin: float, expired: Callable[[], Any]

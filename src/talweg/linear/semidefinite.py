@@ -59,15 +59,15 @@ def _dense_root(unit: Array, rounding: float) -> Array | None:
     return (vectors * np.sqrt(np.maximum(values, 0.0)))[:, values > rounding].T
 
 
-def symmetric_lu(matrix: Any) -> Any:
-    """SuperLU's factors of a sparse positive definite matrix, with no pivoting off the diagonal."""
+def symmetric_lu(matrix: Any, *, definite: bool = True) -> Any:
+    """SuperLU's factors of a sparse symmetric matrix, with no pivoting off the diagonal."""
     from scipy.sparse.linalg import splu
 
     try:
         lu = splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
     except RuntimeError:
         raise np.linalg.LinAlgError("A pivot is zero.") from None
-    if (lu.U.diagonal() <= 0).any() or (lu.perm_r != lu.perm_c).any():
+    if (definite and (lu.U.diagonal() <= 0).any()) or (lu.perm_r != lu.perm_c).any():
         raise np.linalg.LinAlgError("The matrix is not positive definite.")
     return lu
 

@@ -201,9 +201,7 @@ def _inner_product(a: Affine, b: Affine, node: MatMul) -> Affine:
 def _quadratic(node: MatMul, forms: Forms) -> Affine | None:
     """Recognise u @ M @ u, however it is bracketed and scaled."""
     for product, other in node.args, node.args[::-1]:
-        scale = 1.0
-        while type(product) is Combination and len(product.args) == 1:
-            scale, product = scale * product.coefficients[0], product.args[0]
+        scale, product = _unscaled(product)
         if type(product) is not MatMul:
             continue
         inner, matrix = (forms[id(arg)] for arg in product.args)
@@ -213,9 +211,20 @@ def _quadratic(node: MatMul, forms: Forms) -> Affine | None:
         if type(matrix) is Affine or data.is_operator(matrix) or matrix.shape != (vector.size,) * 2:
             continue
         weight = affine.ratio(inner, vector)
+        if weight is None:  # A scale on a sum over an axis is folded into its map, out of sight.
+            top, first = _unscaled(next(a for a in product.args if a.flags & VARIABLE))
+            bottom, second = _unscaled(other)
+            weight = top / bottom if first is second and bottom else None
         if isinstance(weight, float):
             return quadratic_form(vector, matrix, node).scaled(scale * weight)
     return None
+
+
+def _unscaled(node: Expression) -> tuple[float, Expression]:
+    scale = 1.0
+    while type(node) is Combination and len(node.args) == 1:
+        scale, node = scale * node.coefficients[0], node.args[0]
+    return scale, node
 
 
 def _concatenation(node: Concatenation, forms: Forms) -> Affine:

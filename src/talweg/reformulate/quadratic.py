@@ -22,8 +22,9 @@ class QuadraticForm(OfArray):
     name = "quadratic form"
 
     def __init__(self, matrix: Any) -> None:
-        matrix = sp.csr_array(matrix, dtype=float) if sp.issparse(matrix) else matrix.astype(float)
-        self.matrix = (matrix + matrix.T) / 2
+        matrix = (sp.csr_array if sp.issparse(matrix) else np.asarray)(matrix, dtype=float)
+        self.matrix = matrix + matrix.T
+        self.matrix /= 2
 
     def value(self, u: Array) -> float:
         return float(u @ (self.matrix @ u))

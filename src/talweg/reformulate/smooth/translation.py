@@ -21,6 +21,7 @@ from talweg.derivatives.graph import (
     Multiplied,
     Node,
     Port,
+    Quadratic,
     Rows,
     Spectral,
     Stored,
@@ -51,6 +52,7 @@ _FEW_STRANDS = 3
 _SHALLOW = 8
 #: The Hessian of a function of more ports than this takes too many steps; its argument is stored.
 _MOST_PORTS = 24
+_LONG_FORM = 300
 
 
 def _finished(work: Work[T]) -> T:
@@ -93,7 +95,7 @@ class Translation:
         summed: dict[int, Terms] = defaultdict(list)
         variables = []
         for source, linear in form.terms.items():
-            if type(source) is Call and isinstance(source.function, QuadraticForm):
+            if type(source) is Call and _is_expanded(source):
                 ((source, linear),) = _expanded(source).mapped(linear).terms.items()
             if type(source) is not Call:
                 variables.append((source, linear))
@@ -287,8 +289,19 @@ class Translation:
             left = self._keep(Stored((yield self._rows(argument))))
             right = self._keep(Stored((yield self._rows(call.args[1]))))
             return self._entries(self._keep(Multiplied(function, left, right)), None)
+        if isinstance(function, QuadraticForm) and not _is_expanded(call):
+            stored = self._keep(Stored((yield self._rows(argument))))
+            return self._entries(self._keep(Quadratic(function.matrix, stored)), None)
         rows = yield self._rows(_expanded(call))
         return self._entries(self._keep(Stored(rows)), None)
+
+
+def _is_expanded(call: Call) -> bool:
+    """Quadratic forms are, except large dense ones of an argument that needs a layer anyway."""
+    if not isinstance(call.function, QuadraticForm):
+        return False
+    matrix = call.function.matrix
+    return not (call.depth > 1 and isinstance(matrix, np.ndarray) and len(matrix) > _LONG_FORM)
 
 
 def _expanded(call: Call) -> Affine:

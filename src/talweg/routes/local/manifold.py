@@ -202,7 +202,7 @@ class ManifoldRoute(LocalPlan):
             prices, residual = np.where(is_held, whole, 0.0), np.where(is_held, 0.0, residual)
         # The gradient itself may vanish, so its terms include its change over the point's length.
         change = np.nan_to_num(point.hessian_product(_ONE)(x))
-        terms = float((abs(gradient) + abs(change)) @ abs(x) + point.magnitudes()[0])
+        terms = float((abs(gradient) + abs(change)) @ abs(x) + abs(point.value[0]))
         stationarity = float(abs(residual) @ abs(x)) / terms if terms else 0.0
         value = float(point.value[0])
         return LocalAnswer(

@@ -38,9 +38,13 @@ class Point:
 
     @cached_property
     def size(self) -> float:
-        """That of the objective's terms, which sets its rounding error."""
-        size = float(abs(self.trace_slopes) @ abs(self.state))
-        return size if self.rest is None else size + float(self.rest.magnitudes()[0])
+        """How much the objective has to give: a quick estimate of `terms`."""
+        return abs(self.value) + float(abs(self.slopes) @ abs(self.state))
+
+    @cached_property
+    def terms(self) -> float:
+        """The size of the objective's terms, which sets its rounding error."""
+        return self.size + (0.0 if self.rest is None else float(self.rest.magnitudes()[0]))
 
     @cached_property
     def slopes(self) -> Array:

@@ -6,14 +6,14 @@ import numpy as np
 import scipy.linalg as la
 
 from talweg.arrays import EPSILON, Array
-from talweg.linear.pencils import Solve, definite_solver
+from talweg.linear.pencils import Solve
 from talweg.solvers.manifold.point import Point
+from talweg.solvers.manifold.shifts import Shift, across, shifts_at
 
 #: Up to this many free coordinates have their curvatures computed one by one.
 _FEW_FREE = 40
 #: A dense factorisation costs about this share of its side in products with one column.
 _FACTOR_COST = 0.25
-_MOST_SHIFTS = 12
 
 
 class Preconditioner:
@@ -21,13 +21,13 @@ class Preconditioner:
 
     def __init__(self, random: np.random.Generator) -> None:
         self._random = random
-        self._solvers: dict[int, Solve | None] = {}
+        self._kept: dict[int, tuple[int, list[Shift]]] = {}
         self._products = 0
 
     def inverts(self, point: Point) -> bool:
         """Whether every frame has a factorised trace term here."""
         frames = range(len(point.form.frames))
-        return all([self._shifted_inverse(point, i, renew=False) is not None for i in frames])
+        return all(self._shifts(point, i, renew=False) for i in frames)
 
     def at(self, point: Point, *, renew: bool = True) -> Callable[[Array], Array]:
         """From projected covectors to tangent steps."""
@@ -45,22 +45,18 @@ class Preconditioner:
 
     def _of_frame(self, point: Point, i: int, renew: bool) -> Solve:
         frame, y, normals = point.form.frames[i], point.blocks[i], point.normals[i]
-        solve = self._shifted_inverse(point, i, renew)
-        if solve is None:
+        if not (shifts := self._shifts(point, i, renew)):
             curvature = self._typical_curvature(point, i)
             return lambda covector: frame.metric.solve(covector) / curvature
         trace = point.form.traces[i]
         assert trace is not None
         shares = None if trace.weights is None else np.linalg.inv(2 * trace.weights)
-        solved = solve(normals)
-        inverse = np.linalg.inv(normals.T @ solved)
-        oblique = solved @ inverse
-        stiffness = self._turning_stiffness(point, i, float(np.trace(inverse)) / len(inverse))
+        solve, typical = across(point, i, shifts)
+        stiffness = self._turning_stiffness(point, i, typical)
 
         def apply(covector: Array) -> Array:
             turn = y.T @ covector if point.turns[i] else None
             step = solve(covector if turn is None else covector - normals @ turn)
-            step = step - oblique @ (normals.T @ step)
             step = step / 2 if shares is None else step @ shares
             return step if turn is None else step + y @ ((turn - turn.T) / (2 * stiffness))
 
@@ -87,48 +83,16 @@ class Preconditioner:
         slope = np.vdot(slopes, frame.metric.solve(slopes)) / frame.shape[1]
         return float(np.sqrt(bend + slope)) or point.size or 1.0
 
-    def _shifted_inverse(self, point: Point, i: int, renew: bool) -> Solve | None:
-        """Division by the trace term's matrix, plus a potential, shifted to below its spectrum."""
+    def _shifts(self, point: Point, i: int, renew: bool) -> list[Shift]:
         frame, trace = point.form.frames[i], point.form.traces[i]
-        if trace is None or not frame.is_orthogonal or not trace.pencil.can_factor:
-            return None
         side, count = frame.shape
-        if side < 4 * count:
-            return None
+        if trace is None or not trace.pencil.can_factor or side < 4 * count:
+            return []
         cost = 0.0 if trace.pencil.is_sparse or side < 300 else _FACTOR_COST * side / count
-        if self._products >= max(cost, i in self._solvers) and (renew or i not in self._solvers):
-            self._solvers[i] = self._factorised(point, i)
-            self._products *= i + 1 < len(point.form.frames)
-        return self._solvers.get(i)
-
-    def _factorised(self, point: Point, i: int) -> Solve | None:
-        form, y = point.form, point.blocks[i]
-        trace, count = form.traces[i], y.shape[1]
-        assert trace is not None
-        weights = np.ones(1) if trace.weights is None else np.linalg.eigvalsh(trace.weights)
-        if weights[0] <= 1e-6 * weights[-1]:
-            return None
-        # A function of the rows' lengths, as of a density, acts on each column as a potential.
-        others = form.blocks(point.slopes - point.trace_slopes)[i] / (2 * weights.mean())
-        potential = np.einsum("ij,ij->i", others, y) / np.einsum("ij,ij->i", y, y)
-        potential = np.nan_to_num(potential, posinf=0.0, neginf=0.0)
-        unexplained = others - potential[:, None] * y
-        if la.norm(unexplained) > 0.3 * la.norm(others):
-            potential, unexplained = np.zeros(len(y)), others
-        image = trace.matrix @ y + potential[:, None] * y
-        values = np.linalg.eigvalsh(y.T @ image)
-        residual = image - point.normals[i] @ (y.T @ image)
-        errors = [np.vdot(each, trace.metric.solve(each)) for each in (residual, unexplained)]
-        margin = 0.1 * (values[-1] - values[0]) + (sum(errors) / count) ** 0.5
-        if trace.metric.is_diagonal:  # At a rough point, Gershgorin's bound is far nearer.
-            floor = float((trace.pencil.floors + potential / trace.metric.matrix.diagonal()).min())
-            margin = min(margin, values[0] - floor + 1e-6 * abs(values).max())
-        margin = max(margin, 1e-7 * abs(values).max())
-        for _ in range(_MOST_SHIFTS if margin > 0 else 0):
-            if solve := definite_solver(trace.pencil.shifted(values[0] - margin, potential)):
-                return solve
-            margin *= 4
-        return None
+        since, shifts = self._kept.get(i, (0, None))
+        if self._products - since >= max(cost, shifts is not None) and (renew or shifts is None):
+            _, shifts = self._kept[i] = self._products, shifts_at(point, i)
+        return shifts or []
 
     def _free_curvatures(self, point: Point) -> Array:
         span, count = point.form.spans[-1], len(point.form.free)

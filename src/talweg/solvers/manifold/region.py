@@ -81,7 +81,7 @@ def truncated_newton(
 
 def descend(point: Point, preconditioner: Preconditioner, driver: Driver) -> tuple[Point, bool]:
     """Go down to a point where the gradient vanishes. Also says whether it got there."""
-    radius, first, moved = 0.0, 0.0, True
+    radius, growth, first, moved = 0.0, 4.0, 0.0, True
     point = _iterated_inversely(point, preconditioner, driver)
     horizon, gain = _RUNAWAY * (point.size or 1.0), np.inf
     # Large problems stop at the tolerance; small ones can afford every digit.
@@ -105,23 +105,42 @@ def descend(point: Point, preconditioner: Preconditioner, driver: Driver) -> tup
         step = truncated_newton(point, -point.gradient, precondition, radius, reduction, driver)
         if not (step.gain > 0 and np.isfinite(step.move).all()):
             break
-        trial = point.moved(step.move)
-        agreement = (point.value - trial.value) / step.gain
-        is_faint = max(step.gain, trial.value - point.value) <= _FAINT_GAIN * point.size
-        if is_faint and not agreement > 0.1:
-            gradient = point.projected(trial.gradient.copy())
-            agreement = float(float(gradient @ precondition(gradient)) < 0.5 * slope**2)
         is_last = step.gain <= (_LAST_GAIN if step.solved else EPSILON / 10) * point.size
-        if not (agreement >= 0.25 and np.isfinite(trial.value)):
-            radius = step.length / 4
+        trial, agreement, share = _tried(point, step, precondition, slope, shortens=not is_last)
+        if not agreement >= 0.25:
+            radius, growth = share * step.length / 2, 2.0
+        elif share < 1:
+            radius, growth = share * step.length, 2.0
         elif agreement > 0.7:
-            radius = max(radius, (4 if abs(agreement - 1) < 0.1 else 2) * step.length)
-        if moved := bool(agreement > 0.1 and np.isfinite(trial.value)):
+            radius = max(radius, growth * step.length)
+        if moved := agreement > 0.1:
             point, gain = trial, step.gain
         _record(point, driver)
         if is_last:
-            return point, slope**2 <= 1e-10 * point.size or step.solved or is_balanced(point, 1e-8)
+            return point, step.solved or is_balanced(point, 1e-8) or slope**2 <= 1e-10 * point.terms
     return point, False
+
+
+def _tried(
+    point: Point, step: Step, precondition: Callable[[Array], Array], slope: float, shortens: bool
+) -> tuple[Point, float, float]:
+    """The point that a share of the step leads to, its fall over the model's, and that share.
+
+    Shortening a step costs far less than finding another.
+    """
+    rate = -float(point.gradient @ step.move)
+    for share in (1.0, 0.5, 0.2) if shortens else (1.0,):
+        trial = point.moved(share * step.move)
+        gain, fall = share * (rate - share * (rate - step.gain)), point.value - trial.value
+        agreement = fall / gain if np.isfinite(fall) and gain > 0 else -np.inf
+        change = max(gain, -fall)
+        is_faint = change <= 1e-6 * point.size or not shortens
+        if -np.inf < agreement <= 0.1 and is_faint and change <= _FAINT_GAIN * point.terms:
+            gradient = point.projected(trial.gradient.copy())
+            agreement = float(float(gradient @ precondition(gradient)) < 0.5 * slope**2)
+        if agreement > 0.1:
+            break
+    return trial, agreement, share
 
 
 def _iterated_inversely(point: Point, preconditioner: Preconditioner, driver: Driver) -> Point:

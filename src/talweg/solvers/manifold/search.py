@@ -1,7 +1,7 @@
 """From any start to a local minimum: past saddles, and over both signs of each determinant."""
 
 from collections.abc import Callable
-from itertools import product
+from itertools import compress, product
 from typing import NamedTuple
 
 import numpy as np
@@ -58,18 +58,19 @@ class Search:
     def minimum(self, start: Point) -> Found:
         best = self._from(start)
         squares = [i for i, frame in enumerate(self.form.frames) if frame.is_square]
+        tries: list[tuple[Point | None, list[int]]]
         if len(squares) <= _FEW_SQUARES:
-            flips = [np.compress(c, squares) for c in product((0, 1), repeat=len(squares))][1:]
+            flips = [list(compress(squares, c)) for c in product((0, 1), repeat=len(squares))][1:]
             tries = [(origin, flip) for flip in flips for origin in (best.point, start)]
         else:
-            tries = [(None, np.array([i])) for i in squares]  # type: ignore[misc]
+            tries = [(None, [i]) for i in squares]
         for origin, flip in tries:
             if self.driver.limit_reached():
                 break
             mirrored = _mirrored(origin or best.point, flip)
             if np.isfinite(mirrored.value):
                 other = self._from(mirrored)
-                lower = other.point.value < best.point.value - ROUNDING * best.point.size
+                lower = other.point.value < best.point.value - ROUNDING * best.point.terms
                 best = other if lower else best
         if squares and self.driver.limit_reached():
             return Found(best.point, Status.LIMIT)
@@ -133,7 +134,7 @@ class Search:
         for span in self.form.spans[:-1]:
             noise[span] /= np.sqrt(abs(shares[span].mean())) or 1.0
         noise[free] *= abs(noise[free]) / np.sqrt(shares[free])
-        reduction = 1e-3 / len(noise) ** 0.5
+        reduction = 1e-2 / len(noise) ** 0.5
         step = truncated_newton(point, noise, precondition, np.inf, reduction, self.driver, _FLAT)
         # The solution leans towards the flattest directions.
         is_flat = 2 * step.gain < 100 * _FLAT * step.length**2
@@ -160,7 +161,7 @@ class Search:
         """
         free, step = self.form.spans[-1], np.zeros(len(way))
         step[free] = point.state[free]
-        rise = 1e-9 * (point.size + 1e-3 * abs(float(step @ point.bend(step))))
+        rise = 1e-9 * (point.terms + 1e-3 * abs(float(step @ point.bend(step))))
         step[free] = way[free]
         if not (curvature := float(step @ point.bend(step))) > 0:
             return False
@@ -170,7 +171,7 @@ class Search:
 
     def _lower_along(self, point: Point, way: Array) -> Point | None:
         way = way / (self._turning(way) or 1.0)
-        enough = point.value - 1e3 * ROUNDING * point.size
+        enough = point.value - 1e3 * ROUNDING * point.terms
         for length in 4.0 ** -np.arange(10):
             trials = [point.moved(sign * length * way) for sign in (1, -1)]
             if lower := [each for each in trials if -np.inf < each.value < enough]:
@@ -178,7 +179,7 @@ class Search:
         return None
 
 
-def _mirrored(point: Point, frames: Array) -> Point:
+def _mirrored(point: Point, frames: list[int]) -> Point:
     """The point with these frames reflected, each along the direction that costs least."""
     state = point.state.copy()
     for i in frames:
