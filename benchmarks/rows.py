@@ -20,6 +20,7 @@ NAMES = [
     "subsets",
     "images",
     "matrices",
+    "dynamics",
 ]
 GROUPS = {name: import_module(f"benchmarks.groups.{name}").ROWS for name in NAMES}
 ROWS = {name: row for rows in GROUPS.values() for name, row in rows.items()}

@@ -85,7 +85,7 @@ def solve_rotated(
             force[j + step] -= upper[j, step] * own
         x[j] = own / pivots[j] - x[j]
     for back in range(size):
-        j = size - one - back
+        j = size - one - back  # type: ignore[assignment]
         own = x[j]
         for step in range(one, width):
             own -= upper[j, width - step] * x[j + width - step]
@@ -94,7 +94,7 @@ def solve_rotated(
             i -= one
             value = y[i]
             for turn in range(width):
-                k = width - one - turn
+                k = width - one - turn  # type: ignore[assignment]
                 kept = force[j + k]
                 force[j + k] = turns[i, k, 1] * kept - turns[i, k, 0] * value
                 value += turns[i, k, 2] * kept

@@ -45,7 +45,7 @@ def lower(model: Model) -> Chain:
     edges: PerEntry = 0.0
     for linear, row in kinks:
         if type(linear) is Selection:
-            l1 = l1 + _gathered(linear, _weights(row) * abs(linear.scale))
+            l1 = l1 + _gathered(linear, _weights(row) * _magnitude(linear.scale))
         else:
             edges = edges + _edges(linear, _weights(row))
     limits = None if model.box is None else model.box.limits
@@ -61,6 +61,10 @@ def _weights(row: LinearMap) -> PerEntry:
     if np.min(weights) < 0:
         raise Declined("a term has a negative weight")
     return weights
+
+
+def _magnitude(scale: PerEntry) -> PerEntry:
+    return abs(scale) if isinstance(scale, float) else np.abs(scale)
 
 
 def _entrywise(linear: LinearMap) -> Selection:
@@ -82,7 +86,7 @@ def _edges(linear: LinearMap, weights: PerEntry) -> PerEntry:
     """The weight on each pair of neighbours, if every row is a multiple of such a difference."""
     scale, core = algebra.split_scale(linear)
     if type(core) is Difference and core.order == 1:
-        return weights * abs(scale)
+        return weights * _magnitude(scale)
     count, size = linear.shape
     is_short = np.count_nonzero(linear.adjoint(np.eye(1, count)[0])) <= 2
     if not is_short or linear.stored_size() > _MOST_ENTRIES or size < 2:

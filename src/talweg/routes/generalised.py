@@ -25,8 +25,14 @@ class GeneralisedLasso(Plan):
         self.kinks = generalised.Transformed(model)
         self.lowered = generalised.lower(self.kinks)
         self.form = form = self.lowered.form
-        if not self.kinks.terms.losses and all(isinstance(p, np.ndarray) for p in form.kinks.parts):
-            raise Declined("every row is dense, and there is no smooth loss")
+        bands = zip(self.lowered.bands, form.kinks.parts, strict=False)
+        is_sparse = any(
+            band.shares[0].call in self.kinks.transforms and 2 * part.size <= np.prod(part.shape)
+            for band, part in bands
+            if band.shares
+        )
+        if not (is_sparse or self.kinks.terms.losses):
+            raise Declined("the transform is dense, and there is no smooth loss")
 
     def recognised(self) -> str:
         terms, kinks = self.kinks.terms, self.form.kinks

@@ -138,7 +138,9 @@ def _finished(
 def _as_it_stands(iterate: Iterate, driver: Driver) -> Answer:
     problem, x = iterate.problem, iterate.x
     problem.follow(x)
-    problem.factor(1 / (iterate.resistance + problem.softness))
+    mean = iterate.complementarity / max(iterate.pairs, 1)
+    resistance = np.where(iterate.resistance > 0, iterate.resistance, mean or problem.size)
+    problem.factor(1 / (resistance + problem.softness))
     form, duals = problem.form, problem.balanced(x, iterate.y, problem.units > 0)
     held = (iterate.heading == 0) & (form.softness == 0) & (problem.units > 0)
     snapped = form.certify(fused(form, x, held), duals)

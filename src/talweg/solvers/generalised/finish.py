@@ -36,7 +36,7 @@ def finish(
             crossed = heading * (u - problem.softness * y) < -4 * EPSILON * sizes
             excess = np.maximum(y - problem.high, problem.low - y)
             outside = excess > _OUTSIDE
-            wrong = np.count_nonzero(crossed) + np.count_nonzero(outside)
+            wrong = int(np.count_nonzero(crossed | outside))
             # One orthogonal solve is accurate enough to refute a guess.
             if 0 < wrong < fewest and problem.system.is_orthogonal and problem.is_quadratic:
                 break

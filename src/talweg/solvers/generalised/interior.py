@@ -93,7 +93,7 @@ class Scaled:
         if start is not None and not self.is_quadratic:
             self.anchor = np.clip(form.smooth.argument(x), -30.0, 30.0)
             self._model()
-        y, inequalities = np.zeros(len(self.units)), np.isinf(self.high) & (self.low == 0)
+        y, inequalities = np.zeros(len(self.units)), form.hard & (self.low == 0)
         self._measure(x, self.rows(x))
         for _ in range(_MOST_WARM_UPS if start is None else 0):
             before, u = self.size, self.rows(x)
@@ -118,11 +118,12 @@ class Scaled:
         form, smooth = self.form, self.form.smooth
         fitted = smooth.argument(x) if self.is_quadratic else self.anchor
         costs = u * u / (abs(u) + self.softness + 5e-324)
-        total = smooth.weights @ smooth.function.value(fitted) + costs @ self.boxed
+        total = smooth.weights @ smooth.function.value(fitted) + costs @ ~form.hard
         size = float(total / max(len(u), len(fitted)))
         self.size = size if size > 1e-250 else self.size
         is_data = (form.offset != 0) | (form.softness > 0)
         weights = self.boxed * self.units**2 / (self.size + self.softness)
+        weights = np.where(np.isinf(self.high) & ~form.hard, 1 / form.softness, weights)
         firmness = smooth.design.squared.adjoint(self.curvatures)
         firmness = firmness + form.kinks.squared.adjoint(weights * is_data)
         if not firmness.any():

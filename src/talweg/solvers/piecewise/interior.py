@@ -1,7 +1,7 @@
 """Mehrotra's predictor-corrector method, for a dual variable in a box on each row."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Boxes(Protocol):
     offset: Array
     low: Array
     high: Array
-    size: float
+    size: Any
 
     def apply(self, x: Array) -> Array: ...
 
