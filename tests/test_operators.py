@@ -10,10 +10,15 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import talweg as tw
 from talweg.linear.algebra import Chain, Sum
-from talweg.linear.gradient import Gradient
+from talweg.linear.blocks import Blocks
+from talweg.linear.difference import Difference
+from talweg.linear.gradient import Gradient, Stencil
 from talweg.linear.maps import Entries, Selection
 from talweg.linear.matrices import as_matrix
 from talweg.linear.operators import AlongAxis, Convolution, CumulativeSum, Operator
+from talweg.linear.outputs import PerOutput
+from talweg.linear.row_stack import RowStack
+from talweg.linear.tiles import Tile, Tiled
 from talweg.linear.wavelets import Wavelet
 
 RANDOM = np.random.default_rng(0)
@@ -39,6 +44,12 @@ MAPS = {
     "sum": Sum([CumulativeSum(5), Selection(5)]),
     "running sum": CumulativeSum(6),
     "along an axis": AlongAxis(as_matrix(A), 2, 3),
+    "blocks": Blocks([(1, 2, as_matrix(A)), (0, 0, Selection(4))], (9, 8)),
+    "tiles": Tiled([[Tile(2.0, as_matrix(A), np.arange(1, 6))]], 7),
+    "outputs": PerOutput.of(as_matrix(A), 3),
+    "row stack": RowStack([sp.csr_array(A), sp.csr_array(A[:2])], 5),
+    "difference": Difference(9, 3),
+    "stencil": Stencil(np.array([1, 3]), np.array([1.0, 0.5]), np.arange(9) < [[8], [4]]),
     "gradient": Gradient((4, 5), (0, 1)),
     "gradient of colours": Gradient((3, 4, 5), (1, 2)),
     "gradient of one row": Gradient((1, 5), (0, 1)),

@@ -104,6 +104,13 @@ def ascend_rows(duals: Array, image: Array, cost: Arrays, step: float, relaxatio
             own[i] = new if relaxation == 1 else own[i] + relaxation * (new - own[i])
 
 
+@kernel
+def extrapolate(old: Array, new: Array, momentum: float) -> None:
+    """Overwrite `old` with the point beyond `new`."""
+    for i in range(uint64(len(old))):
+        old[i] = new[i] + momentum * (new[i] - old[i])
+
+
 @helper
 def _differences(out: Array, x: Array, start: int, a: int, stencil: Arrays, factor: float) -> None:
     strides, scales, live = stencil

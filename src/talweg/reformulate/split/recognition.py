@@ -17,6 +17,8 @@ from talweg.reformulate.split.lowering import unit_cost
 _LARGE_OPERATOR = 4e6
 #: Hand-written differences on fewer points than this might be anything, and factorise quickly.
 _FEWEST_POINTS = 256
+#: An axis no longer than this holds colours or coordinates, as for points in space.
+_FEW = 4
 _MOST_CALLS = 32
 
 
@@ -30,7 +32,7 @@ def _is_large(linear: LinearMap) -> bool:
 def _penalty_name(call: Call) -> str:
     """What a kink is called in imaging, if it is one of those."""
     for variable, linear in call.args[0].terms.items():
-        is_image = isinstance(variable, Variable) and sum(n > 1 for n in variable.shape) > 1
+        is_image = isinstance(variable, Variable) and sum(n > _FEW for n in variable.shape) > 1
         for leaf in leaves_of(linear):
             if type(leaf) is Wavelet:
                 return "wavelet sparsity"

@@ -16,6 +16,8 @@ _SMALL, _ORDINARY, _FINE, _FINE_STEPS = 1100, 1e-6, 1e-10, 2500
 _FEWEST_STEPS, _ROUND_SHARE, _ROUND_WORK = 15, 0.12, 1e8
 #: Levelling x is tried once the gap is within this factor of the goal, or after this many steps.
 _NEAR, _SLOW = 30, 150
+#: The duals are repaired once the rest of the gap is within this share of the goal.
+_PROMISING = 0.5
 
 
 class Answer(NamedTuple):
@@ -52,7 +54,7 @@ def solve(form: Split, start: Array | None, driver: Driver, patience: float) -> 
         best, hoped = _surveyed(method, best, goal, driver)
         if not np.isfinite(best.survey.objective):
             return None
-        promising = max(best.survey.gap(hoped), best.survey.violation) < goal / 2
+        promising = max(best.survey.gap(hoped), best.survey.violation) < _PROMISING * goal
         if promising and best.gap > goal and method.count > 1.25 * repaired:
             best, repaired = _repaired(method, best, goal, driver), method.count
         driver.record(best.survey.objective, best.gap, best.x)

@@ -18,7 +18,7 @@ from talweg.solvers.driver import Driver
 from talweg.solvers.splitting.iteration import Iteration
 
 #: The tether's first stiffness, as a share of the iteration's; its last, over the accuracy wanted.
-_FIRST_TETHER, _LAST_TETHER = 3e-2, 1e-6
+_FIRST_TETHER, _LAST_TETHER = 1e-2, 1e-7
 #: More momentum would ring for longer than the tether takes to slacken.
 _MOST_MOMENTUM = 0.94
 #: Seconds past the time limit that may be spent on a bound for the last point.
@@ -44,6 +44,8 @@ class Repair:
 
     def slacken(self, accuracy: float, steps: int) -> float:
         """Take accelerated dual steps; return the imbalance left, relative to the weakest term."""
+        from talweg.kernels.splitting import extrapolate
+
         method, count = self.method, len(self.duals)
         forces = method.norms * [abs(own).max() for own in self.duals]
         unit = min(forces[forces > 0], default=1.0)
@@ -58,9 +60,7 @@ class Repair:
             if size <= accuracy or self.driver.time_left() < -GRACE:
                 break
             for old, new in zip(moving, self.duals, strict=True):
-                old -= new
-                old *= -min(k / (k + 3), _MOST_MOMENTUM)
-                old += new
+                extrapolate(old, new, min(k / (k + 3), _MOST_MOMENTUM))
         return size
 
     def balance(self, steps: int) -> None:
