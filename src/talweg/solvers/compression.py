@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.linalg as la
 
-from talweg.arrays import EPSILON, Array, spread
+from talweg.arrays import EPSILON, Array, PerEntry, spread
 from talweg.forms.composite import Composite, Point
 from talweg.functions.penalty import Strength
 from talweg.functions.weighted import Loss
@@ -38,7 +38,8 @@ def solve(
     """As `working_set.solve`."""
     design, loss = form.design, form.loss
     features, weights = design.features, loss.curvature_weights
-    factor, centre, error = _factor(form, driver.tol / 100)
+    response = loss.response(design.count)
+    factor, centre, error = centred_factor(design, weights, response, driver.tol / 100)
     ignored = spread(loss.weights * loss.offset**2, design.count)[
         spread(weights, design.count) == 0
     ]
@@ -66,11 +67,11 @@ def solve(
         yield point
 
 
-def _factor(form: Composite, allowed: float) -> tuple[Array, Array, float]:
+def centred_factor(
+    design: Design, weights: PerEntry, response: Array, allowed: float
+) -> tuple[Array, Array, float]:
     """R for [features, response], their centres, and the relative error in any sum of squares."""
-    design, weights = form.design, form.loss.curvature_weights
-    matrix, response = design.matrix(), form.loss.response(design.count)
-    each = spread(weights, design.count)
+    matrix, each = design.matrix(), spread(weights, design.count)
     centre = np.zeros(design.features + 1)
     if design.intercept:
         centre = np.append(matrix.means(weights), each @ response / each.sum())

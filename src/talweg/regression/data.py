@@ -1,0 +1,106 @@
+"""The rows that a model is fitted to."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from talweg.arrays import Array, PerEntry
+from talweg.errors import ModelError
+from talweg.expressions.data import check_finite
+from talweg.linear.design import is_constant
+from talweg.linear.matrices import Matrix, as_matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """A design, dense or sparse, and a response; classes are numbered from zero.
+
+    The design is borrowed, and is checked for NaN only as it is solved.
+    """
+
+    X: Any
+    y: Array
+    weights: Array | None = None
+    #: Added to each row's score. With more than two classes, it has a column for each.
+    offset: Array | None = None
+    #: The number of classes, if some may be missing from these rows.
+    classes: int | None = None
+
+    def __post_init__(self) -> None:
+        X = self.X if sp.issparse(self.X) else np.asarray(self.X)
+        if X.ndim != 2 or 0 in X.shape:
+            raise ModelError(f"X has shape {X.shape}, but needs at least one row and one column.")
+        if sp.issparse(X) and X.format not in ("csr", "csc"):
+            X = X.tocsc()
+        y, weights, offset = (
+            None if values is None else _for_each_row(values, name, X.shape[0])
+            for name, values in [("y", self.y), ("weights", self.weights), ("offset", self.offset)]
+        )
+        vars(self).update(X=X, y=y, weights=weights, offset=offset)
+        if self.y.ndim != 1:
+            raise ModelError(f"y has shape {self.y.shape}, but has to be a vector.")
+        if weights is not None and (weights.ndim != 1 or weights.min() < 0 or not weights.any()):
+            raise ModelError("Give one weight for each row, none negative and not all zero.")
+
+    @property
+    def count(self) -> int:
+        return self.X.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.X.shape[1]
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(self.count if self.weights is None else self.weights.sum())
+
+    @cached_property
+    def shares(self) -> PerEntry:
+        """The weights, scaled to sum to one."""
+        return (1.0 if self.weights is None else self.weights) / self.total_weight
+
+    @cached_property
+    def class_count(self) -> int:
+        if self.y.min() < 0 or (self.y != self.y.round()).any():
+            raise ModelError("Number the classes from 0, as np.unique(y, return_inverse=True) does.")
+        return self.classes or max(2, int(self.y.max()) + 1)
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        return as_matrix(self.X)
+
+    def scales(self, centred: bool) -> Array:
+        """Each column's standard deviation, or root mean square; one where that is zero."""
+        centre, squares = self.matrix.moments(self.shares, centred)
+        if not np.isfinite(squares).all():
+            check_finite(self.X, "X")
+        flat = is_constant(centre, squares, 1.0) if centred else squares == 0
+        return np.sqrt(np.where(flat, 1.0, squares))
+
+    def take(self, rows: Array) -> Self:
+        """Some rows. A run of consecutive ones is not copied."""
+        is_run = len(rows) and rows[0] >= 0 and (np.diff(rows) == 1).all()
+        index = slice(rows[0], rows[-1] + 1) if is_run else rows
+        weights, offset = (None if v is None else v[index] for v in (self.weights, self.offset))
+        if not (is_run or sp.issparse(self.X)) and self.X.flags.f_contiguous:
+            X = self.X.T.take(rows, axis=1).T  # Reads, and leaves, the columns in order.
+        else:
+            X = self.X[index]
+        return replace(self, X=X, y=self.y[index], weights=weights, offset=offset)
+
+    def against_rest(self, label: int) -> Self:
+        offset = self.offset
+        if offset is not None and offset.ndim == 2:
+            offset = offset[:, label]
+        return replace(self, y=self.y == label, offset=offset, classes=2)
+
+
+def _for_each_row(values: Any, name: str, count: int) -> Array:
+    array = np.asarray(values, float)
+    if array.shape[:1] != (count,):
+        raise ModelError(f"X has {count} rows, but {name} has shape {array.shape}.")
+    check_finite(array, name)
+    return array

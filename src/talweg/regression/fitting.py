@@ -1,0 +1,113 @@
+"""Fit a model at one alpha, or along a path of them."""
+
+from dataclasses import replace
+from typing import Any
+
+import talweg as tw
+from talweg.arrays import Array
+from talweg.errors import ModelError
+from talweg.regression import terms
+from talweg.regression.data import Data
+from talweg.regression.formulation import Formulation
+from talweg.regression.grid import grid
+from talweg.regression.results import Fit, Fits, side_by_side, warn_unproved
+from talweg.regression.specification import Specification, check_number
+from talweg.results.certificate import Status
+
+#: The ridge on standardised coefficients that stands in for a minimiser at infinity.
+_SLIGHT_RIDGE = 1e-9
+_SEPARABLE = (
+    "The data is separable, at least in part, so the loss has no minimiser. The coefficients come "
+    "from a fit with a very slight ridge: they predict, but their sizes mean nothing. "
+    "Add a penalty, or bounds."
+)
+#: Coefficients and an intercept to start from.
+Start = tuple[Array, Any] | None
+
+
+def fit(model: Specification, data: Data, alpha: float = 0.0, start: Start = None) -> Fit:
+    """Warns unless the fit is proved optimal, and raises `ModelError` if there is none."""
+    check_number(alpha, "alpha")
+    if _is_against_rest(model, data):
+        labels = range(data.class_count)
+        found = side_by_side([_fit(model, data.against_rest(k), alpha, None) for k in labels])
+    else:
+        found = _fit(model, data, alpha, start)
+    warn_unproved([(found.status, found.message)])
+    return found
+
+
+def path(
+    model: Specification,
+    data: Data,
+    alphas: Any = None,
+    count: int = 100,
+    ratio: float | None = None,
+) -> Fits:
+    """Fits from the simplest model on: at `alphas`, or at `count` values that span `ratio`."""
+    fits = quiet_path(model, data, grid(model, data, alphas, count, ratio))
+    warn_unproved(fits.doubts, " on the path")
+    return fits
+
+
+def quiet_path(model: Specification, data: Data, alphas: Array) -> Fits:
+    if _is_against_rest(model, data):
+        parts = [quiet_path(model, data.against_rest(k), alphas) for k in range(data.class_count)]
+        doubts = [doubt for part in parts for doubt in part.doubts]
+        return Fits(alphas, lambda i: side_by_side([part[i] for part in parts]), doubts)
+    written, alpha = Formulation(model, data), tw.Parameter(1.0, name="alpha")
+    if written.is_penalised:
+        results = list(written.problem(alpha).path(alpha, alphas, **_options(model)))
+    else:
+        results = [written.problem(0.0).solve(**_options(model))] * len(alphas)
+    doubtful = {
+        i: _read(written, result, alphas[i])
+        for i, result in enumerate(results)
+        if result.status != Status.OPTIMAL
+    }
+    return Fits(
+        alphas,
+        lambda i: doubtful.get(i % len(alphas)) or _read(written, results[i], alphas[i]),
+        [(each.status, each.message) for each in doubtful.values()],
+    )
+
+
+def _is_against_rest(model: Specification, data: Data) -> bool:
+    return model.classifies and not model.joins_classes and data.class_count > 2
+
+
+def _options(model: Specification) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in ("tol", "time_limit", "max_iter", "progress")}
+
+
+def _fit(model: Specification, data: Data, alpha: float, start: Start) -> Fit:
+    written = Formulation(model, data)
+    given = None if start is None else written.start(*start)
+    return _read(written, written.problem(alpha).solve(start=given, **_options(model)), alpha)
+
+
+def _read(written: Formulation, result: tw.Result, alpha: float) -> Fit:
+    try:
+        point, message = written.read(result, alpha), result.message
+    except tw.NoValueError:
+        if result.status not in (Status.UNATTAINED, Status.LIMIT):
+            raise ModelError(
+                f"There is no fit: the status is {result.status!r}. {result.message}"
+            ) from None
+        point, message = written.read(_steadied(written, alpha), alpha), _SEPARABLE
+    evidence = result.status, result.objective, result.certificate
+    return Fit(*point, float(alpha), *evidence, message, result.method, result.iterations)
+
+
+def _steadied(written: Formulation, alpha: float) -> tw.Result:
+    """A finite point near the infimum, whatever the units of the columns."""
+    model, scales = written.model, written.data.scales(written.model.intercept)
+    weights = scales**2 if written.scales is None else 1.0
+    ridge = terms.weighted_sum(_SLIGHT_RIDGE * weights, tw.square(written.coefficients))
+    options = _options(replace(model, max_iter=None))
+    result = written.problem(alpha, ridge).solve(**options)
+    if result.status == Status.UNATTAINED and written.intercept is not None:
+        # A class has no rows, or every count is zero.
+        ridge += _SLIGHT_RIDGE * tw.sum_squares(written.intercept)
+        result = written.problem(alpha, ridge).solve(**options)
+    return result

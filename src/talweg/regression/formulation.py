@@ -1,0 +1,130 @@
+"""A specification and its data, written as a `Problem`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+import talweg as tw
+from talweg.arrays import Array
+from talweg.errors import ModelError
+from talweg.regression import terms
+from talweg.regression.data import Data
+from talweg.regression.specification import Specification
+
+
+class Formulation:
+    """The variables are the intercept and the coefficients of the columns as they are penalised."""
+
+    def __init__(self, model: Specification, data: Data) -> None:
+        self.model, self.data = model, data
+        classes = data.class_count if model.classifies else 0
+        self.outputs = (classes,) if classes > 2 else ()
+        self._check()
+        self.is_penalised = model.penalty != "none" and bool(
+            np.any(terms.factors_of(model, data.width))
+        )
+        X, self.scales = data.X, None
+        if model.standardize and self.is_penalised:
+            scales = data.scales(model.intercept)
+            X = X @ sp.diags_array(1 / scales) if sp.issparse(X) else X / scales
+            self.scales = self._by_row(scales)
+        self.bounds = self._bound(model.lower, "lower"), self._bound(model.upper, "upper")
+        lower, upper = (
+            bound if bound is None or self.scales is None else bound * self.scales
+            for bound in self.bounds
+        )
+        shape = (data.width, *self.outputs)
+        self.coefficients = tw.Variable(shape, name="coefficients", lower=lower, upper=upper)
+        self.intercept = tw.Variable(self.outputs, name="intercept") if model.intercept else None
+
+        scores = X @ self.coefficients
+        for shift in (self.intercept, data.offset):
+            scores = scores if shift is None else scores + shift
+        losses = (terms.class_losses if self.outputs else terms.row_losses)(model, scores, data.y)
+        self.loss = terms.weighted_sum(data.shares, losses)
+        self.constraints = list(self._constraints(model.constraints))
+
+    def _check(self) -> None:
+        data = self.data
+        if data.offset is not None and data.offset.shape[1:] != self.outputs:
+            needed = (data.count, *self.outputs)
+            raise ModelError(f"The offset has shape {data.offset.shape}, but needs {needed}.")
+        if self.model.loss == "poisson" and data.y.min() < 0:
+            row = int(data.y.argmin())
+            raise ModelError(f"The Poisson loss needs y >= 0, but y[{row}] is {data.y[row]:g}.")
+
+    def _by_row(self, values: Array) -> Array:
+        return values[:, None].repeat(*self.outputs, axis=1) if self.outputs else values
+
+    def _bound(self, given: Any, name: str) -> Array | None:
+        if given is None:
+            return None
+        return self._by_row(terms.for_each_column(given, name, self.data.width))
+
+    def _constraints(self, given: Any) -> Iterator[Any]:
+        if given is None:
+            return
+        natural = self.coefficients if self.scales is None else self.coefficients / self.scales
+        for each in given if isinstance(given, list | tuple) else [given]:
+            if callable(each):
+                yield each(natural)
+            elif all(hasattr(each, name) for name in ("A", "lb", "ub")):
+                for column in [natural[:, k] for k in range(*self.outputs or (0,))] or [natural]:
+                    yield from _between(each, column)
+            else:
+                raise ModelError(
+                    f"{each!r} is not a constraint. Give a scipy.optimize.LinearConstraint, or a "
+                    "function such as `lambda coef: coef.sum() == 1`."
+                )
+
+    def problem(self, alpha: Any, extra: Any = None) -> tw.Problem:
+        """`alpha` is a number or a parameter, and `extra` a further term of the objective."""
+        objective, constraints = self.loss if extra is None else self.loss + extra, self.constraints
+        if self.is_penalised:
+            size = terms.penalty(self.model, self.data, self.coefficients, self.intercept)
+            if self.model.penalty == "subset":
+                constraints = [*constraints, size <= alpha]
+            elif isinstance(alpha, tw.Parameter) or alpha > 0:
+                objective = objective + alpha * size
+        return tw.Problem(minimize=objective, subject_to=constraints)
+
+    def start(self, coefficients: Array, intercept: Any) -> dict[tw.Variable, Any] | None:
+        if coefficients.shape != self.coefficients.shape:
+            return None
+        scaled = coefficients if self.scales is None else coefficients * self.scales
+        return {self.coefficients: scaled} | (
+            {} if self.intercept is None else {self.intercept: intercept}
+        )
+
+    def read(self, result: tw.Result, alpha: float) -> tuple[Array, Any]:
+        """The coefficients in the data's units, and the intercept."""
+        model, coefficients = self.model, result[self.coefficients]
+        intercept = np.zeros(self.outputs)[()] if self.intercept is None else result[self.intercept]
+        if self.scales is not None:
+            coefficients /= self.scales
+            coefficients = np.clip(coefficients, *self.bounds)  # Division may round past them.
+        if self.outputs:  # Adding a number to every class's score changes nothing.
+            is_free = not self.is_penalised or alpha == 0
+            if model.intercept_scaling is None or is_free:
+                intercept -= intercept.mean()
+            if is_free and not model.is_restricted:
+                coefficients -= coefficients.mean(axis=1, keepdims=True)
+        return coefficients, intercept
+
+
+def _between(constraint: Any, coefficients: Any) -> Iterator[tw.Constraint]:
+    matrix = sp.csr_array(constraint.A) if sp.issparse(constraint.A) else constraint.A
+    if matrix.shape[1] != coefficients.size:
+        raise ModelError(
+            f"A constraint has {matrix.shape[1]} columns, but there are {coefficients.size} "
+            "coefficients. The intercept is not among them."
+        )
+    lower, upper = constraint.lb, constraint.ub
+    if (rows := lower == upper).any():
+        yield matrix[rows] @ coefficients == lower[rows]
+    if (rows := (lower != upper) & (lower != -np.inf)).any():
+        yield matrix[rows] @ coefficients >= lower[rows]
+    if (rows := (lower != upper) & (upper != np.inf)).any():
+        yield matrix[rows] @ coefficients <= upper[rows]

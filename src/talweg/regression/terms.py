@@ -1,0 +1,135 @@
+"""Losses and penalties by name. Each loss takes expressions, to fit, and numbers, to score."""
+
+from typing import Any
+
+import numpy as np
+
+import talweg as tw
+from talweg.arrays import Array, PerEntry, compact
+from talweg.errors import ModelError
+from talweg.regression.data import Data
+from talweg.regression.specification import Specification
+
+
+def row_losses(model: Specification, scores: Any, y: Array) -> Any:
+    """Each row's loss, from one score a row. Numbers may come as several fits' scores, stacked."""
+    if model.classifies:
+        y = 2 * y - 1
+    match model.loss:
+        case "squared":
+            return tw.square(scores - y) / 2
+        case "absolute":
+            return tw.abs(scores - y)
+        case "huber":
+            return tw.huber(scores - y, model.delta)
+        case "quantile":
+            return tw.pinball(y - scores, model.quantile)
+        case "epsilon_insensitive":
+            return tw.pos(tw.abs(scores - y) - model.epsilon)
+        case "poisson":  # Half the deviance, so that a perfect fit costs nothing.
+            return tw.exp(scores) - y * scores + y * (np.log(np.where(y > 0, y, 1.0)) - 1)
+        case "logistic":
+            return tw.softplus(-y * scores)
+        case "hinge" | "crammer_singer":
+            return tw.pos(1 - y * scores)
+        case "squared_hinge":
+            return tw.square(tw.pos(1 - y * scores))
+    assert callable(model.loss)
+    losses = model.loss(scores, y)
+    if np.shape(losses) != scores.shape:
+        raise ModelError(
+            f"The loss gave shape {np.shape(losses)}, but has to give one value for each score. "
+            "Leave out the sum."
+        )
+    return losses
+
+
+def class_losses(model: Specification, scores: Any, y: Array) -> Any:
+    """Each row's loss, from a score for each class."""
+    rows, labels = np.arange(len(y)), y.astype(int)
+    if model.loss == "logistic":
+        return tw.log_sum_exp(scores, axis=1) - scores[rows, labels]
+    is_own = labels[:, None] == np.arange(scores.shape[1])
+    if model.loss == "crammer_singer":
+        return tw.max(scores + (1.0 - is_own), axis=1) - scores[rows, labels]
+    return tw.sum(row_losses(model, scores, is_own), axis=1)
+
+
+def weighted_sum(weights: PerEntry, values: Any) -> Any:
+    """`weights` has one number, or one for each row of `values`."""
+    if isinstance(weights, float):
+        return tw.sum(values) if weights == 1 else weights * tw.sum(values)
+    return weights @ values if values.ndim == 1 else tw.sum(weights[:, None] * values)
+
+
+def for_each_column(values: Any, name: str, width: int) -> Array:
+    array = np.asarray(values, float)
+    if array.shape not in ((), (width,)) or np.isnan(array).any():
+        raise ModelError(
+            f"`{name}` needs one number, or one for each of the {width} columns, and no NaN. "
+            f"It has shape {array.shape}."
+        )
+    return np.broadcast_to(array, width)
+
+
+def factors_of(model: Specification, width: int) -> PerEntry:
+    if model.factors is None:
+        return 1.0
+    factors = for_each_column(model.factors, "penalty_factors", width)
+    if factors.min() < 0 or factors.max() == np.inf:
+        raise ModelError("Penalty factors have to be finite and at least 0.")
+    return compact(factors)
+
+
+def groups_of(model: Specification, width: int) -> tuple[Array, Array, Array]:
+    """The penalised columns, the number of each one's group, and each one's factor."""
+    labels = np.arange(width) if model.groups is None else np.asarray(model.groups)
+    if labels.shape != (width,) or (labels != labels).any():
+        raise ModelError(
+            f"`groups` needs a label for each of the {width} columns. It has shape {labels.shape}."
+        )
+    factors = np.broadcast_to(factors_of(model, width), width)
+    columns = np.flatnonzero(factors)
+    return columns, np.unique(labels[columns], return_inverse=True)[1], factors[columns]
+
+
+def l1_share(model: Specification) -> float:
+    return {"l1": 1.0, "l2": 0.0, "group": 0.0}.get(str(model.penalty), float(model.l1_ratio))
+
+
+def penalty(model: Specification, data: Data, coefficients: Any, intercept: Any) -> Any:
+    """The term that alpha multiplies, or limits."""
+    if callable(model.penalty):
+        return model.penalty(coefficients)
+    if model.penalty in ("l0", "subset"):
+        return _count(model, data.width, coefficients)
+    share, factors = l1_share(model), factors_of(model, data.width)
+    parts: list[tuple[PerEntry, Any]] = [(factors, coefficients)]
+    if model.intercept and model.intercept_scaling is not None:
+        parts.append((1.0, intercept / model.intercept_scaling))
+    terms = [weighted_sum(share * each, tw.abs(part)) for each, part in parts if share > 0]
+    if share < 1 and model.penalty in ("group", "sparse_group"):
+        terms.append((1 - share) * _group_lengths(model, data.width, coefficients))
+    elif share < 1:
+        terms += [weighted_sum((1 - share) / 2 * each, tw.square(part)) for each, part in parts]
+    return sum(terms[1:], terms[0])
+
+
+def _group_lengths(model: Specification, width: int, coefficients: Any) -> Any:
+    columns, groups, factors = groups_of(model, width)
+    weights = np.sqrt(np.bincount(groups, factors**2))
+    chosen = coefficients if len(columns) == width else coefficients[columns]
+    return tw.group_norm(chosen, groups.repeat(chosen.size // len(groups)), weights)
+
+
+def _count(model: Specification, width: int, coefficients: Any) -> Any:
+    columns, groups, factors = groups_of(model, width)
+    sizes = np.bincount(groups)
+    if sizes.max() > 1:
+        members = np.split(columns[np.argsort(groups, kind="stable")], sizes.cumsum()[:-1])
+        counted = tw.stack([tw.norm2(coefficients[each].reshape(-1)) for each in members])
+        factors = np.bincount(groups, factors) / sizes
+    else:
+        counted = coefficients if len(columns) == width else coefficients[columns]
+        counted = counted if counted.ndim == 1 else tw.norm2(counted, axis=1)
+    return tw.norm0(counted) if (factors == 1).all() else factors @ tw.norm0(counted[:, None], axis=1)

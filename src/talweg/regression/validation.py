@@ -1,0 +1,151 @@
+"""Choose alpha by the loss on held-out rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.errors import ModelError
+from talweg.linear.threads import own_threads
+from talweg.regression import fitting, terms
+from talweg.regression.data import Data
+from talweg.regression.folds import Split, can_condense, condensed, joined, splits
+from talweg.regression.grid import grid
+from talweg.regression.prediction import scores
+from talweg.regression.results import Fit, Fits, warn_unproved
+from talweg.regression.specification import Specification
+
+#: The most coefficients, or scores, that are held at once while scoring a path.
+_BATCH = 4_000_000
+
+
+class Folds:
+    """The folds of some data. Where the loss allows, one pass condenses them for every fit."""
+
+    def __init__(self, model: Specification, data: Data, found: Sequence[Split]) -> None:
+        self.data, self.found = data, found
+        self.parts: list[Data] = []
+        if can_condense(model, data, found):
+            with own_threads, np.errstate(all="ignore"):
+                self.parts = [condensed(data.take(test)) for _, test in found]
+        #: Stands for all the rows.
+        self.whole = joined(self.parts) if self.parts else data
+
+    def __len__(self) -> int:
+        return len(self.found)
+
+    def training(self, fold: int) -> Data:
+        if self.parts:
+            return joined(self.parts[:fold] + self.parts[fold + 1 :])
+        return self.data.take(self.found[fold][0])
+
+    def held_out(self, fold: int) -> Data:
+        return self.parts[fold] if self.parts else self.data.take(self.found[fold][1])
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """`errors` has a row for each alpha, simplest model first, and a column for each fold."""
+
+    model: Specification
+    folds: Folds
+    alphas: Array
+    errors: Array
+    rule: str
+
+    @cached_property
+    def chosen(self) -> int:
+        means = self.errors.mean(axis=1)
+        best = int(means.argmin())
+        if self.rule == "min" or len(self.folds) < 2 or not np.isfinite(means[best]):
+            return best
+        standard_error = self.errors[best].std(ddof=1) / len(self.folds) ** 0.5
+        return int(np.argmax(means <= means[best] + standard_error))
+
+    @property
+    def alpha(self) -> float:
+        return float(self.alphas[self.chosen])
+
+    @cached_property
+    def fit(self) -> Fit:
+        """At `alpha`, on all the rows, which are also what it is certified on."""
+        start = None
+        if self.folds.parts and self.model.penalty not in ("none", "l2", "l0", "subset"):
+            near = fitting.quiet_path(self.model, self.folds.whole, np.array([self.alpha]))[0]
+            start = near.coefficients, near.intercept
+        return fitting.fit(self.model, self.folds.data, self.alpha, start)
+
+    @cached_property
+    def path(self) -> Fits:
+        """On all the rows."""
+        return fitting.path(self.model, self.folds.data, self.alphas)
+
+
+def cross_validate(
+    model: Specification,
+    data: Data,
+    folds: Any = 5,
+    alphas: Any = None,
+    count: int = 100,
+    ratio: float | None = None,
+    rule: str = "min",
+    seed: int | None = 0,
+    jobs: int | None = None,
+    on_fold: Callable[[], Any] | None = None,
+) -> Validation:
+    """Fit a path to each fold's other rows, and score it by the mean loss on that fold.
+
+    `folds` is a number, pairs of rows to fit and to score, or an earlier validation's `folds`.
+    The rule "min" takes the least mean error, and "1se" the simplest model within one standard
+    error of that. `jobs` is joblib's `n_jobs`. The squared loss is scored as the squared error.
+    """
+    from joblib import Parallel, delayed
+
+    if rule not in ("min", "1se"):
+        raise ModelError(f'`rule` is "min" or "1se", not {rule!r}.')
+    if model.classifies:
+        data = replace(data, classes=data.class_count)
+    if not isinstance(folds, Folds):
+        folds = Folds(model, data, splits(folds, data, model.classifies, seed))
+    values = grid(model, folds.whole, alphas, count, ratio)
+    tasks = (delayed(_score_fold)(model, folds, fold, values) for fold in range(len(folds)))
+    columns, doubts = [], []
+    for errors, unproved in Parallel(jobs, prefer="threads", return_as="generator")(tasks):
+        columns.append(errors)
+        doubts += unproved
+        if on_fold is not None:
+            on_fold()
+    warn_unproved(doubts, " in cross-validation")
+    return Validation(model, folds, values, np.column_stack(columns), rule)
+
+
+def _score_fold(model: Specification, folds: Folds, fold: int, alphas: Array) -> tuple[Array, Any]:
+    fits, test = fitting.quiet_path(model, folds.training(fold), alphas), folds.held_out(fold)
+    is_multiclass = model.classifies and test.class_count > 2
+    step = 1 if is_multiclass else max(1, _BATCH // max(test.X.shape))
+    errors = []
+    with own_threads, np.errstate(over="ignore"):
+        for first in range(0, len(fits), step):
+            batch = [fits[i] for i in range(first, min(first + step, len(fits)))]
+            if is_multiclass:
+                linear = scores(test.X, batch[0].coefficients, batch[0].intercept, test.offset)
+                losses = terms.class_losses(model, linear, test.y)[None]
+            else:
+                losses = terms.row_losses(model, _stacked_scores(test, batch), test.y)
+            errors.append(np.average(losses, axis=1, weights=test.weights))
+    # A row of no weight may overflow, which leaves NaN.
+    found = np.nan_to_num(np.concatenate(errors), nan=np.inf, posinf=np.inf)
+    return found * (2 if model.loss == "squared" else 1), fits.doubts
+
+
+def _stacked_scores(test: Data, batch: Sequence[Fit]) -> Array:
+    """A row for each fit, from just the columns that any of them uses."""
+    X, coefficients = test.X, np.array([fit.coefficients for fit in batch])
+    used = np.flatnonzero(coefficients.any(axis=0))
+    if 2 * len(used) < test.width:
+        X, coefficients = X[:, used], coefficients[:, used]
+    linear = scores(X, coefficients.T, np.array([fit.intercept for fit in batch])).T
+    return linear if test.offset is None else linear + test.offset
