@@ -111,7 +111,7 @@ class Dynamics:
             self.x[self._places(node.key)] = np.ravel(node.function(np.array([time])))
 
     def begin(self, numbers: Mapping[int, Array], first: Callable[[Function], Array]) -> None:
-        """Set the ordinary variables, and meet the conditions from the functions' `first` values."""
+        """Set the plain variables, and meet the conditions from the functions' `first` values."""
         for variable in self.layout.variables:
             if variable.key in numbers:
                 self.x[self.layout.positions(variable, None)] = np.ravel(numbers[variable.key])

@@ -10,11 +10,11 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.continuum.discretisation import Discretisation
 from talweg.continuum.marching import is_initial_value_problem
-from talweg.continuum.placement import marched_meshes, observed_meshes
+from talweg.continuum.placement import forced_meshes, marched_meshes, observed_meshes
 from talweg.continuum.refinement import compare, refined, roughness
 from talweg.continuum.result import FunctionResult
 from talweg.continuum.stages import SOLVED, Stages
-from talweg.continuum.survey import Meshes, Survey, example_condition
+from talweg.continuum.survey import Meshes, Survey, example_condition, uses_in
 from talweg.errors import ModelError
 from talweg.explanation import Explanation
 from talweg.expressions.constraints import Constraint
@@ -33,6 +33,7 @@ _ACCURACY, _USUAL_POINTS = {1: 1e-6, 2: 1e-3}, {1: 8000, 2: 4000}
 #: The error beyond which a mesh that nobody chose gives `limit`.
 _TOLERABLE = {1: 1e-3, 2: 3e-2}
 _UNSETTLED = "before the solution had settled. Give `accuracy` to allow more points, or `points`."
+_TOO_COARSE = " That looks too coarse for this solution: give more `points`, or none."
 #: The points allowed for an accuracy that was asked for.
 _MOST_POINTS = {1: 200_000, 2: 50_000}
 #: A mesh of so many pieces along each axis gives a start to one with several times the points.
@@ -94,11 +95,15 @@ class Continuum:
                 goal = f"short of accuracy={accuracy:g}." if accuracy else _UNSETTLED
                 message = f"Refinement stopped at {cause}, {goal}"
                 result = replace(result, status=Status.LIMIT, message=message)
+        elif result.method == "elimination" and result.status in SOLVED:
+            note = _TOO_COARSE if roughness(result) > 10 * _ROUGH else ""
         return self._annotated(result, note)
 
     def _first_result(self, stages: Stages, start: Start) -> FunctionResult:
         meshes, survey, driver = self.meshes, self.survey, stages.driver
-        if is_initial_value_problem(survey) and (result := self._initial_values(stages, start)):
+        if not self.is_fixed:
+            meshes = forced_meshes(survey, meshes, stages.values)
+        if is_initial_value_problem(survey) and (result := self._marched(stages, meshes, start)):
             return result
         rough = survey.first_meshes(_FIRST_PIECES)
         is_large = survey.points(meshes) > _WORTH_A_START[self.dimensions] * survey.points(rough)
@@ -109,9 +114,9 @@ class Continuum:
                 return stages.solve(meshes, guess, nearby=True)
         return stages.solve(meshes, start)
 
-    def _initial_values(self, stages: Stages, start: Start) -> FunctionResult | None:
+    def _marched(self, stages: Stages, first: Meshes, start: Start) -> FunctionResult | None:
         """If the first mesh misses the solution's shape, an integrator shows where pieces go."""
-        meshes = self.meshes
+        meshes = first
         best = result = stages.eliminated(meshes, start)
         for _ in range(_MOST_MARCHES):
             if best is None or result is None or stages.driver.limit_reached():
@@ -121,11 +126,12 @@ class Continuum:
                 break
             if (marched := stages.marched(meshes, result if solved else start)) is None:
                 break
-            meshes = marched_meshes(self.survey, self.meshes, marched, self.is_fixed)
+            meshes = marched_meshes(self.survey, first, marched, self.is_fixed)
             result = stages.eliminated(meshes, start, marched)
             assert result is not None
             best = result if result.status in SOLVED or best.status not in SOLVED else best
-            if not solved and result.status not in SOLVED:
+            # Only new values of the free numbers would give another trajectory.
+            if not (result.status in SOLVED and uses_in(self.objective)):
                 break
         assert best is not None
         return best if best.status in SOLVED else stages.solve(meshes, start)
@@ -166,9 +172,13 @@ class Continuum:
             # While nothing is resolved yet, more points are progress even if the change stays.
             gained = comparison.error < 0.7 * least or least > 0.1
             setbacks = 0 if gained else setbacks + 1
+            if comparison.error > max(100 * least, 1e-2):
+                break  # It has found a flaw of the finer mesh, and no longer follows the solution.
             if comparison.error < least:
                 best, least = fine, comparison.error
             meshes = refined(meshes, comparison, accuracy)
+            if setbacks:  # The error may be made where it does not show, and grow on its way.
+                meshes = {key: mesh.split(2) for key, mesh in meshes.items()}
             if least <= accuracy or 2**self.dimensions * self.survey.points(meshes) > most:
                 break
             coarse = stages.solve(meshes, fine, nearby=True)

@@ -31,6 +31,8 @@ from talweg.solvers.method import Method
 from talweg.solving import Instance, Statement
 
 SOLVED = Status.OPTIMAL, Status.LOCAL, Status.STATIONARY, Status.BEST_FOUND
+#: By the method of a solution on another mesh: the one that gains most from so good a start.
+_FROM_NEARBY: dict[str, Method | str] = {PrimalDualRoute.name: Nearby(), "newton": "newton"}
 Stated = Callable[[Meshes], tuple[Discretisation, Statement]]
 
 
@@ -51,8 +53,8 @@ class Stages:
             method, first = self.method, result
             if isinstance(start, FunctionResult) and start.status == Status.OPTIMAL:
                 start = None  # It might pass as it stands, and hide what the new mesh changes.
-            elif nearby and method is None and getattr(start, "method", "") == PrimalDualRoute.name:
-                method = Nearby()
+            elif nearby and method is None and isinstance(start, Result):
+                method = _FROM_NEARBY.get(start.method)
             if first is not None and first.status == Status.LIMIT:
                 start = first
             given = on_mesh(start, discretisation, instance)

@@ -24,7 +24,9 @@ class SparseLDL:
 
     def refactor(self, upper: Any) -> None:
         """New values on the same pattern. A zero pivot shows in `negatives`."""
-        self._solver.update(sp.csc_matrix(upper), upper=True)
+        self._solver.update(
+            upper if type(upper) is sp.csc_matrix else sp.csc_matrix(upper), upper=True
+        )
 
     def negatives(self) -> int:
         """How many eigenvalues are negative; -1 if the factorisation broke down."""

@@ -8,6 +8,8 @@ from talweg.arrays import Array
 from talweg.forms.implicit import Implicit, ImplicitAt, States
 from talweg.forms.residuals import Residuals
 from talweg.forms.smooth import LocalAnswer, Smooth
+from talweg.reformulate import affine
+from talweg.reformulate.affine import Affine
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.smooth.lowering import differentiable, limits, lower
 from talweg.reformulate.smooth.residuals import SumOfLosses, recognise
@@ -19,6 +21,9 @@ from talweg.solvers.descent import loop
 from talweg.solvers.driver import Driver
 from talweg.solvers.gauss_newton.lifted import lifted_fit
 
+#: A fit that leaves this share of the data's variation may have lost step with an oscillation.
+_POOR = 0.1
+_FIRMNESSES = 3.0, 30.0, 300.0
 _UNSOLVED = "Newton's method found no solution of the equations from this start."
 
 
@@ -54,8 +59,8 @@ class EliminationRoute(LocalPlan):
         if self.losses is None:
             rows = model.remember(lower).rows
         else:
-            squares = [b.residuals.scaled(np.sqrt(b.weights)) for b in self.losses.blocks]
-            rows = differentiable([*squares, *(c.excess for c in model.conditions)], model.layout)
+            equations = [each.excess for each in model.conditions]
+            rows = differentiable([*self._squares(), *equations], model.layout)
         form, callback = Implicit(rows, split, driver.out_of_time), driver.callback
 
         def whole(free: Array | None) -> Array:
@@ -104,15 +109,44 @@ class EliminationRoute(LocalPlan):
         return self.losses.objective(float(values @ values)) if self.losses else float(values[0])
 
     def _first(self, form: Implicit, start: Array, driver: Driver) -> ImplicitAt | None:
-        """The lower of the solutions at the start's free coordinates, and at better ones."""
-        free = self.split.free
-        if self.observed is None or not (self.losses and len(free)):
+        """The lowest of the solutions at the start's free coordinates, and at better ones."""
+        free, observed = self.split.free, self.observed
+        if observed is None or not (self.losses and len(free)):
             return form.settled(start)
-        fitted, arrived = lifted_fit(form, self.observed, self.limits[:, free], driver)
+        fitted, arrived = lifted_fit(form, observed, self.limits[:, free], driver)
         found = [form.settled(fitted)]
         if start[free].any() or not (arrived and found[0]):
             found.append(form.settled(start))
-        return min(filter(None, found), key=lambda each: self._objective(each.value), default=None)
+        best, variation = _lowest(found), _variation(form, observed)
+        if best is None or best.value @ best.value > _POOR * variation:
+            relaxed = self._relaxed(form, observed, variation, driver)
+            best = _lowest(
+                [best, form.settled(lifted_fit(form, relaxed, self.limits[:, free], driver)[0])]
+            )
+        return best
+
+    def _relaxed(self, form: Implicit, x: Array, variation: float, driver: Driver) -> Array:
+        """Fit with the equations as penalties that grow, so that the data keeps the states in step.
+
+        A weak penalty compares the model with the data over short stretches of time only.
+        """
+        model, states = self.model, self.split.states
+        lengths = np.zeros(len(x))
+        lengths[states] = self.split.lengths(x)
+        lengths[states] += (lengths[states] == 0) * lengths.max()
+        sizes = (abs(form.rows.at(x).jacobian()) @ lengths)[form.shape[0] :]
+        weights = np.sqrt(variation / len(states)) / sizes
+        equations = affine.concatenate([each.excess for each in model.conditions])
+        for firmness in _FIRMNESSES if variation and np.isfinite(weights).all() else ():
+            rows = [*self._squares(), equations.scaled(firmness * weights)]
+            penalised = Residuals(differentiable(rows, model.layout), self.limits)
+            if not driver.limit_reached():
+                x = gauss_newton.rough_fit(penalised, x, driver, steps=25).x
+        return x
+
+    def _squares(self) -> list[Affine]:
+        assert self.losses is not None
+        return [block.residuals.scaled(np.sqrt(block.weights)) for block in self.losses.blocks]
 
     def _completed(self, answer: LocalAnswer, last: ImplicitAt, tol: float) -> LocalAnswer:
         """The answer on every coordinate, with the equations checked as they were written."""
@@ -125,10 +159,25 @@ class EliminationRoute(LocalPlan):
         prices = np.where((x == self.limits).any(axis=0), point.gradient(weights), 0.0)
         prices[states] = 0.0
         rows = point if np.array_equal(x, point.x) else last.form.rows.at(x)
-        sizes = rows.magnitudes() + abs(last.linear.jacobian) @ abs(x)
+        # A state that has faded away is still known only to the rounding of its greatest size.
+        lengths = abs(x)
+        lengths[states] += 1e-6 * self.split.lengths(x)
+        sizes = rows.magnitudes() + abs(last.linear.jacobian) @ lengths
         unmet = float((abs(rows.value) / (sizes + 1e-300))[count:].max())
         answer = answer._replace(x=x, multipliers=weights[count:], prices=prices, violation=unmet)
         if not unmet <= tol:
             message = f"Within the bounds, the equations are violated by {unmet:.1e} of their size."
             return answer._replace(status=Status.LIMIT, message=message)
         return answer
+
+
+def _lowest(found: list[ImplicitAt | None]) -> ImplicitAt | None:
+    return min(filter(None, found), key=lambda each: each.value @ each.value, default=None)
+
+
+def _variation(form: Implicit, x: Array) -> float:
+    """The sum of squares if each state stayed at its mean."""
+    runs = form.split.runs
+    counts = np.diff(runs, append=len(x))
+    residuals = form.rows.at((np.add.reduceat(x, runs) / counts).repeat(counts)).value
+    return float(np.square(residuals[: form.shape[0]]).sum())

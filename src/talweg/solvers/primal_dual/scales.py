@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from talweg.arrays import Array
 from talweg.derivatives.base import Evaluation
 from talweg.forms.smooth import Smooth
+from talweg.linear.compressed import by_row
 
 #: How many times sizes are handed on, through shared rows, to variables that have none.
 _ROUNDS = 3
@@ -32,7 +33,9 @@ class Scales(NamedTuple):
 
 def row_lengths(jacobian: Any, lengths: Array) -> Array:
     """The norm of each row, with each variable measured in its own length."""
-    return np.sqrt(_each(np.square, jacobian) @ (lengths * lengths))
+    if type(jacobian) is np.ndarray:
+        return np.sqrt(np.square(jacobian) @ (lengths * lengths))
+    return np.sqrt(by_row(np.add, jacobian, np.square(jacobian.data * lengths[jacobian.indices])))
 
 
 def _each(function: Any, matrix: Any) -> Any:
