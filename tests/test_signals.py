@@ -160,6 +160,11 @@ def test_uneven_spacing():
     agrees(tw.sum_squares(x - Y) + 5 * tw.norm1(tw.diff(tw.diff(x) / gaps)), GENERAL)
 
 
+def test_a_squared_hinge_under_an_equality():
+    loss = tw.sum(tw.pos(1 - np.sign(Y - 1.4) * x) ** 2)
+    agrees(loss + 2 * tw.norm1(tw.diff(x, 3)), GENERAL, [tw.sum(x) == 1])
+
+
 def test_equalities_alone_recover_a_step():
     design, step = np.random.default_rng(5).standard_normal((40, 300)), np.repeat([0.0, 2, 1], 100)
     u = tw.Variable(300)

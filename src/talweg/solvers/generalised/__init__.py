@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from talweg.arrays import EPSILON, Array
-from talweg.forms.generalised import Answer, Generalised
+from talweg.forms.generalised import Answer, Duals, Generalised
 from talweg.solvers.driver import Driver
 from talweg.solvers.generalised import hats
 from talweg.solvers.generalised.finish import finish, recedes
@@ -120,19 +120,9 @@ def _finished(
         found = finish(problem, x, y, heading, mean, _ROUNDS, driver)
     except np.linalg.LinAlgError:
         return
-    if found is None:
-        return
-    (x, y, heading), form = found, problem.form
-    duals = problem.balanced(x, y, heading == 0)
-    u, sizes = form.kinks.apply(x) + form.offset, form.kinks.absolute.apply(abs(x))
-    held = ((heading == 0) | (abs(u) <= 4 * EPSILON * sizes)) & (form.softness == 0)
-    held &= problem.units > 0
-    answers = []
-    if (spline := on_lattice(form, x, held)) is not None:
-        answers.append(form.certify(fused(form, spline, held), duals))
-    if not answers or answers[0].error > 1e-4 * driver.tol:
-        answers.append(form.certify(fused(form, x, held), duals))
-    yield min(answers, key=lambda each: (max(each.error, driver.tol), each.objective)), True
+    if found is not None:
+        x, y, heading = found
+        yield _snapped(problem.form, x, heading, problem.balanced(x, y, heading == 0), driver), True
 
 
 def _as_it_stands(iterate: Iterate, driver: Driver) -> Answer:
@@ -141,7 +131,19 @@ def _as_it_stands(iterate: Iterate, driver: Driver) -> Answer:
     mean = iterate.complementarity / max(iterate.pairs, 1)
     resistance = np.where(iterate.resistance > 0, iterate.resistance, mean or problem.size)
     problem.factor(1 / (resistance + problem.softness))
-    form, duals = problem.form, problem.balanced(x, iterate.y, problem.units > 0)
-    held = (iterate.heading == 0) & (form.softness == 0) & (problem.units > 0)
-    snapped = form.certify(fused(form, x, held), duals)
-    return snapped if snapped.error <= driver.tol else form.certify(x, duals)
+    duals = problem.balanced(x, iterate.y, problem.units > 0)
+    snapped = _snapped(problem.form, x, iterate.heading, duals, driver)
+    return snapped if snapped.error <= driver.tol else problem.form.certify(x, duals)
+
+
+def _snapped(form: Generalised, x: Array, heading: Array, duals: Duals, driver: Driver) -> Answer:
+    """The answer with rows that are at their kinks, or all but, put there as exactly as can be."""
+    u, sizes = form.kinks.apply(x) + form.offset, form.kinks.absolute.apply(abs(x))
+    held = (heading == 0) | (abs(u) <= 4 * EPSILON * sizes)
+    held &= (form.softness == 0) & (form.high > form.low)
+    answers = []
+    if (spline := on_lattice(form, x, held)) is not None:
+        answers.append(form.certify(fused(form, spline, held), duals))
+    if not answers or answers[0].error > 1e-3 * driver.tol:
+        answers.append(form.certify(fused(form, x, held), duals))
+    return min(answers, key=lambda each: (max(each.error, driver.tol), each.objective))
