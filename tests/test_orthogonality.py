@@ -74,6 +74,14 @@ def test_eigenvalue_forms(shape, unit):
         assert result.objective == pytest.approx(least, rel=1e-10, abs=0)
 
 
+def test_principal_components_of_wide_data():
+    data, X = np.random.default_rng(7).standard_normal((12, 6000)), tw.Variable((6000, 3))
+    largest = (la.svdvals(data)[:3] ** 2).sum()
+    for sign, least in (-1, -largest), (1, 0):
+        result = solved(sign * tw.sum_squares(data @ X), [X.T @ X == np.eye(3)], "optimal")
+        assert result.objective == pytest.approx(least)
+
+
 def test_orthonormal_rows_and_their_multipliers():
     A, X = symmetric(9), tw.Variable((3, 9))
     rows = 2 * X @ X.T == 8 * np.eye(3)
@@ -196,16 +204,25 @@ def test_kohn_sham_energy_from_any_start_in_any_units(n, k):
         assert abs(slope + 2 * y @ result.multiplier(orthonormal) * length**2 / unit).max() < 1e-6
 
 
-@pytest.mark.parametrize("n", [5, 300])
+@pytest.mark.parametrize("n", [5, 1500])
 def test_maxima_saddles_and_inflections_are_left(n):
-    x, first = tw.Variable(n), np.eye(n)[0]
+    x, (first, second) = tw.Variable(n), np.eye(2, n)
     for objective, start, least in [
         (tw.sum(x**4), first, 1 / n),
         (-tw.sum(x**4), np.ones(n), -1),
         (x[1] ** 3 + tw.sum_squares(x[2:]), first, -1),
+        (x[1] ** 3 + tw.sum_squares(x[2:]) + tw.sum_squares(x) ** 2, first + 0.1 * second, 0),
+        (10 * (x[1] ** 2 - x[2] ** 2) ** 2 - (x[1] * x[2]) ** 2 + x[3:] @ x[3:], first, -0.25),
     ]:
         result = solved(objective, [x @ x == 1], "local", start={x: start})
-        assert result.objective == pytest.approx(least)
+        assert result.objective == pytest.approx(least, abs=1e-9)
+
+
+def test_a_pole_is_no_minimum():
+    x = tw.Variable(300, start=np.linspace(1, 2, 300))
+    for objective in tw.log(x[0] ** 2) + tw.sum(x), tw.sum(tw.sqrt(x)):
+        with pytest.warns(tw.ConvergenceWarning):
+            tw.Problem(objective, subject_to=[x @ x == 1]).solve(method="manifold")
 
 
 def test_unit_rows_repel_to_an_icosahedron():

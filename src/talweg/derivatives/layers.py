@@ -15,7 +15,15 @@ import scipy.sparse as sp
 from talweg.arrays import Array
 from talweg.derivatives.assembly import MOST_LISTED
 from talweg.derivatives.base import Differentiable
-from talweg.derivatives.graph import Held, Intermediate, Multiplied, Quadratic, Rows, Spectral, Stored
+from talweg.derivatives.graph import (
+    Held,
+    Intermediate,
+    Multiplied,
+    Quadratic,
+    Rows,
+    Spectral,
+    Stored,
+)
 from talweg.derivatives.level import Level
 from talweg.derivatives.part import Part, PartAt, cost_of
 from talweg.derivatives.pattern import Pattern, is_dense

@@ -9,6 +9,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.derivatives.base import Differentiable
 from talweg.linear.pencils import Metric, Pencil
+from talweg.linear.wide_gram import pencil_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,7 @@ class TraceTerm:
 
     @cached_property
     def pencil(self) -> Pencil:
-        return Pencil(self.matrix, self.metric)
+        return pencil_of(self.matrix, self.metric)
 
 
 @dataclass(frozen=True, eq=False)

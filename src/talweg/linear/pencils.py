@@ -266,7 +266,7 @@ class Pencil:
         direction = metric.solve(residual)
         size = float(np.vdot(residual, direction))
         enough = size * _CHANCE_OF_A_MISS**2 / self.side
-        for _ in range(self.side):
+        for _ in range(5 * self.side):
             image = self.matrix @ direction - shift * metric.times(direction)
             image += normals @ (2 * self.size * (normals.T @ direction))
             curvature = float(np.vdot(direction, image))

@@ -10,7 +10,7 @@ from talweg.forms.orthogonal import Frame, OnManifold, TraceTerm
 from talweg.functions.elementary import Power, SquareOver, Times
 from talweg.functions.losses import Square
 from talweg.functions.reductions import Norm
-from talweg.linear.pencils import Metric
+from talweg.linear.pencils import LONGEST_DENSE_SIDE, Metric
 from talweg.reformulate.affine import Affine, Call, call, unwrap, weights_of
 from talweg.reformulate.model import Declined, Layout, Model
 from talweg.reformulate.orthogonal.constraints import AGREEMENT, squared
@@ -62,10 +62,13 @@ def separated(form: Affine, layout: Layout, frame: Frame) -> Separated | None:
         return Separated(None, float(np.trace(_fitted(normals, slopes))))
     column = int(beyond.argmax())
     try:
-        matrix = matrix_on(form, layout, frame.places[:, column])
+        matrix = matrix_on(
+            form, layout, frame.places[:, column], lazy=count > 1 or side > LONGEST_DENSE_SIDE
+        )
     except Declined:
         return None
-    matrix *= frame.lengths[column] ** 2
+    if frame.lengths[column] != 1:
+        matrix = matrix * float(frame.lengths[column] ** 2)
     images = np.vstack([matrix @ probe / units for probe in probes])
     if np.linalg.norm(slopes - images) <= noise:
         trace = TraceTerm(matrix, None, metric)

@@ -15,10 +15,13 @@ from talweg.linear.maps import Entries, LinearMap, Selection
 from talweg.linear.matrices import Dense, Sparse
 from talweg.linear.operators import AlongAxis
 from talweg.linear.pencils import LONGEST_DENSE_SIDE
+from talweg.linear.wide_gram import WideGram
 from talweg.reformulate.affine import Affine, Call, Source, weights_of
 from talweg.reformulate.model import Declined, Layout
 from talweg.reformulate.products import narrowed
 from talweg.reformulate.quadratic import MOST_ENTRIES, QuadraticForm
+
+_SHORT_SIDE = 300
 
 
 def is_product(source: Source) -> bool:
@@ -56,8 +59,11 @@ class _Factored(NamedTuple):
     data: Array | None = None
 
 
-def matrix_on(form: Affine, layout: Layout, places: Array) -> Any:
-    """The symmetric matrix of a homogeneous scalar quadratic, on some of its coordinates."""
+def matrix_on(form: Affine, layout: Layout, places: Array, *, lazy: bool = False) -> Any:
+    """The symmetric matrix of a homogeneous scalar quadratic, on some of its coordinates.
+
+    If `lazy`, the Gram matrix of wide data is a `WideGram`.
+    """
     side, form = len(places), narrowed(form)
     total: Any = sp.csr_array((side, side))
     for each in form.calls:
@@ -65,6 +71,10 @@ def matrix_on(form: Affine, layout: Layout, places: Array) -> Any:
         is_form = isinstance(each.function, QuadraticForm)
         middle = each.function.matrix if is_form else sp.diags_array(weights)  # type: ignore[attr-defined]
         sides = [_restricted(arg, layout, places) for arg in each.args]
+        if lazy and len(form.calls) == len(sides) == len(sides[0]) == 1 and not is_form:
+            picks, data = sides[0][0]
+            if data is not None and side > max(2 * len(data), _SHORT_SIDE):
+                return WideGram(data, picks.T @ middle @ picks)
         for left in sides[0]:
             for right in sides[-1]:
                 if (left.data is not None or right.data is not None) and side > LONGEST_DENSE_SIDE:

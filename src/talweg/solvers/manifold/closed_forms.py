@@ -8,6 +8,7 @@ import numpy as np
 from talweg.arrays import EPSILON, Array
 from talweg.forms.orthogonal import Frame, TraceTerm
 from talweg.linear.pencils import Pencil, definite_solver
+from talweg.linear.wide_gram import pencil_of
 from talweg.results.certificate import ROUNDING
 
 Expired = Callable[[], Any]
@@ -81,7 +82,7 @@ def _eigenvectors(problem: Quadratic, expired: Expired) -> Solution | None:
     negatives = np.count_nonzero(weights < -ROUNDING * abs(weights).max())
     ends = [(trace.pencil, np.arange(negatives, count)[::-1])]
     if negatives:
-        ends.append((Pencil(-trace.matrix, metric), np.arange(negatives)))
+        ends.append((pencil_of(trace.matrix * -1.0, metric), np.arange(negatives)))
     columns, found = np.empty(problem.frame.shape), []
     for pencil, chosen in ends:
         if len(chosen):
@@ -106,8 +107,7 @@ def _proved_margin(
 ) -> tuple[float, float]:
     """How far below `values` the true eigenvalues may lie, and how much of that is rounding."""
     error = 4 * ROUNDING * float(pencil.term_sizes(vectors).max())
-    least = EPSILON**2 * float(abs(pencil.matrix).max()) if not error + wanted else 0.0
-    error += least / float(pencil.metric.matrix.diagonal().max())
+    error = error if error + wanted else EPSILON**2 * pencil.size
     for factor in 1.0, 30.0, 1000.0:
         margin = factor * (wanted + error / 2)
         if not expired() and pencil.is_above(values, vectors, margin, expired):

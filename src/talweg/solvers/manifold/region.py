@@ -17,8 +17,8 @@ _LAST_GAIN = 1e-14
 _FAINT_GAIN = 1e-9
 #: After a step that gains less than this share, the preconditioner is as good as it was.
 _SETTLED = 1e-3
-#: An objective that falls to this many times its first size is running off.
-_RUNAWAY = 1e40
+#: An objective that grows or shrinks by this factor has run off, or has reached zero.
+_FAR = 1e40
 _LARGE = 1000
 
 
@@ -50,7 +50,7 @@ def truncated_newton(
     square, cross, reach, gain = 0.0, 0.0, size, 0.0
     for _ in range(min(20 + 3 * len(target), 5000)):
         if not size > reduction**2 * first:
-            return Step(move, gain, square**0.5, bool(np.isfinite(size)))
+            return Step(move, gain, square**0.5, bool(np.isfinite(size) and first > 0))
         if driver.out_of_time():
             break
         image = point.hessian(direction)
@@ -79,25 +79,34 @@ def truncated_newton(
     return Step(move, gain, square**0.5, False)
 
 
-def descend(point: Point, preconditioner: Preconditioner, driver: Driver) -> tuple[Point, bool]:
-    """Go down to a point where the gradient vanishes. Also says whether it got there."""
+class Descent(NamedTuple):
+    point: Point
+    #: Whether the gradient vanishes there.
+    arrived: bool
+    #: The last step, if the steps shrank only linearly, as they do towards a singular Hessian.
+    creep: Array | None = None
+
+
+def descend(point: Point, preconditioner: Preconditioner, driver: Driver) -> Descent:
     radius, growth, first, moved = 0.0, 4.0, 0.0, True
     point = _iterated_inversely(point, preconditioner, driver)
-    horizon, gain = _RUNAWAY * (point.size or 1.0), np.inf
+    first_size, gain, creep = point.size, np.inf, None
     # Large problems stop at the tolerance; small ones can afford every digit.
     accuracy = min(driver.tol, 1e-6) if len(point.state) > _LARGE else 0.0
     for _ in range(_MOST_STEPS):
-        if driver.limit_reached() or point.value < -horizon:
+        if driver.limit_reached() or point.value < -_FAR * (first_size or 1.0):
             break
         if not np.isfinite(point.gradient).all():
             break
         if is_balanced(point, max(1e-13, accuracy * (gain <= accuracy * point.size))):
-            return point, True
+            return Descent(point, True, creep)
+        if point.size < first_size / _FAR:  # Every term is all but zero.
+            return Descent(point, True, creep)
         if moved:
             precondition = preconditioner.at(point, renew=gain > _SETTLED * point.size)
             slope = abs(float(point.gradient @ precondition(point.gradient))) ** 0.5
         if not slope > 0:
-            return point, slope == 0
+            return Descent(point, not point.gradient.any(), creep)
         radius, first = radius or slope, max(first, slope)
         # Superlinear convergence, but no more accuracy than the last step needs.
         needed = 1e-2 * (_LAST_GAIN * point.size) ** 0.5 / slope
@@ -114,11 +123,29 @@ def descend(point: Point, preconditioner: Preconditioner, driver: Driver) -> tup
         elif agreement > 0.7:
             radius = max(radius, growth * step.length)
         if moved := agreement > 0.1:
+            if step.gain > 100 * _LAST_GAIN * point.size:
+                creep = step.move if step.gain > 0.03 * gain else None
             point, gain = trial, step.gain
         _record(point, driver)
         if is_last:
-            return point, step.solved or is_balanced(point, 1e-8) or slope**2 <= 1e-10 * point.terms
-    return point, False
+            arrived = (step.solved or slope**2 <= 1e-10 * point.terms) and _is_level(point)
+            if arrived or not (step.solved and moved):
+                return Descent(point, arrived, creep)
+    return Descent(point, False)
+
+
+def _is_level(point: Point) -> bool:
+    """Whether the frames' gradients are negligible. Beside a pole, Newton steps are short too."""
+    form = point.form
+
+    def length(covector: Array) -> float:
+        parts = zip(form.frames, form.blocks(covector), strict=True)
+        return sum(float(np.vdot(part, frame.metric.solve(part))) for frame, part in parts) ** 0.5
+
+    if (slope := length(point.gradient)) <= 1e-6 * point.size:
+        return True
+    rounding = point.state * np.random.default_rng(0).uniform(-1e-11, 1e-11, len(point.state))
+    return slope <= 1e-6 * point.terms + length(point.bend(rounding))
 
 
 def _tried(

@@ -14,11 +14,13 @@ from talweg.results.certificate import ROUNDING, Status
 from talweg.solvers.driver import Driver
 from talweg.solvers.manifold.point import Point
 from talweg.solvers.manifold.preconditioner import Preconditioner
-from talweg.solvers.manifold.region import descend, truncated_newton
+from talweg.solvers.manifold.region import Descent, descend, truncated_newton
 
 _MOST_ESCAPES = 30
 #: Curvature below this share of the typical is flat: only values can tell what happens along it.
 _FLAT = 1e-7
+#: The angle by which a point is moved along a flat direction.
+_KICK = 0.1
 #: With up to this many square frames, every combination of signs is tried.
 _FEW_SQUARES = 3
 
@@ -78,10 +80,10 @@ class Search:
 
     def _from(self, point: Point) -> Found:
         for _ in range(_MOST_ESCAPES):
-            point, arrived = descend(self._without_idle_turns(point), *self._tools)
+            point, arrived, creep = self._descended(point)
             if self.driver.limit_reached():
                 return Found(point, Status.LIMIT)
-            found, lower = self._examined(point, arrived)
+            found, lower = self._examined(point, arrived, creep)
             if self.judge and lower is None and found.status != Status.LOCAL and arrived:
                 found, lower = self._judged(point)
             if lower is None:
@@ -89,9 +91,8 @@ class Search:
             point = lower
         return Found(point, Status.LIMIT, "Lower points kept appearing.")
 
-    @property
-    def _tools(self) -> tuple[Preconditioner, Driver]:
-        return self.preconditioner, self.driver
+    def _descended(self, point: Point) -> Descent:
+        return descend(self._without_idle_turns(point), self.preconditioner, self.driver)
 
     def _without_idle_turns(self, point: Point) -> Point:
         """Rotations that the objective does not feel would only make the Hessian singular."""
@@ -113,7 +114,9 @@ class Search:
             None if verdict.escape is None else there
         )
 
-    def _examined(self, point: Point, arrived: bool) -> tuple[Found, Point | None]:
+    def _examined(
+        self, point: Point, arrived: bool, creep: Array | None
+    ) -> tuple[Found, Point | None]:
         """Solve with the Hessian for a random right side.
 
         While conjugate gradients meet only positive curvature, the residual cannot shrink along a
@@ -139,12 +142,15 @@ class Search:
         # The solution leans towards the flattest directions.
         is_flat = 2 * step.gain < 100 * _FLAT * step.length**2
         way = step.move if step.downhill is None else step.downhill
-        if step.downhill is not None or is_flat:
-            if (lower := self._lower_along(point, way)) is not None:
-                return Found(point, Status.LIMIT), lower
+        if (step.downhill is not None or is_flat) and (lower := self._lower_along(point, way)):
+            return Found(point, Status.LIMIT), lower
         if len(self.form.free) and not self._holds_free(point, precondition(noise)):
             return Found(point, Status.LIMIT, PLATEAU), None
-        if step.solved and not (is_flat and self.judge):
+        flats = [] if creep is None else [creep]
+        for flat in [*flats, way, -way] if is_flat else flats:
+            if lower := self._lower_beyond(point, flat):
+                return Found(point, Status.LIMIT), lower
+        if step.solved and not self.driver.limit_reached():
             return Found(point, Status.LOCAL), None
         status = Status.LIMIT if self.driver.limit_reached() else Status.STATIONARY
         return Found(point, status, "The curvature could not be checked in every direction."), None
@@ -168,6 +174,14 @@ class Search:
         step *= (2 * rise / curvature) ** 0.5
         rises = [point.moved(sign * step).value - point.value for sign in (1, -1)]
         return all(0.5 * rise <= each <= 2 * rise for each in rises)
+
+    def _lower_beyond(self, point: Point, way: Array) -> Point | None:
+        """Descend again from along a flat direction: a valley may fall where no line does."""
+        beside = point.moved(way * (_KICK / (self._turning(way) or np.inf)))
+        if not np.isfinite(beside.value):
+            return None
+        end = self._descended(beside).point
+        return end if end.value < point.value - 1e-9 * max(point.terms, end.terms) else None
 
     def _lower_along(self, point: Point, way: Array) -> Point | None:
         way = way / (self._turning(way) or 1.0)

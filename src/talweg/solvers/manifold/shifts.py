@@ -62,9 +62,10 @@ def shifts_at(point: Point, i: int) -> list[Shift]:
     if pencil.is_sparse and not point.turns[i] and trace.weights is None:
         for depth in (width * share for share in _DEPTHS):
             first = int(np.searchsorted(values, values[-1] - 2.3 * depth))
-            if depth > max(error / 2, 1e-7 * largest) and first > shifts[-1].first:
-                if factors := symmetric_solver(pencil.shifted(values[-1] - depth, potential)):
-                    shifts.append(Shift(*factors, first))
+            if depth <= max(error / 2, 1e-7 * largest) or first <= shifts[-1].first:
+                continue
+            if factors := symmetric_solver(pencil.shifted(values[-1] - depth, potential)):
+                shifts.append(Shift(*factors, first))
     return shifts
 
 
