@@ -1,0 +1,164 @@
+"""Named columns of numbers or labels, whatever they were read from."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from talweg.arrays import Array
+from talweg.errors import ModelError
+
+#: The label of a cell that holds nothing.
+BLANK = ""
+_LISTED = 5
+
+
+class TableError(ModelError):
+    """A fault in a table. `kind` lets an interface add the option of its own that mends it."""
+
+    def __init__(self, message: str, kind: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def listing(items: Sequence[Any], most: int = _LISTED) -> str:
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column of categories: row i holds `levels[codes[i]]`. A level may go unused."""
+
+    levels: Sequence[str]
+    codes: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, cells: Sequence[str]) -> Self:
+        positions = {level: at for at, level in enumerate(dict.fromkeys(cells))}
+        codes = np.fromiter(map(positions.__getitem__, cells), np.intp, len(cells))
+        return cls(list(positions), codes)
+
+    def renamed(self, names: Iterable[str]) -> Self:
+        """With a new name for each level. Levels of the same name become one."""
+        merged = self.of(list(names))
+        return type(self)(merged.levels, merged.codes[self.codes])
+
+    def used(self) -> list[str]:
+        return [self.levels[at] for at in np.flatnonzero(np.bincount(self.codes))]
+
+    def spread(self, values: Any) -> Any:
+        """A value for each row, from one for each level."""
+        return np.asarray(values)[self.codes]
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(self, codes=self.codes[rows])
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+
+#: Among numbers, NaN marks a missing value.
+Column = Array | Labels
+
+
+def spelled(value: Any) -> str:
+    """The label of a value. 3 and 3.0 are one category, since a gap turns integers into floats."""
+    if isinstance(value, float | np.floating):
+        return BLANK if np.isnan(value) else repr(float(value) + 0.0).removesuffix(".0")
+    return BLANK if value is None else str(value)
+
+
+def as_labels(column: Column) -> Labels:
+    if isinstance(column, Labels):
+        return column
+    values, codes = np.unique(column, return_inverse=True)
+    return Labels([spelled(value) for value in values], codes)
+
+
+def gaps(column: Column) -> NDArray[np.bool_]:
+    if isinstance(column, Labels):
+        return column.spread([level == BLANK for level in column.levels])
+    return np.isnan(column)
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Mapping[str, Column]
+    #: What each row is called in a message: its place in the frame, or in the file.
+    rows: NDArray[np.intp]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, name: str) -> Column:
+        self.require([name])
+        return self.columns[name]
+
+    def require(self, names: Iterable[str]) -> None:
+        if absent := [name for name in names if name not in self.columns]:
+            raise unknown_columns(absent, list(self.columns))
+
+    def take(self, rows: Any) -> Self:
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return replace(self, columns=columns, rows=self.rows[rows])
+
+    def where(self, chosen: NDArray[np.bool_]) -> str:
+        """Some rows, in words."""
+        rows = self.rows[chosen]
+        return f"row{'s' * (len(rows) > 1)} {listing(rows.tolist())}"
+
+    def numbers(self, name: str) -> Array:
+        """A column that has to be numeric. It may have gaps, but nothing infinite."""
+        column = self[name]
+        if isinstance(column, Labels):
+            if (is_text := ~gaps(column)).any():
+                first = column.levels[column.codes[is_text.argmax()]]
+                raise TableError(
+                    f"Column {quoted(name)} has to hold numbers, but has text such as "
+                    f"{quoted(first)} in {self.where(is_text)}.",
+                    "text",
+                )
+            return np.full(len(self), np.nan)
+        if (is_infinite := np.isinf(column)).any():
+            raise TableError(f"Column {quoted(name)} is infinite in {self.where(is_infinite)}.")
+        return column
+
+    def describe_gaps(self, names: Iterable[str]) -> str:
+        """Where values are missing from these columns; nothing if they are whole."""
+        places = [
+            f"column {quoted(name)} ({self.where(missing)})"
+            for name in names
+            if (missing := gaps(self[name])).any()
+        ]
+        return listing(places)
+
+    def refuse_gaps(self, names: Iterable[str]) -> None:
+        if places := self.describe_gaps(names):
+            raise TableError(f"Values are missing (blank or NaN) from {places}.", "missing")
+
+
+def unknown_columns(absent: Sequence[str], present: Sequence[str]) -> TableError:
+    folded = {name.casefold(): name for name in present}
+    close = difflib.get_close_matches(absent[0].casefold(), folded, n=1)
+    return TableError(
+        f"There is no column {listing([quoted(name) for name in absent])}. "
+        + (f"Is it {quoted(folded[close[0]])}? " if close else "")
+        + f"The columns are {listing([quoted(name) for name in present], 12)}.",
+        "column",
+    )
+
+
+def refuse_repeats(names: Sequence[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise TableError(f"Two columns are named {quoted(name)}. Rename one of them.")
+        seen.add(name)
