@@ -1,158 +1,25 @@
 """Write an optimisation model in NumPy syntax; get a certified answer, fast."""
 
-from talweg import methods, stats, transforms
-from talweg.bridges.cvxpy import from_cvxpy
-from talweg.bridges.scipy import minimize
-from talweg.curves import CurveFit, curve_fit
-from talweg.differentiation import Derivatives
-from talweg.errors import ConvergenceWarning, ModelError, NoValueError, UnsupportedModelError
-from talweg.explanation import Explanation
-from talweg.expressions.arithmetic import matmul
-from talweg.expressions.atoms import (
-    abs,
-    arctan,
-    cos,
-    erf,
-    exp,
-    gammaln,
-    group_norm,
-    huber,
-    lambda_max,
-    lambda_min,
-    log,
-    log1p,
-    log_det,
-    log_sum_exp,
-    max,
-    maximum,
-    min,
-    minimum,
-    norm,
-    norm0,
-    norm1,
-    norm2,
-    norm_inf,
-    nuclear_norm,
-    pinball,
-    pos,
-    quad_form,
-    rank,
-    sigmoid,
-    sin,
-    softplus,
-    sqrt,
-    square,
-    sum_squares,
-    tan,
-    tanh,
-    tv,
-    xlogy,
-)
-from talweg.expressions.calculus import derivative, euler_lagrange
-from talweg.expressions.constraints import Constraint
-from talweg.expressions.expression import Expression
-from talweg.expressions.fields import Function, Interval, Known, integral
-from talweg.expressions.leaves import Parameter, Variable
-from talweg.expressions.shaping import (
-    concatenate,
-    convolve,
-    cumsum,
-    diag,
-    diff,
-    mean,
-    reshape,
-    stack,
-    sum,
-    trace,
-    wavelet,
-)
-from talweg.problem import Problem
-from talweg.relaxation.problem import Relaxation
-from talweg.results.certificate import Certificate, Status
-from talweg.results.conflict import Conflict
-from talweg.results.result import Path, Result
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Certificate",
-    "Conflict",
-    "Constraint",
-    "ConvergenceWarning",
-    "CurveFit",
-    "Derivatives",
-    "Explanation",
-    "Expression",
-    "Function",
-    "Interval",
-    "Known",
-    "ModelError",
-    "NoValueError",
-    "Parameter",
-    "Path",
-    "Problem",
-    "Relaxation",
-    "Result",
-    "Status",
-    "UnsupportedModelError",
-    "Variable",
-    "abs",
-    "arctan",
-    "concatenate",
-    "convolve",
-    "cos",
-    "cumsum",
-    "curve_fit",
-    "derivative",
-    "diag",
-    "diff",
-    "erf",
-    "euler_lagrange",
-    "exp",
-    "from_cvxpy",
-    "gammaln",
-    "group_norm",
-    "huber",
-    "integral",
-    "lambda_max",
-    "lambda_min",
-    "log",
-    "log1p",
-    "log_det",
-    "log_sum_exp",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "methods",
-    "min",
-    "minimize",
-    "minimum",
-    "norm",
-    "norm0",
-    "norm1",
-    "norm2",
-    "norm_inf",
-    "nuclear_norm",
-    "pinball",
-    "pos",
-    "quad_form",
-    "rank",
-    "reshape",
-    "sigmoid",
-    "sin",
-    "softplus",
-    "sqrt",
-    "square",
-    "stack",
-    "stats",
-    "sum",
-    "sum_squares",
-    "tan",
-    "tanh",
-    "trace",
-    "transforms",
-    "tv",
-    "wavelet",
-    "xlogy",
-]
+if TYPE_CHECKING:
+    from talweg.public import *  # noqa: F403
+else:
+    # The library loads when a name is first used, so that the command loads only what it needs.
+
+    def __getattr__(name):
+        if name.isidentifier() and not name.startswith("_") and find_spec(f"talweg.{name}"):
+            return import_module(f"talweg.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            public = import_module("talweg.public")
+            globals().update({key: getattr(public, key) for key in ["__all__", *public.__all__]})
+        if name not in globals():
+            raise AttributeError(f"module 'talweg' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*__getattr__("__all__"), *globals()})
