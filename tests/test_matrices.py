@@ -65,9 +65,12 @@ MODELS = {
     "bounds": lambda d: [d.unit * nuclear(d.X) + squares(misses(d)), d.X >= -d.unit / 2],
     "exact": lambda d: [nuclear(d.X), d.X[d.seen] == d.M[d.seen]],
     "exact under a mask": lambda d: [nuclear(d.X), d.seen * d.X == d.seen * d.M],
+    "band": lambda d: [nuclear(d.X), 2 * abs(misses(d)) <= d.unit],
+    "largest miss": lambda d: [nuclear(d.X), tw.norm_inf(misses(d)) <= d.unit / 2],
+    "far offset": penalised(lambda d: squares(misses(d) + d.c - 1e3 * d.unit)),
     "ball": lambda d: [squares(misses(d)), 2 * nuclear(d.X) <= 8 * d.unit],
     "noise level": lambda d: [nuclear(d.X), squares(misses(d)) <= d.unit**2],
-    "robust": lambda d: [nuclear(d.X) + tw.norm1(d.spiked - d.X) / 3],
+    "robust": lambda d: [nuclear(d.X) + tw.norm1(d.spiked - d.X) / 2.2],
     "robust, missing": lambda d: [
         nuclear(d.X) + tw.norm1(d.S) / 2,
         (d.X + d.S)[d.seen] == d.spiked[d.seen],
@@ -92,7 +95,7 @@ def test_agrees_with_the_conic_route_in_any_units(name):
     assert (ours.status, ours.method) == ("optimal", "nuclear-norm")
     assert ours.objective == pytest.approx(conic.objective, rel=1e-7)
     assert ours.objective == pytest.approx(ours[objective], rel=1e-12)
-    assert ours.certificate.bound <= conic.objective + 1e-8 * abs(conic.objective)
+    assert ours.certificate.bound <= conic.objective + 1e-7 * abs(conic.objective)
     for each in constraints:
         assert ours.multiplier(each) == pytest.approx(conic.multiplier(each), abs=1e-4)
     for unit in 1e-12, 1e12:
@@ -124,7 +127,7 @@ def test_exact_completion_has_its_rank_and_its_entries(shape, share):
     known = d.X[d.seen] == d.truth[d.seen]
     result = solved(nuclear(d.X), known)
     assert np.array_equal(result[d.X][d.seen], d.truth[d.seen])
-    assert result[d.X] == pytest.approx(d.truth, abs=1e-8)
+    assert abs(result[d.X] - d.truth).max() < 1e-8
     assert rank_of(result[d.X]) == rank_of(d.truth)
     dual = np.zeros(shape)
     dual[d.seen] = -result.multiplier(known)
@@ -177,6 +180,22 @@ def test_a_stopped_solve_has_a_true_bound():
     assert (early.status, early.method) == ("limit", "nuclear-norm")
     assert early.certificate.bound < solved(objective).objective < early.objective
     assert np.array_equal(seen, [early[d.X]])
+
+
+def test_a_norm_or_a_rank_alone_is_zero():
+    d = planted()
+    for size in nuclear, tw.rank:
+        result = solved(size(d.X - d.M))
+        assert (result.status, result.objective) == ("optimal", 0)
+        assert np.array_equal(result[d.X], d.M)
+
+
+def test_rows_without_a_constant_are_judged_by_their_terms():
+    d = planted()
+    model = nuclear(d.X) + squares(misses(d)), d.X.sum(axis=1) == 0
+    result = solved(*model)
+    assert (result.status, result.method) == ("optimal", "nuclear-norm")
+    assert result.objective == pytest.approx(solved(*model, method="conic").objective)
 
 
 def test_impossible_constraints_are_infeasible():

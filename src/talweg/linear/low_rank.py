@@ -88,6 +88,14 @@ class Reader(ABC):
     def loads(self) -> Array:
         """Numbers whose roots, dividing the rows, leave a map of norm at most one."""
 
+    def magnitudes(self, matrix: Array) -> Array:
+        """At most abs(map) @ abs(matrix): with random signs, a row's terms seldom all cancel."""
+        random, largest = np.random.default_rng(0), abs(self.apply(matrix))
+        for _ in range(8):
+            signs = random.choice([-1.0, 1.0], self.shape)
+            largest = np.maximum(largest, abs(self.apply(signs * matrix)))
+        return largest
+
 
 class Sampling(Reader):
     """Each row is a multiple of one entry. Entries may be read many times."""
@@ -116,6 +124,9 @@ class Sampling(Reader):
         if self.is_sparse:
             return self.placed(self.scales * rows)
         return np.bincount(self.places, self.scales * rows, self.size).reshape(self.shape)
+
+    def magnitudes(self, matrix: Array) -> Array:
+        return abs(self.apply(matrix))
 
     def placed(self, values: Array) -> Any:
         """A sparse array that adds each row's value to its entry."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.low_rank.costs import Ball, Boxed
+from talweg.forms.low_rank.fit import Point
 from talweg.forms.low_rank.nuclear import Answer, Nuclear
 from talweg.forms.low_rank.ranked import Ranked, is_constraint
 from talweg.linear.low_rank import Sampling, dense, spectral_norm_bound
@@ -53,7 +54,7 @@ class _OfMatrix(Plan):
         return described(name, features, reader.shape, reader.is_sparse)
 
     def _report(self, driver: Driver) -> nuclear.Report:
-        return self.lowered.entries if driver.callback else lambda point: None
+        return self.lowered.entries if driver.callback else _nothing
 
     def _outcome(self, answer: Answer, measure: Measure, status: Status, message: str) -> Outcome:
         multipliers, slopes = self.lowered.multipliers(answer.duals)
@@ -81,6 +82,10 @@ class _OfMatrix(Plan):
         layout = self.model.layout
         weights = np.eye(1, layout.row_count, measure.tightest.row)[0]
         return Outcome.infeasible(conflict_of(self.model, weights, np.zeros((2, layout.size))))
+
+
+def _nothing(point: Point) -> None:
+    """The report of a solve that nobody watches."""
 
 
 def _stopped(driver: Driver, answer: Answer) -> str:
@@ -113,15 +118,15 @@ class NuclearNorm(_OfMatrix):
         if measure.most < 0:
             return self._negative(measure)
         # Rows that an effect can push away without end are pushed until they cost nothing.
-        form, receding = self.form, self.fit.recession()
+        form, receding, report = self.form, self.fit.recession(), self._report(driver)
         if receding.any():
             offset = self.fit.offset + self.fit.effects @ (_FAR * receding)
-            form, start = replace(form, fit=replace(self.fit, offset=offset)), None
+            others = self.fit.effects[:, np.flatnonzero(receding == 0)]
+            form, start = replace(form, fit=replace(self.fit, offset=offset, effects=others)), None
+            report = _nothing
         with np.errstate(all="ignore"):
             try:
-                answer = nuclear.solve(
-                    form, self.lowered.point(start), driver, self._report(driver)
-                )
+                answer = nuclear.solve(form, self.lowered.point(start), driver, report)
             except np.linalg.LinAlgError:
                 return Outcome.failed("The iterates overflowed. Rescale the data.")
         if receding.any():
@@ -152,9 +157,7 @@ class NuclearNorm(_OfMatrix):
             enough = 4 * np.linalg.norm(duals * np.sqrt(self.form.loads))
             quiet = Driver(1e-9, progress=False)
             with np.errstate(all="ignore"):
-                duals = nuclear.solve(
-                    Nuclear(fit, float(enough)), None, quiet, lambda p: None
-                ).duals
+                duals = nuclear.solve(Nuclear(fit, float(enough)), None, quiet, _nothing).duals
         return (1 + 1e-4) * spectral_norm_bound(fit.reader.adjoint(duals)) / self.form.weight
 
 

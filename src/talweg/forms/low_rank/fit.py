@@ -3,7 +3,7 @@
 The effects z are every unknown outside the matrix. They are free: their penalties are rows too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 
 from talweg.arrays import Array, spread
 from talweg.forms.low_rank.costs import Boxed, Cost, Curved
-from talweg.linear.low_rank import LowRank, Reader, reciprocal
+from talweg.linear.low_rank import LowRank, Reader, dense, reciprocal
 from talweg.results.certificate import ROUNDING
 
 
@@ -48,6 +48,22 @@ class Fit:
         rows = self.reader.apply(point.matrix) + self.offset
         return rows + self.effects @ point.effects if len(point.effects) else rows
 
+    def centred(self, freedom: Array) -> Point:
+        """The zero matrix, with the effects that take most out of the offset."""
+        matrix, effects = self.origin()
+        if len(effects) and self.offset.any():
+            # A likelihood's best rows are not at zero, so only the others are centred.
+            roots = np.sqrt(freedom * self._marked(lambda cost: not isinstance(cost, Curved)))
+            system, units = self._equilibrated(roots)
+            effects = units * _least_squares(system, -roots * self.offset)
+        return Point(matrix, effects)
+
+    def _equilibrated(self, roots: Array) -> tuple[Any, Array]:
+        """The effects with weighted rows and unit columns, and the factors on those columns."""
+        weighted = self.effects.multiply(roots[:, None]).tocsr()
+        units = reciprocal(np.sqrt(weighted.power(2).sum(axis=0)))
+        return weighted.multiply(units).tocsr(), units
+
     def origin(self) -> Point:
         return Point(LowRank.zero(self.reader.shape), np.zeros(self.effects.shape[1]))
 
@@ -77,8 +93,13 @@ class Fit:
     def sizes(self, u: Array) -> Array:
         return abs(u - self.offset) + abs(self.offset)
 
-    def violation(self, u: Array) -> float:
-        return float(max(cost.violation(*own) for cost, *own in self.parts(u, self.sizes(u))))
+    def violation(self, point: Point, u: Array) -> float:
+        """The worst, relative to the sizes of each row's terms."""
+        if not self.excess(u).any():
+            return 0.0
+        sizes = self.reader.magnitudes(dense(point.matrix)) + abs(self.offset)
+        sizes += abs(self.effects) @ abs(point.effects)
+        return float(max(cost.violation(*own) for cost, *own in self.parts(u, sizes)))
 
     def rounding(self, u: Array, y: Array) -> float:
         """The error in the value at u, or the dual value at y; at a perfect fit, what is left."""
@@ -100,20 +121,19 @@ class Fit:
     @cached_property
     def kinks(self) -> Array:
         """Which rows are zero wherever their duals are inside the box."""
-        sharp = [
-            np.full(len(u), type(cost) is Boxed and cost.softness is None)
-            for cost, u in self.parts(self.offset)
-        ]
-        return np.concatenate(sharp)
+        return self._marked(lambda cost: type(cost) is Boxed and cost.softness is None)
+
+    def _marked(self, test: Callable[[Cost], bool]) -> Array:
+        """Whether each row's cost passes the test."""
+        return np.concatenate([np.full(len(u), test(cost)) for cost, u in self.parts(self.offset)])
 
     def recession(self) -> Array:
         """A move of each effect that alone lowers its rows' costs for ever, by at least 1 a row."""
         moves = np.zeros(self.effects.shape[1])
-        recedes = [isinstance(cost, Curved) and cost.loss.recedes for _, cost in self.blocks]
-        if not len(moves) or not any(recedes):
+        fades = self._marked(lambda cost: isinstance(cost, Curved) and cost.loss.recedes)
+        if not len(moves) or not fades.any():
             return moves
         (low, high), entries = self.box, self.effects.tocoo()
-        fades = np.repeat(recedes, [span.stop - span.start for span, _ in self.blocks])
         used = entries.data != 0
         rows, columns, values = entries.row[used], entries.col[used], entries.data[used]
         least = np.full(len(moves), np.inf)
@@ -131,22 +151,22 @@ class Fit:
         """
         if not self.effects.shape[1]:
             return y
-        from scipy.sparse.linalg import lsqr
-
         (low, high), effects = self.box, self.effects
         typical = np.sqrt(freedom * np.mean(y * y * reciprocal(freedom)))
         room = np.minimum(np.minimum(y - low, high - y), typical) * reciprocal(typical)
         roots = np.sqrt(freedom * room)
-        weighted = effects.multiply(roots[:, None]).tocsr()
-        units = reciprocal(np.sqrt(weighted.power(2).sum(axis=0)))
-        system = weighted.multiply(units).T.tocsr()
+        system, units = self._equilibrated(roots)
         allowed = ROUNDING * (abs(effects).T @ (abs(y) + typical))
         for _ in range(4):
             pull = effects.T @ y
             if (abs(pull) <= allowed).all():
                 return y
-            # The part of the pull that rounding put outside the range cannot be removed.
-            size = np.linalg.norm(units * pull) or 1.0
-            move = lsqr(system, units * pull / size, atol=1e-8, btol=1e-8, iter_lim=300)[0]
-            y = np.clip(y - size * roots * move, low, high)
+            y = np.clip(y - roots * _least_squares(system.T, units * pull), low, high)
         return np.zeros(len(y))
+
+
+def _least_squares(system: Any, target: Array) -> Array:
+    from scipy.sparse.linalg import lsqr
+
+    size = np.linalg.norm(target) or 1.0
+    return np.asarray(size * lsqr(system, target / size, atol=1e-9, btol=1e-9, iter_lim=300)[0])

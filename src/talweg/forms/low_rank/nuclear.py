@@ -77,7 +77,7 @@ class Nuclear:
         u = fit.rows(point)
         answer = self._answer(point, u, size, duals, spectral_norm)
         outside = (size - self.radius) / (size + self.radius) if size > self.radius else 0.0
-        return answer._replace(violation=max(fit.violation(u), outside))
+        return answer._replace(violation=max(fit.violation(point, u), outside))
 
     def _answer(self, point: Point, u: Array, size: float, duals: Array, norm: float) -> Answer:
         fit, pressure = self.fit, max(norm - self.weight, 0.0)

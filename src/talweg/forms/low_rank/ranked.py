@@ -60,7 +60,9 @@ class Ranked:
         objective = fit.value(u) + sizes
         rounding = fit.rounding(u, fit.slopes(u)) + ROUNDING * sizes
         gap = float(relative_gap(objective - bound, objective, rounding))
-        violation = max(fit.violation(u), max(rank - self.most, 0) / max(rank + self.most, 1))
+        violation = max(
+            fit.violation(point, u), max(rank - self.most, 0) / max(rank + self.most, 1)
+        )
         return Answer(
             point, duals, float(objective), min(bound, objective), gap, violation, pressure
         )

@@ -12,8 +12,8 @@ from talweg.forms.low_rank.costs import Ball, Boxed, Curved
 from talweg.forms.low_rank.fit import Fit, Limits, Point
 from talweg.linear.low_rank import Measuring, Reader, Sampling, dense, reciprocal
 from talweg.linear.maps import Selection, assemble
-from talweg.reformulate.affine import Call, weights_of
-from talweg.reformulate.low_rank.pieces import Pieces, absorb, curved
+from talweg.reformulate.affine import Affine, Call, weights_of
+from talweg.reformulate.low_rank.pieces import Piece, Pieces, absorb, curved
 from talweg.reformulate.low_rank.spectrum import Spectrum
 from talweg.reformulate.model import Declined, Model
 from talweg.results.certificate import ROUNDING
@@ -33,7 +33,11 @@ class Lowered:
         self.effects = [each for each in others if each.key not in gone]
         self.cuts = list(accumulate((each.size for each in self.effects), initial=0))
         if not any(self.variable in piece.argument.terms for piece in pieces.listed):
-            raise Declined("no loss or constraint ties the matrix to data")
+            # The engines need a row that reads the matrix. This one costs nothing.
+            first = np.zeros(1, np.intp)
+            pieces.listed.append(
+                Piece(Affine.of(self.variable).take(first), Boxed(0.0, 0.0), None, first)
+            )
         if pieces.linear.terms:
             self._fold_linear(pieces)
         ends = accumulate((piece.argument.size for piece in pieces.listed), initial=0)
@@ -173,7 +177,7 @@ class Lowered:
             elif isinstance(piece.cost, Ball):
                 multipliers[owner.first_row] = piece.rate * np.linalg.norm(own)
             else:
-                multipliers[owner.first_row + piece.kept] = own
+                np.add.at(multipliers, owner.first_row + piece.kept, own)
         for each in self.absorbed:
             penalty, linear = each.penalty, each.penalty.argument.terms[each.variable]
             assert isinstance(penalty.owner, Call)

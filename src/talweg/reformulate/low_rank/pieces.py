@@ -9,10 +9,10 @@ from talweg.expressions.leaves import Variable
 from talweg.forms.low_rank.costs import Ball, Boxed, Cost, Curved, Length
 from talweg.functions.base import Function
 from talweg.functions.losses import Huber, SmoothLoss, Square, SquaredHinge
-from talweg.functions.piecewise import Abs, Pinball, Pos
+from talweg.functions.piecewise import Abs, Max, Pinball, Pos
 from talweg.functions.reductions import Norm
 from talweg.linear.maps import Selection
-from talweg.reformulate.affine import Affine, Call, weights_of
+from talweg.reformulate.affine import Affine, Call, unwrap, weights_of
 from talweg.reformulate.design import as_selection
 from talweg.reformulate.low_rank.spectrum import Spectrum
 from talweg.reformulate.model import Condition, Declined, Model
@@ -48,6 +48,8 @@ class Pieces:
         for condition in model.conditions:
             if not condition.excess.calls:
                 self._add_constraint(condition.excess, condition.is_equality, condition)
+            elif condition.excess.calls[0].function in (Abs(), Max()):
+                self._add_band(condition)
             elif condition.first_row not in limits:
                 self._add_ball(condition)
         if model.box is not None:
@@ -106,6 +108,37 @@ class Pieces:
             self.listed.append(
                 Piece(argument, Boxed(-np.inf if is_equality else 0.0, np.inf), owner, kept)
             )
+
+    def _add_band(self, condition: Condition) -> None:
+        """abs(u) <= limit, or the same of its largest entry, as two sets of linear rows."""
+        excess, call = condition.excess, condition.excess.calls[0]
+        linear, inner = excess.terms[call], call.args[0]
+        if isinstance(call.function, Max):
+            found = unwrap(inner)
+            if not (
+                found
+                and found.function == Abs()
+                and np.all(found.scale == 1)
+                and not inner.has_offset
+            ):
+                raise Declined(f"`{call.origin}` is not the largest of some absolute values")
+            inner = found.inner
+        plain = (
+            len(excess.terms) == 1 and not condition.is_equality and call.size in (1, inner.size)
+        )
+        if not (
+            plain
+            and type(linear) is Selection
+            and linear.index is None
+            and np.all(linear.scale > 0)
+        ):
+            raise Declined(f"the constraint on `{call.origin}` is not an upper limit")
+        scale, offset = (compact(spread(part, call.size)) for part in (linear.scale, excess.offset))
+        before = len(self.listed)
+        for sign in (1.0, -1.0):
+            self._add_constraint(inner.scaled(sign * scale).shifted(offset), False, condition)
+        if call.size == 1:
+            self.listed[before:] = [replace(p, kept=0 * p.kept) for p in self.listed[before:]]
 
     def _add_ball(self, condition: Condition) -> None:
         excess, call = condition.excess, condition.excess.calls[0]

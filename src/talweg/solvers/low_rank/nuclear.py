@@ -1,6 +1,7 @@
 """Minimise a form with a nuclear norm: when to look at the gap, to prove it, and to stop."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,7 +27,7 @@ Report = Callable[[Point], Array | None]
 def solve(form: Nuclear, start: Point | None, driver: Driver, report: Report) -> Answer:
     squares = regression.recognise(form.fit)
     if squares is None:
-        return _iterate(form, start, driver, report, form.certify)
+        return _iterate_centred(form, start, driver, report)
     if squares.is_denoising:
         point = squares.shrunk(form.threshold)
         answer = form.certify(point, form.fit.slopes(form.fit.rows(point)))
@@ -39,6 +40,24 @@ def solve(form: Nuclear, start: Point | None, driver: Driver, report: Report) ->
         driver,
         lambda point: report(squares.completed(point.matrix)),
         lambda point, duals: form.certify(squares.completed(point.matrix), squares.duals(duals)),
+    )
+
+
+def _iterate_centred(form: Nuclear, start: Point | None, driver: Driver, report: Report) -> Answer:
+    """Measure the effects from their own fit, so that data far from the origin costs nothing."""
+    if not form.fit.effects.shape[1]:
+        return _iterate(form, start, driver, report, form.certify)
+    centre = form.fit.centred(1 / form.loads)
+
+    def moved(point: Point) -> Point:
+        return Point(point.matrix, point.effects + centre.effects)
+
+    return _iterate(
+        replace(form, fit=replace(form.fit, offset=form.fit.rows(centre))),
+        start and Point(start.matrix, start.effects - centre.effects),
+        driver,
+        lambda point: report(moved(point)),
+        lambda point, duals: form.certify(moved(point), duals),
     )
 
 

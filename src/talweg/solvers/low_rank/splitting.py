@@ -37,7 +37,7 @@ class Splitting:
             self.duals = np.zeros(len(self.rows))
         self.step = self._first_step()
         self.anchor = self.point, self.duals
-        self.state = self.point, self.rows, self.duals
+        self.state: tuple[Point, Array, Array] = self.point, self.rows, self.duals
         size = reader.shape[0] * reader.shape[1] + 2 * len(self.rows)
         remembers = not reader.is_sparse and size <= _MOST_REMEMBERED
         self.anderson = Anderson(_MEMORY) if remembers else None
