@@ -9,7 +9,7 @@ from benchmarks.row import UNLIMITED, Peer, Row, Score, ladder
 
 WAVELET, LEVEL = "db4", 3
 #: PyProximal has no stopping rule, so its ladder is of iteration counts: one over each of these.
-COUNTS = tuple(1 / round(20 * 1.3**k) for k in range(24))
+COUNTS = tuple(1 / round(20 * 1.3**k) for k in range(16))
 
 
 class Scene(NamedTuple):
@@ -142,7 +142,7 @@ DEBLURRERS = [
     Peer("pyproximal", f"primal-dual, {b}", partial(primal_dual, balance=b), tolerances=COUNTS)
     for b in (0.03, 0.1)
 ]
-INPAINTERS = [Peer("pyproximal", "FISTA", fista, tolerances=COUNTS)]
+INPAINTERS = [Peer("pyproximal", "FISTA", fista, tolerances=COUNTS[:10])]
 ROWS = {
     "TV denoising, 256 x 256": row(noisy, 256, DENOISERS, 2e-5),
     "TV denoising, 1,024 x 1,024": row(noisy, 1024, DENOISERS, 2e-5),
