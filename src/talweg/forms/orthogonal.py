@@ -8,6 +8,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.derivatives.base import Differentiable
+from talweg.linear.matrices import Dense
 from talweg.linear.pencils import Metric, Pencil
 from talweg.linear.wide_gram import pencil_of
 
@@ -79,7 +80,10 @@ class TraceTerm:
     metric: Metric
 
     def gradient(self, columns: Array) -> Array:
-        product = self.matrix @ (2 * columns)
+        if isinstance(self.matrix, np.ndarray):  # Its blocks suit a thin product, and threads.
+            product = Dense(self.matrix).apply(2 * columns.T).T
+        else:
+            product = self.matrix @ (2 * columns)
         return product if self.weights is None else product @ self.weights
 
     @cached_property

@@ -71,7 +71,7 @@ def shifts_at(point: Point, i: int) -> list[Shift]:
 
 def across(point: Point, i: int, shifts: list[Shift]) -> tuple[Solve, float]:
     """The shifted inverses on the complement of a frame's span, and a typical curvature."""
-    normals, usable, typical = point.normals[i], [], 0.0
+    normals, usable, typical = point.normals[i], list[tuple[Shift, Array]](), 0.0
     for shift in shifts:
         solved = shift.solve(normals)
         values, vectors = np.linalg.eigh(normals.T @ solved)
