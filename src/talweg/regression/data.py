@@ -12,6 +12,7 @@ from talweg.errors import ModelError
 from talweg.expressions.data import check_finite
 from talweg.linear.design import is_constant
 from talweg.linear.matrices import Matrix, as_matrix
+from talweg.linear.threads import own_threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Data:
     """
 
     X: Any
+    #: A vector, or for separate fits a column for each.
     y: Array
     weights: Array | None = None
     #: Added to each row's score. With more than two classes, it has a column for each.
@@ -40,10 +42,10 @@ class Data:
             for name, values in [("y", self.y), ("weights", self.weights), ("offset", self.offset)]
         )
         vars(self).update(X=X, y=y, weights=weights, offset=offset)
-        if self.y.ndim != 1:
-            raise ModelError(f"y has shape {self.y.shape}, but has to be a vector.")
+        if self.y.ndim > 2:
+            raise ModelError(f"y has shape {self.y.shape}. Give a vector, or a column an output.")
         if weights is not None and (weights.ndim != 1 or weights.min() < 0 or not weights.any()):
-            raise ModelError("Give one weight for each row, none negative and not all zero.")
+            raise ModelError("Give one weight for each row, none negative; weights cannot all be zero.")
 
     @property
     def count(self) -> int:
@@ -91,11 +93,30 @@ class Data:
             X = self.X[index]
         return replace(self, X=X, y=self.y[index], weights=weights, offset=offset)
 
+    def reweighted(self, factors: Array) -> Self:
+        return replace(self, weights=factors if self.weights is None else factors * self.weights)
+
+    def output(self, column: int) -> Self:
+        return replace(self, y=self.y[:, column], offset=self._offset_of(column))
+
     def against_rest(self, label: int) -> Self:
+        return replace(self, y=self.y == label, offset=self._offset_of(label), classes=2)
+
+    def _offset_of(self, column: int) -> Array | None:
         offset = self.offset
-        if offset is not None and offset.ndim == 2:
-            offset = offset[:, label]
-        return replace(self, y=self.y == label, offset=offset, classes=2)
+        return offset[:, column] if offset is not None and offset.ndim == 2 else offset
+
+    def singular_values(self, centred: bool) -> Array:
+        """Those of the weighted design, largest first, to within 1e-8 of the largest."""
+        weights = 1.0 if self.weights is None else self.weights
+        with own_threads:
+            centre = self.matrix.means(weights) if centred else None
+            if self.count >= self.width:
+                gram = self.matrix.gram(weights, centre)
+            else:
+                rows = self.matrix.rows(slice(None)) - (0.0 if centre is None else centre)
+                gram = as_matrix(rows.T * np.sqrt(weights)).gram(1.0)
+            return np.sqrt(np.linalg.eigvalsh(gram)[::-1].clip(0.0))
 
 
 def _for_each_row(values: Any, name: str, count: int) -> Array:

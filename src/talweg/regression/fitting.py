@@ -1,14 +1,17 @@
 """Fit a model at one alpha, or along a path of them."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 import talweg as tw
 from talweg.arrays import Array
 from talweg.errors import ModelError
 from talweg.regression import terms
 from talweg.regression.data import Data
-from talweg.regression.formulation import Formulation
+from talweg.regression.formulation import Formulation, separate_problems
 from talweg.regression.grid import grid
 from talweg.regression.results import Fit, Fits, side_by_side, warn_unproved
 from talweg.regression.specification import Specification, check_number
@@ -25,12 +28,18 @@ _SEPARABLE = (
 Start = tuple[Array, Any] | None
 
 
-def fit(model: Specification, data: Data, alpha: float = 0.0, start: Start = None) -> Fit:
-    """Warns unless the fit is proved optimal, and raises `ModelError` if there is none."""
-    check_number(alpha, "alpha")
-    if _is_against_rest(model, data):
-        labels = range(data.class_count)
-        found = side_by_side([_fit(model, data.against_rest(k), alpha, None) for k in labels])
+def fit(model: Specification, data: Data, alpha: Any = 0.0, start: Start = None) -> Fit:
+    """Warns unless the fit is proved optimal, and raises `ModelError` if there is none.
+
+    With several outputs, `alpha` may have a value for each.
+    """
+    if parts := separate_problems(model, data):
+        if np.shape(alpha) not in ((), (len(parts),)):
+            raise ModelError(f"There are {len(parts)} outputs, but alpha has shape {np.shape(alpha)}.")
+        alphas = np.broadcast_to(alpha, len(parts)).tolist()
+        is_known = start is not None and start[0].shape[1:] == (len(parts),)
+        starts = zip(start[0].T, start[1], strict=True) if start and is_known else [None] * len(parts)
+        found = side_by_side(list(map(partial(_fit, model), parts, alphas, starts)))
     else:
         found = _fit(model, data, alpha, start)
     warn_unproved([(found.status, found.message)])
@@ -51,8 +60,7 @@ def path(
 
 
 def quiet_path(model: Specification, data: Data, alphas: Array) -> Fits:
-    if _is_against_rest(model, data):
-        parts = [quiet_path(model, data.against_rest(k), alphas) for k in range(data.class_count)]
+    if parts := [quiet_path(model, each, alphas) for each in separate_problems(model, data)]:
         doubts = [doubt for part in parts for doubt in part.doubts]
         return Fits(alphas, lambda i: side_by_side([part[i] for part in parts]), doubts)
     written, alpha = Formulation(model, data), tw.Parameter(1.0, name="alpha")
@@ -72,15 +80,12 @@ def quiet_path(model: Specification, data: Data, alphas: Array) -> Fits:
     )
 
 
-def _is_against_rest(model: Specification, data: Data) -> bool:
-    return model.classifies and not model.joins_classes and data.class_count > 2
-
-
 def _options(model: Specification) -> dict[str, Any]:
     return {name: getattr(model, name) for name in ("tol", "time_limit", "max_iter", "progress")}
 
 
 def _fit(model: Specification, data: Data, alpha: float, start: Start) -> Fit:
+    check_number(alpha, "alpha")
     written = Formulation(model, data)
     given = None if start is None else written.start(*start)
     return _read(written, written.problem(alpha).solve(start=given, **_options(model)), alpha)

@@ -14,6 +14,16 @@ from talweg.regression.data import Data
 from talweg.regression.specification import Specification
 
 
+
+def separate_problems(model: Specification, data: Data) -> list[Data]:
+    """One for each output, or for each class against the rest; none if the data is one problem."""
+    if data.y.ndim == 2:
+        return [data.output(column) for column in range(data.y.shape[1])]
+    if model.classifies and not model.joins_classes and data.class_count > 2:
+        return [data.against_rest(label) for label in range(data.class_count)]
+    return []
+
+
 class Formulation:
     """The variables are the intercept and the coefficients of the columns as they are penalised."""
 

@@ -13,7 +13,7 @@ from talweg.errors import ModelError
 from talweg.expressions.data import check_finite
 from talweg.regression import terms
 from talweg.regression.data import Data
-from talweg.regression.formulation import Formulation
+from talweg.regression.formulation import Formulation, separate_problems
 from talweg.regression.specification import Specification, check_number
 
 #: Larger subsets are slow to search, and seldom chosen.
@@ -43,10 +43,7 @@ def grid(
     if ratio is None:
         ratio = 1e-7 if is_ridge else 1e-2 if data.count < data.width else 1e-4
     check_number(ratio, "eps", strictly=True)
-    if model.classifies and data.class_count > 2 and not model.joins_classes:
-        parts = [data.against_rest(label) for label in range(data.class_count)]
-    else:
-        parts = [data]
+    parts = separate_problems(model, data) or [data]
     largest = max((_largest_ridge if is_ridge else _largest)(model, part) for part in parts)
     # Where no alpha moves a coefficient from zero, as for a constant response, any will do.
     return np.sort((largest or 1.0) * np.geomspace(1.0, ratio, count))[::-1].copy()

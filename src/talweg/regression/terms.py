@@ -123,13 +123,16 @@ def _group_lengths(model: Specification, width: int, coefficients: Any) -> Any:
 
 
 def _count(model: Specification, width: int, coefficients: Any) -> Any:
+    """The number of groups in use, each counted at the mean of its factors."""
     columns, groups, factors = groups_of(model, width)
     sizes = np.bincount(groups)
-    if sizes.max() > 1:
-        members = np.split(columns[np.argsort(groups, kind="stable")], sizes.cumsum()[:-1])
-        counted = tw.stack([tw.norm2(coefficients[each].reshape(-1)) for each in members])
-        factors = np.bincount(groups, factors) / sizes
-    else:
-        counted = coefficients if len(columns) == width else coefficients[columns]
-        counted = counted if counted.ndim == 1 else tw.norm2(counted, axis=1)
-    return tw.norm0(counted) if (factors == 1).all() else factors @ tw.norm0(counted[:, None], axis=1)
+    counts = [
+        factors[groups == group].mean()
+        * tw.norm0(tw.norm2(coefficients[columns[groups == group]].reshape(-1)))
+        for group in np.flatnonzero(sizes > 1)
+    ]
+    if (alone := sizes[groups] == 1).any():
+        rows = coefficients if alone.sum() == width else coefficients[columns[alone]]
+        rows = rows if rows.ndim == 1 else tw.norm2(rows, axis=1)
+        counts.append(weighted_sum(compact(factors[alone]), tw.norm0(rows[:, None], axis=1)))
+    return sum(counts[1:], counts[0])

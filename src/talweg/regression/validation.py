@@ -106,6 +106,8 @@ def cross_validate(
 
     if rule not in ("min", "1se"):
         raise ModelError(f'`rule` is "min" or "1se", not {rule!r}.')
+    if data.y.ndim > 1:
+        raise ModelError("Cross-validation takes one output at a time. Give y as a vector.")
     if model.classifies:
         data = replace(data, classes=data.class_count)
     if not isinstance(folds, Folds):
