@@ -267,4 +267,5 @@ def test_goddard_rocket_reaches_the_published_height():
     laws = [d(h) == v, d(v) == (thrust - drag) / m - 1 / h**2, d(m) == -2 * thrust]
     ends = [h(0) == 1, v(0) == 0, m(0) == 1, m(time) == 0.6]
     result = tw.Problem(maximize=h(time), subject_to=laws + ends).solve()
-    assert (result.status, result.objective) == ("local", pytest.approx(1.012837, abs=2e-5))
+    assert (result.status, result.objective) == ("local", pytest.approx(1.012837, abs=2e-7))
+    assert (np.diff(result[thrust](np.linspace(0.035, 0.06, 6))) > 0).all()  # The singular arc.

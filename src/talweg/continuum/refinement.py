@@ -16,6 +16,7 @@ _MOST_PARTS = 6
 _NARROWEST = 1e-12
 #: An entry of a function is measured against its own size, but at least this share of the largest.
 _LEAST_SIZE = 1e-6
+_WILD = 0.03
 
 
 class Comparison(NamedTuple):
@@ -61,20 +62,26 @@ def compare(coarse: FunctionResult, fine: FunctionResult) -> Comparison:
     return Comparison(float(error), local)
 
 
-def roughness(result: FunctionResult) -> float:
-    """The largest share of a function that its highest power makes up, on an interval.
+def roughness(result: FunctionResult) -> Array:
+    """For each piece of an interval, the largest share of a function that is its highest power.
 
     That takes no further solve, and is large wherever a mesh has missed the function's shape.
     """
-    worst = 0.0
+    shares = []
     for variable, (basis,) in result.discretisation.spaces.values():
         local, weights = legendre.leggauss(basis.degree + 1)
         highest = (basis.degree + 0.5) * weights * legendre.legvander(local, basis.degree)[:, -1]
         columns, factors = basis.rows(basis.mesh.spread(local).ravel())
         values = (result[variable].reshape(-1, basis.size)[:, columns] * factors).sum(axis=2)
-        tails = abs(values.reshape(len(values), -1, len(local)) @ highest).max(axis=1)
-        worst = max(worst, (tails / (abs(values).max(axis=1) + 1e-300)).max())
-    return worst
+        tails = abs(values.reshape(len(values), -1, len(local)) @ highest)
+        shares.append(tails / (abs(values).max(axis=1, keepdims=True) + 1e-300))
+    return np.vstack(shares).max(axis=0)
+
+
+def chatters(result: FunctionResult) -> bool:
+    """Whether a function swings within neighbouring pieces, as no single switch makes it do."""
+    wild = roughness(result) > _WILD
+    return bool((wild[2:] & wild[1:-1] & wild[:-2]).any())
 
 
 def refined(meshes: Meshes, comparison: Comparison, accuracy: float) -> Meshes:

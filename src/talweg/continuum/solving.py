@@ -11,7 +11,7 @@ from talweg.arrays import Array
 from talweg.continuum.discretisation import Discretisation
 from talweg.continuum.marching import is_initial_value_problem
 from talweg.continuum.placement import forced_meshes, marched_meshes, observed_meshes
-from talweg.continuum.refinement import compare, refined, roughness
+from talweg.continuum.refinement import chatters, compare, refined, roughness
 from talweg.continuum.result import FunctionResult
 from talweg.continuum.stages import SOLVED, Stages
 from talweg.continuum.survey import Meshes, Survey, example_condition, uses_in
@@ -96,7 +96,7 @@ class Continuum:
                 message = f"Refinement stopped at {cause}, {goal}"
                 result = replace(result, status=Status.LIMIT, message=message)
         elif result.method == "elimination" and result.status in SOLVED:
-            note = _TOO_COARSE if roughness(result) > 10 * _ROUGH else ""
+            note = _TOO_COARSE if roughness(result).max() > 10 * _ROUGH else ""
         return self._annotated(result, note)
 
     def _first_result(self, stages: Stages, start: Start) -> FunctionResult:
@@ -109,10 +109,15 @@ class Continuum:
         is_large = survey.points(meshes) > _WORTH_A_START[self.dimensions] * survey.points(rough)
         if is_large and driver.max_iter is None and not isinstance(start, FunctionResult):
             # A local method takes as many steps on a rough mesh, where they cost far less.
-            guess = stages.quietly().solve(rough, start)
+            guess = _without_chatter(stages.quietly(), rough, start)
             if guess.status in SOLVED:
+                if any(
+                    meshes[key].radau != own.radau
+                    for key, own in guess.discretisation.meshes.items()
+                ):
+                    meshes = _at_gauss_points(meshes)
                 return stages.solve(meshes, guess, nearby=True)
-        return stages.solve(meshes, start)
+        return _without_chatter(stages, meshes, start)
 
     def _marched(self, stages: Stages, first: Meshes, start: Start) -> FunctionResult | None:
         """If the first mesh misses the solution's shape, an integrator shows where pieces go."""
@@ -122,7 +127,7 @@ class Continuum:
             if best is None or result is None or stages.driver.limit_reached():
                 return best
             solved = result.status in SOLVED
-            if solved and roughness(result) <= _ROUGH:
+            if solved and roughness(result).max() <= _ROUGH:
                 break
             if (marched := stages.marched(meshes, result if solved else start)) is None:
                 break
@@ -177,6 +182,8 @@ class Continuum:
             if comparison.error < least:
                 best, least = fine, comparison.error
             meshes = refined(meshes, comparison, accuracy)
+            if setbacks and asked is None and least <= _TOLERABLE[self.dimensions] / 10:
+                break
             if setbacks:  # The error may be made where it does not show, and grow on its way.
                 meshes = {key: mesh.split(2) for key, mesh in meshes.items()}
             if least <= accuracy or 2**self.dimensions * self.survey.points(meshes) > most:
@@ -216,3 +223,22 @@ class Continuum:
         mesh = self.described(result.discretisation.meshes)
         notes.append(f"The status is that of the problem discretised on {mesh}.{note}")
         return replace(result, message=" ".join(notes).strip())
+
+
+def _without_chatter(stages: Stages, meshes: Meshes, start: Start) -> FunctionResult:
+    """On a singular arc, a control gains by swinging where Radau's rule errs. Gauss's is exact there.
+
+    Radau's points are still tried first, since Gauss's would let a stiff state ring instead.
+    """
+    result = stages.solve(meshes, start)
+    if len(meshes) > 1 or result.status not in SOLVED or result.method != "primal-dual":
+        return result
+    if not (all(mesh.radau and mesh.count > 1 for mesh in meshes.values()) and chatters(result)):
+        return result
+    other = stages.solve(_at_gauss_points(meshes), start)
+    calmer = other.status in SOLVED and roughness(other).sum() < 0.7 * roughness(result).sum()
+    return other if calmer else result
+
+
+def _at_gauss_points(meshes: Meshes) -> Meshes:
+    return {key: replace(mesh, radau=False) for key, mesh in meshes.items()}

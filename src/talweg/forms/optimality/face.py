@@ -44,6 +44,7 @@ class Face:
         self.jacobian: Any = None
         self.hessian: Any = None
         self.tangent: Tangent | None = None
+        self._tangent_rows = _EMPTY
         self.violation = self.complementarity = 0.0
         self.held_rows = self.weak_rows = np.zeros(self.count, bool)
         self.row_sizes = _EMPTY
@@ -61,9 +62,10 @@ class Face:
         self.prices = np.zeros(form.size)
         if self.count:
             self.jacobian = self.row_jacobian(point)
+            self.steepness = abs(self.jacobian)
         self.defined = bool(np.isfinite(self.gradient.sum() + point.value[0]))
         if self.count and self.defined:
-            self.defined = not np.isnan(point.value).any() and np.isfinite(self.jacobian.sum())
+            self.defined = not np.isnan(point.value).any() and np.isfinite(self.steepness.sum())
         if self.defined:
             self._measure()
             self.defined = self.energy < np.inf
@@ -139,7 +141,7 @@ class Face:
         """For each coordinate, a move that changes the objective or a constraint appreciably."""
         lengths = self.unit**0.5 / np.sqrt(self.diagonal)
         if self.count:
-            steepness = abs(self.jacobian)
+            steepness = self.steepness
             sizes = np.nan_to_num(self.magnitudes[1:], posinf=0.0)
             self.row_sizes = sizes + steepness @ abs(self.x)
             reach = largest(scaled(steepness, reciprocal(self.row_sizes), np.ones(len(self.x))), 0)
@@ -186,12 +188,14 @@ class Face:
         met = equal | (values >= -min(self.tol, 1e-6) * self.row_sizes)
         guess = self.weights[1:].copy()
         # A row whose multiplier outweighs its slack is one that an interior method was closing on.
-        spans = abs(self.jacobian) @ self.lengths
+        spans = self.steepness @ self.lengths
         met |= (-values < 1e-4 * spans) & (-values * self.unit < guess * spans**2)
-        multipliers = self._signed_multipliers(met, np.where(met, guess, 0.0))
+        multipliers = np.where(met, guess, 0.0)
+        if not self._balances(multipliers):
+            multipliers = self._signed_multipliers(met, multipliers)
         self.weights = np.concatenate([[1.0], multipliers])
         self.gradient = self.residual = self.gradient + multipliers @ self.jacobian
-        terms = abs(self._finite(self.slope)) + abs(multipliers) @ abs(self.jacobian)
+        terms = abs(self._finite(self.slope)) + abs(multipliers) @ self.steepness
         if (abs(multipliers - guess) > 1e-8 * abs(multipliers)).any():
             self._take_hessian(None if self.hessian is None else self.point.hessian(self.weights))
             self._measure()
@@ -212,7 +216,21 @@ class Face:
         lengths, known = np.where(held, 0.0, self.lengths), self.tangent
         if known and (rows == self._tangent_rows).all() and (known.lengths == lengths).all():
             return known
-        return Tangent(self.jacobian[rows], lengths, self.precision)
+        return Tangent(
+            self.jacobian if rows.all() else self.jacobian[rows],
+            lengths,
+            self.precision,
+            self.row_sizes[rows],
+        )
+
+    def _balances(self, multipliers: Array) -> bool:
+        """Whether they need no refining. Where rows are dependent, that could only spoil signs."""
+        if (multipliers[~self.form.is_equality] < 0).any():
+            return False
+        left = self.gradient + multipliers @ self.jacobian
+        left[(self.at_lower & (left > 0)) | (self.at_upper & (left < 0))] = 0.0
+        terms = (abs(self.gradient) + abs(multipliers) @ self.steepness) * self.lengths
+        return bool((abs(left) * self.lengths <= 1e-11 * terms + 10 * EPSILON * terms.max()).all())
 
     def _signed_multipliers(self, met: Array, guess: Array) -> Array:
         """The multipliers that best cancel the gradient, none of them with a wrong sign."""
@@ -283,7 +301,9 @@ class Face:
         """What is left of a gradient once the held rows have cancelled what they can."""
         if self.tangent is None:
             return gradient
-        return gradient + self.tangent.multipliers(gradient) @ self.jacobian[self.held_rows]
+        weights = np.zeros(self.count)
+        weights[self.held_rows] = self.tangent.multipliers(gradient)
+        return gradient + weights @ self.jacobian
 
     def stationarity(self) -> float:
         return share(self.residual, abs(self._finite(self.slope)) + self.unit / self.lengths)

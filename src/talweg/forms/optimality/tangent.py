@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from scipy.linalg import qr, solve_triangular
 
 from talweg.arrays import Array, PerEntry
+from talweg.linear.compressed import by_row
 from talweg.linear.ldl import SparseLDL
 
 
@@ -22,9 +23,11 @@ def largest(matrix: Any, axis: int) -> Array:
     """The largest magnitude in each column (axis 0) or row (axis 1)."""
     if isinstance(matrix, np.ndarray):
         return abs(matrix).max(axis=axis, initial=0.0)
-    if not matrix.nnz:
-        return np.zeros(matrix.shape[1 - axis])
-    return abs(matrix).max(axis=axis).toarray().ravel()
+    if axis:
+        return by_row(np.maximum, matrix, abs(matrix.data))
+    found = np.zeros(matrix.shape[1])
+    np.maximum.at(found, matrix.indices, abs(matrix.data))
+    return found
 
 
 def reciprocal(sizes: Array) -> Array:
@@ -38,9 +41,29 @@ class Saddle:
     def __init__(self, top: Any, rows: Any, shift: PerEntry, slack: float) -> None:
         count, size = rows.shape
         self.size, self.count = size, count
-        self.matrix = sp.block_array([[top, rows.T], [rows, None]], format="csr") if count else top
-        diagonal = np.concatenate([np.full(size, shift), np.full(count, -slack)])
-        self.factors = SparseLDL(sp.triu(self.matrix + sp.diags_array(diagonal), format="csc"))
+        # The rows of the lower triangle, each ending at the diagonal, are the upper one's columns.
+        lengths = np.concatenate([np.diff(top.indptr), np.diff(rows.indptr)])
+        owners = np.arange(size + count).repeat(lengths)
+        columns, values = (
+            np.concatenate([m.indices for m in (top, rows)]),
+            np.r_[top.data, rows.data],
+        )
+        kept = np.flatnonzero((columns < owners) & (values != 0))
+        owners = owners[kept]
+        ends = (np.bincount(owners, minlength=size + count) + 1).cumsum()
+        places, last = np.arange(len(kept)) + owners, ends - 1
+        indices, data = np.empty(ends[-1], int), np.empty(ends[-1])
+        indices[places], indices[last] = columns[kept], np.arange(size + count)
+        self._diagonal = np.concatenate([top.diagonal(), np.zeros(count)])
+        data[places] = values[kept]
+        data[last] = self._diagonal + np.concatenate([np.full(size, shift), np.full(count, -slack)])
+        self._upper = sp.csc_matrix((data, indices, np.r_[0, ends]), shape=(size + count,) * 2)
+        self.factors = SparseLDL(self._upper)
+        self._upper.data[last] = 0.0
+        self._lower = self._upper.T
+
+    def _times(self, vector: Array) -> Array:
+        return self._upper @ vector + self._lower @ vector + self._diagonal * vector
 
     def solve(self, top: Array | None, bottom: Array | None, passes: int = 3) -> Array:
         target = np.zeros(self.size + self.count)
@@ -48,7 +71,7 @@ class Saddle:
         target[self.size :] = 0.0 if bottom is None else bottom
         solution = self.factors.solve(target)
         for _ in range(passes):
-            correction = self.factors.solve(target - self.matrix @ solution)
+            correction = self.factors.solve(target - self._times(solution))
             solution += correction
             if abs(correction).max() <= 1e-10 * abs(solution).max():
                 break
@@ -58,10 +81,14 @@ class Saddle:
 class Tangent:
     """Least-squares solves with a Jacobian. A coordinate whose length is zero is held."""
 
-    def __init__(self, jacobian: Any, lengths: Array, precision: float) -> None:
+    def __init__(
+        self, jacobian: Any, lengths: Array, precision: float, sizes: PerEntry = 0.0
+    ) -> None:
+        """A row is dropped if what is left of it is mere rounding in terms of these `sizes`."""
         self.lengths, self.count = lengths, jacobian.shape[0]
         rows = scaled(jacobian, np.ones(self.count), lengths)
-        self.row_scales = reciprocal(largest(rows, 1))
+        peaks = largest(rows, 1)
+        self.row_scales = reciprocal(peaks) * (peaks >= 1e-14 * sizes)
         #: The Jacobian with columns in units of `lengths`, and rows of size one.
         self.rows = scaled(rows, self.row_scales, np.ones(len(lengths)))
         self._saddle = None

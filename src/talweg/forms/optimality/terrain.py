@@ -83,7 +83,7 @@ class Terrain:
         """Gauss-Newton steps onto the held rows and any that become violated."""
         face, form = self.face, self.form
         rows, held, tangent = face.held_rows, face.held, face.tangent
-        steepness, previous = abs(face.jacobian), np.inf
+        steepness, previous = face.steepness, np.inf
         for _ in range(12):
             point = form.rows.at(x)
             values = point.value[1:]
@@ -103,7 +103,12 @@ class Terrain:
                 jacobian = face.row_jacobian(point)[rows]
                 if not np.isfinite(jacobian.sum()):
                     return None
-                tangent = Tangent(jacobian, np.where(held, 0.0, face.lengths), face.precision)
+                tangent = Tangent(
+                    jacobian,
+                    np.where(held, 0.0, face.lengths),
+                    face.precision,
+                    face.row_sizes[rows],
+                )
             step = tangent.restoring(values[rows])
             blocked = (x + step < form.lower) | (x + step > form.upper)
             x, previous = self.moved(x, step), distance
