@@ -12,6 +12,7 @@ from talweg.tables.frames import from_frame
 from talweg.tables.table import (
     BLANK,
     Labels,
+    SparseColumns,
     Table,
     TableError,
     as_labels,
@@ -60,8 +61,13 @@ class Encoding:
         """Levels are sorted, and a blank is a level of its own, the last."""
         table = table if isinstance(table, Table) else from_frame(table, names)
         table.require(categorical)
+        names = list(table.columns) if names is None else names
+        if isinstance(table.columns, SparseColumns) and not categorical:
+            means = table.columns.select(names).mean(axis=0).tolist()
+            pairs = zip(names, means, strict=True)
+            return cls(tuple(Feature(name, mean=mean) for name, mean in pairs))
         features = []
-        for name in table.columns if names is None else names:
+        for name in names:
             if isinstance(table[name], Labels) or name in categorical:
                 levels = sorted_levels(as_labels(table[name]))
                 reference = levels.pop(0) if drop_first and levels else None
@@ -102,6 +108,9 @@ class Encoding:
         """
         table = table if isinstance(table, Table) else from_frame(table, self.columns)
         table.require(self.columns)
+        if isinstance(table.columns, SparseColumns) and self.numeric == self.columns:
+            matrix = table.columns.select(self.columns)
+            return matrix if 4 * matrix.nnz < np.prod(matrix.shape) else matrix.toarray(order="F")
         numbers = {name: table.numbers(name) for name in self.numeric}
         if not fill:
             table.refuse_gaps(self.numeric)
@@ -121,18 +130,32 @@ class Encoding:
             first += len(feature.names)
         return _assembled(entries, (len(table), first))
 
-    def describe_unseen(self, table: Table) -> str:
-        """The categories in a table that are new, and where; nothing if there is none."""
-        places = []
+    def unseen(self, table: Table) -> dict[str, tuple[list[str], NDArray[np.bool_]]]:
+        """For each column that has new categories: which they are, and in which rows."""
+        found = {}
         for name, levels, reference, _ in self.features:
             if levels is None:
                 continue
             labels, known = as_labels(table[name]), {*levels, reference}
             if new := [level for level in labels.used() if level not in known]:
-                rows = table.where(labels.spread([level not in known for level in labels.levels]))
-                shown = listing([quoted(level) if level else "a blank" for level in new])
-                places.append(f"{shown} in column {quoted(name)} ({rows})")
+                found[name] = new, labels.spread([level not in known for level in labels.levels])
+        return found
+
+    def describe_unseen(self, table: Table) -> str:
+        places = []
+        for name, (levels, rows) in self.unseen(table).items():
+            shown = listing([quoted(level) if level else "a blank" for level in levels])
+            places.append(f"{shown} in column {quoted(name)} ({table.where(rows)})")
         return listing(places)
+
+    def with_constant(self) -> Self:
+        """For a model with no intercept: the first category gets its reference level back."""
+        features = list(self.features)
+        for at, (name, levels, reference, _) in enumerate(features):
+            if reference is not None:
+                features[at] = Feature(name, (reference, *(levels or ())))
+                break
+        return type(self)(tuple(features))
 
     def to_json(self) -> list[dict[str, Any]]:
         return [

@@ -1,7 +1,7 @@
 """Named columns of numbers or labels, whatever they were read from."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -27,6 +27,10 @@ class TableError(ModelError):
 def listing(items: Sequence[Any], most: int = _LISTED) -> str:
     shown = ", ".join(str(item) for item in items[:most])
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def rows_in_words(rows: NDArray[np.intp]) -> str:
+    return f"row{'s' * (len(rows) > 1)} {listing(rows.tolist())}"
 
 
 def quoted(text: str) -> str:
@@ -89,6 +93,29 @@ def gaps(column: Column) -> NDArray[np.bool_]:
     return np.isnan(column)
 
 
+class SparseColumns(Mapping[str, Array]):
+    """The finite columns of a sparse matrix, made dense only one at a time."""
+
+    def __init__(self, names: Iterable[str], matrix: Any) -> None:
+        self.positions = {name: at for at, name in enumerate(names)}
+        self.matrix = matrix
+
+    def select(self, names: Iterable[str]) -> Any:
+        return self.matrix[:, [self.positions[name] for name in names]]
+
+    def __getitem__(self, name: str) -> Array:
+        return self.select([name]).toarray().ravel()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.positions
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.positions)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+
 @dataclass(frozen=True)
 class Table:
     columns: Mapping[str, Column]
@@ -111,9 +138,7 @@ class Table:
         return replace(self, columns=columns, rows=self.rows[rows])
 
     def where(self, chosen: NDArray[np.bool_]) -> str:
-        """Some rows, in words."""
-        rows = self.rows[chosen]
-        return f"row{'s' * (len(rows) > 1)} {listing(rows.tolist())}"
+        return rows_in_words(self.rows[chosen])
 
     def numbers(self, name: str) -> Array:
         """A column that has to be numeric. It may have gaps, but nothing infinite."""
@@ -131,18 +156,20 @@ class Table:
             raise TableError(f"Column {quoted(name)} is infinite in {self.where(is_infinite)}.")
         return column
 
+    def gaps(self, names: Iterable[str]) -> dict[str, NDArray[np.bool_]]:
+        """For each of these columns that has missing values, the rows in which it has."""
+        if isinstance(self.columns, SparseColumns):
+            return {}
+        return {name: missing for name in names if (missing := gaps(self[name])).any()}
+
     def describe_gaps(self, names: Iterable[str]) -> str:
         """Where values are missing from these columns; nothing if they are whole."""
-        places = [
-            f"column {quoted(name)} ({self.where(missing)})"
-            for name in names
-            if (missing := gaps(self[name])).any()
-        ]
-        return listing(places)
+        found = self.gaps(names).items()
+        return listing([f"column {quoted(name)} ({self.where(rows)})" for name, rows in found])
 
-    def refuse_gaps(self, names: Iterable[str]) -> None:
+    def refuse_gaps(self, names: Iterable[str], kind: str = "missing") -> None:
         if places := self.describe_gaps(names):
-            raise TableError(f"Values are missing (blank or NaN) from {places}.", "missing")
+            raise TableError(f"Values are missing (blank or NaN) from {places}.", kind)
 
 
 def unknown_columns(absent: Sequence[str], present: Sequence[str]) -> TableError:

@@ -1,0 +1,187 @@
+"""A file's columns before anyone has said which are numbers, and the rules that decide it."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from talweg.arrays import Array
+from talweg.tables import cells
+from talweg.tables.cells import MARKS, Reading
+from talweg.tables.table import (
+    BLANK,
+    Column,
+    Labels,
+    SparseColumns,
+    Table,
+    TableError,
+    as_labels,
+    quoted,
+    rows_in_words,
+    unknown_columns,
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to read a file. Whatever is None is worked out from the file."""
+
+    #: Columns that are looked for. They show which row is the header, and match in any case.
+    wanted: Collection[str] = ()
+    #: The name of a LIBSVM file's first field.
+    label: str = "label"
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    has_header: bool = True
+    skipped_rows: Collection[int] = ()
+    missing_words: Collection[str] = ()
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    #: Is told of everything that was left out or interpreted.
+    note: Callable[[str], None] = lambda message: None
+
+    def names(self, written: Iterable[str]) -> list[str]:
+        names = [cells.tidy(name) for name in written]
+        names = [self.renamed.get(name, name) for name in names]
+        absent = {name.casefold(): name for name in set(self.wanted) - set(names)}
+        wanted = set(self.wanted)
+        return [name if name in wanted else absent.get(name.casefold(), name) for name in names]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    #: Arrays of text, or of numbers where the format has types.
+    columns: Mapping[str, NDArray[Any]]
+    rows: NDArray[np.intp]
+    options: Options
+    #: The decimal mark to assume when nothing in the file shows it, if either is safe to assume.
+    usual_mark: str | None = "."
+
+    def table(
+        self,
+        names: Collection[str],
+        *,
+        numeric: Collection[str] = (),
+        categorical: Collection[str] = (),
+    ) -> Table:
+        """Some columns, each of the kind that is asked for, or else of the kind that it shows."""
+        self.require([*names, *categorical])
+        if isinstance(self.columns, SparseColumns):
+            return Table(self.columns, self.rows)
+        columns = {
+            name: self._labels(name) if name in categorical else self._typed(name, name in numeric)
+            for name in names
+        }
+        return Table(columns, self.rows)
+
+    def require(self, names: Iterable[str]) -> None:
+        if absent := [name for name in dict.fromkeys(names) if name not in self.columns]:
+            raise unknown_columns(absent, list(self.columns))
+
+    def _labels(self, name: str) -> Labels:
+        column, missing = self.columns[name], self.options.missing_words
+        if column.dtype == float:
+            return as_labels(column)
+        labels = Labels.of(column.tolist())
+        return labels.renamed(
+            BLANK if level in missing else cells.label(level) for level in labels.levels
+        )
+
+    def _typed(self, name: str, is_numeric: bool) -> Column:
+        if self.columns[name].dtype == float:
+            return self.columns[name]
+        readings = self._readings(name)
+        reading = next(iter(readings.values()))
+        if reading.is_word.any():
+            return self._with_words(name, reading, is_numeric)
+        if len(readings) > 1:
+            reading = readings[self._settle_mark(name, readings)]
+        if reading.unit:
+            how = "fractions" if reading.unit == "%" else f"numbers of {quoted(reading.unit)}"
+            self.options.note(f"Column {quoted(name)} is read as {how}.")
+        return reading.values
+
+    def _readings(self, name: str) -> dict[str | None, Reading]:
+        """The best, by decimal mark. There are two for 1,234, and the mark of 12 is None."""
+        texts, missing = self.columns[name].tolist(), self.options.missing_words
+        marks = MARKS if self.options.decimal is None else (self.options.decimal,)
+        may_be_plain = not missing or set(missing).isdisjoint(texts)
+        if may_be_plain and (values := cells.plain_numbers(texts)) is not None:
+            plain = Reading(values, np.zeros(len(texts), bool))
+            if "." not in "".join(texts):
+                return {None: plain}
+            if "." in marks and not all(cells.is_number(text, ",") for text in texts):
+                return {".": plain}
+        labels = Labels.of(texts)
+        readings = {mark: cells.read_numbers(labels, mark, missing) for mark in marks}
+        fewest = min(reading.is_word.sum() for reading in readings.values())
+        best = [(mark, each) for mark, each in readings.items() if each.is_word.sum() == fewest]
+        if len(best) > 1 and not _differ(best[0][1].values, best[1][1].values).any():
+            return {None: best[0][1]}
+        return dict(best)
+
+    @cached_property
+    def _marks_shown(self) -> set[str]:
+        """The decimal marks of the columns that can be read in one way only."""
+        texts = (name for name, column in self.columns.items() if column.dtype != float)
+        return {
+            mark
+            for readings in map(self._readings, texts)
+            for mark, reading in readings.items()
+            if mark and len(readings) == 1 and not reading.is_word.any()
+        }
+
+    def _settle_mark(self, name: str, readings: Mapping[str | None, Reading]) -> str:
+        if len(self._marks_shown) == 1:
+            return next(iter(self._marks_shown))
+        point, comma = readings["."].values, readings[","].values
+        at = _differ(point, comma).argmax()
+        text = self.columns[name][at]
+        if not self._marks_shown and self.usual_mark and self.usual_mark in text:
+            return self.usual_mark
+        raise TableError(
+            f"In column {quoted(name)}, row {self.rows[at]}, {quoted(text)} may be {point[at]:g} "
+            f"or {comma[at]:g}: nothing in the file shows which mark is the decimal one.",
+            "decimal",
+        )
+
+    def _with_words(self, name: str, reading: Reading, is_numeric: bool) -> Labels:
+        """Labels, unless the words are strays among numbers."""
+        labels, is_number = self._labels(name), ~np.isnan(reading.values)
+        has_unit = labels.spread([cells.has_unit(level) for level in labels.levels])
+        if is_numeric or (is_number | has_unit).sum() >= (reading.is_word & ~has_unit).sum():
+            raise TableError(
+                f"Column {quoted(name)} {'has to hold' if is_numeric else 'holds'} numbers, but "
+                f"has text such as {quoted(self.columns[name][reading.is_word.argmax()])} in "
+                f"{rows_in_words(self.rows[reading.is_word])}.",
+                "text" if is_numeric else "mixed",
+            )
+        if is_number.any():
+            self.options.note(
+                f"Column {quoted(name)} is mostly text, so its numbers are categories too "
+                f"({rows_in_words(self.rows[is_number])})."
+            )
+        self._note_twins(name, labels)
+        return labels
+
+    def _note_twins(self, name: str, labels: Labels) -> None:
+        """Two spellings may be a slip, or two genotypes: they are kept apart, but not silently."""
+        commonest: dict[str, str] = {}
+        for code in np.argsort(-np.bincount(labels.codes), kind="stable"):
+            level = labels.levels[code]
+            twin = commonest.setdefault(cells.skeleton(level), level)
+            if twin != level:
+                self.options.note(
+                    f"In column {quoted(name)}, {quoted(level)} "
+                    f"({rows_in_words(self.rows[labels.codes == code])}) is spelled almost like "
+                    f"{quoted(twin)}. They count as two categories."
+                )
+                return
+
+
+def _differ(first: Array, second: Array) -> NDArray[np.bool_]:
+    return (first != second) & ~(np.isnan(first) & np.isnan(second))
