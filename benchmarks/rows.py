@@ -20,6 +20,7 @@ NAMES = [
     "subsets",
     "images",
     "matrices",
+    "command",
     "dynamics",
 ]
 GROUPS = {name: import_module(f"benchmarks.groups.{name}").ROWS for name in NAMES}

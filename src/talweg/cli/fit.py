@@ -144,7 +144,7 @@ def _overview(summary: dict[str, Any], fit: Fit, model: Model) -> Iterator[tuple
     if summary["penalty"] != "none":
         scale = ", on standardised columns" if summary["standardized"] else ""
         yield "penalty", f"{summary['penalty'].replace('_', '-')}, alpha {fit.alpha:.6g}{scale}"
-        is_used = model.coefficients.reshape(len(model.coefficients), -1).any(axis=1)
+        is_used: Any = model.coefficients.reshape(len(model.coefficients), -1).any(axis=1)
         columns = f"{len(set(model.encoding.groups[is_used])):,} of {len(features):,} columns"
         yield "nonzero", f"{is_used.sum():,} of {len(is_used):,} coefficients, from {columns}"
     yield "status", f"{fit.status} ({fit.method})"

@@ -67,7 +67,7 @@ def _predictions(model: Model, table: Table, options: Namespace) -> dict[str, li
             model.classes or (), regression.probabilities(linear).T, strict=True
         ):
             columns[f"probability_{label}"] = column
-    return {name: np.where(dropped, None, column).tolist() for name, column in columns.items()}
+    return {name: np.ma.array(column, mask=dropped).tolist() for name, column in columns.items()}
 
 
 def _csv(columns: dict[str, list[Any]]) -> str:

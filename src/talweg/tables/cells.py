@@ -14,6 +14,7 @@ from talweg.tables.table import BLANK, Labels
 #: Among numbers, in any case. Among labels these are words like any other.
 MISSING = frozenset({BLANK, "na", "n/a", "nan", "null", "#n/a", "<na>"})
 MARKS = (".", ",")
+_SAMPLE = 2000
 _PLAIN = re.compile(r"[0-9.eE+-]*")
 _ASCII = str.maketrans("\u2212\uff0d\uff0e\xa0\u202f\u2009\u2019", "--.   '")
 _CURRENCY = "[$€£¥₹]"
@@ -44,6 +45,10 @@ class Reading(NamedTuple):
 def tidy(text: str) -> str:
     """One spelling for what looks the same."""
     return unicodedata.normalize("NFC", text).strip()
+
+
+def folded(text: str) -> str:
+    return tidy(text).casefold()
 
 
 def label(text: str) -> str:
@@ -79,7 +84,10 @@ def plain_numbers(cells: Sequence[str]) -> Array | None:
     if not _PLAIN.fullmatch("".join(cells)):
         return None
     try:
-        return np.array(cells, float)
+        if 2 * len(set(cells[:_SAMPLE])) > len(cells[:_SAMPLE]):
+            return np.array(cells, float)
+        repeated = Labels.of(cells)  # Looking a number up is quicker than parsing it again.
+        return repeated.spread(np.array(repeated.levels, float))
     except ValueError:
         return None
 

@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from numpy.dtypes import StringDType
 
 from talweg.tables import grid
 from talweg.tables.libsvm import is_libsvm, read_libsvm
@@ -52,7 +51,7 @@ def read(content: bytes, options: Options) -> Sheet:
 
 def _records(text: str, separator: str, strict: bool = True) -> Iterator[list[str]]:
     """Strictly, since a quote that is left open would swallow the rows below it."""
-    lines = io.StringIO(text, newline=None)
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # Any kind of line end.
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     number = 0
     try:
@@ -132,7 +131,7 @@ def _read_parquet(content: bytes, options: Options) -> Sheet:
     if not len(rows):
         raise TableError("The file has no rows of data.")
     kept = {
-        name: column[rows - 1].astype(float if column.dtype == float else StringDType())
+        name: column[rows - 1]
         for name, column in zip(names, columns, strict=True)
         if not name.startswith("__index_level_")  # The row labels of pandas.
     }

@@ -1,11 +1,10 @@
 """The table within a grid of text: below any title, and without its empty rows and columns."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
-from numpy.dtypes import StringDType
 from numpy.typing import NDArray
 
 from talweg.tables import cells
@@ -14,18 +13,18 @@ from talweg.tables.table import TableError, quoted, refuse_repeats, rows_in_word
 
 #: The header is among this many rows at the top.
 HEAD = 200
-_BLOCK = 500  # Rows held as Python strings at one time.
+_BLOCK = 500  # Rows that are packed at one time.
 _TOTALS = {"total", "totals", "grand total"}
 
 
 def count_wanted(row: Iterable[str], options: Options) -> int:
-    return len(set(options.names(row)).intersection(options.wanted))
+    return len(options.spellings.intersection(map(cells.folded, row)))
 
 
 def from_rows(records: Iterable[Sequence[str]], options: Options, usual_mark: str | None) -> Sheet:
     """Rows are numbered as a spreadsheet would number them."""
     grid = _packed(records)
-    filled = grid != ""
+    filled = grid.astype(bool)
     rows = np.flatnonzero(filled.any(axis=1))
     rows = rows[~np.isin(rows + 1, list(options.skipped_rows))]
     if not len(rows):
@@ -60,11 +59,12 @@ def _packed(records: Iterable[Sequence[str]]) -> NDArray[Any]:
         width = max(map(len, block))
         if min(map(len, block)) < width:
             block = [[*row, *[""] * (width - len(row))] for row in block]
-        blocks.append(np.array(block, StringDType()))
+        stripped = np.fromiter(map(str.strip, chain.from_iterable(block)), object)
+        blocks.append(stripped.reshape(len(block), width))
     width = max((block.shape[1] for block in blocks), default=0)
-    grid, first = np.zeros((sum(map(len, blocks)), width), StringDType()), 0
+    grid, first = np.full((sum(map(len, blocks)), width), "", object), 0
     for packed in blocks:
-        grid[first : first + len(packed), : packed.shape[1]] = np.strings.strip(packed)
+        grid[first : first + len(packed), : packed.shape[1]] = packed
         first += len(packed)
     return grid
 

@@ -44,11 +44,16 @@ class Options:
     #: Is told of everything that was left out or interpreted.
     note: Callable[[str], None] = lambda message: None
 
+    @cached_property
+    def spellings(self) -> set[str]:
+        """What the header may call the wanted columns."""
+        return set(map(cells.folded, [*self.wanted, *self.renamed]))
+
     def names(self, written: Iterable[str]) -> list[str]:
         names = [cells.tidy(name) for name in written]
         names = [self.renamed.get(name, name) for name in names]
-        absent = {name.casefold(): name for name in set(self.wanted) - set(names)}
         wanted = set(self.wanted)
+        absent = {cells.folded(name): name for name in wanted.difference(names)}
         return [name if name in wanted else absent.get(name.casefold(), name) for name in names]
 
 

@@ -56,7 +56,7 @@ class Labels:
         return type(self)(merged.levels, merged.codes[self.codes])
 
     def used(self) -> list[str]:
-        return [self.levels[at] for at in np.flatnonzero(np.bincount(self.codes))]
+        return [self.levels[at] for at in np.flatnonzero(np.bincount(self.codes)).tolist()]
 
     def spread(self, values: Any) -> Any:
         """A value for each row, from one for each level."""
