@@ -63,7 +63,7 @@ class Statement:
             None if multipliers is None else Values(layout.rows, multipliers),
             None if direction is None else Values(layout.slots, direction),
             outcome.conflict,
-            Fit(self, None, solved),
+            Fit(self, None, solved, outcome.expansion),
         )
 
     def model(self, forms: Forms) -> Model:

@@ -58,6 +58,8 @@ class Differentiable(ABC):
     shape: tuple[int, int]
     #: The relative error of first derivatives: larger if they come from finite differences.
     precision: float = EPSILON
+    #: Whether it runs over so much data that every evaluation counts.
+    is_dear = False
 
     def calls(self) -> int:
         """How often a Python function of the user's has been called so far."""

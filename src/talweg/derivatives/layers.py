@@ -72,6 +72,7 @@ class Layers(Part):
         self.layers = layers
         self.shape = layers[-1].shape[0], layers[0].shape[1]
         self.has_corners = any(layer.has_corners for layer in layers)
+        self.is_dear = any(layer.is_dear for layer in layers)
         #: For each layer: the part of the state that it reads, and the rows that it writes.
         self.spans = [(slice(0, n), slice(n, n + m)) for m, n in (each.shape for each in layers)]
         self.length = self.spans[-1][1].stop

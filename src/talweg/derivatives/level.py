@@ -3,6 +3,7 @@
 Most models are one such level.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -20,6 +21,9 @@ from talweg.derivatives.ports import Ports
 from talweg.derivatives.tape import BLOCK, inner
 from talweg.linear.blocks import Blocks, Piece
 from talweg.linear.maps import Entries, Selection
+
+#: On this many rows, a gradient takes a millisecond or more.
+_DEAR = 50_000
 
 
 class Level(Part):
@@ -57,6 +61,8 @@ class Level(Part):
         self.offset = None
         if any(not isinstance(part.offset, float) or part.offset for part in parts):
             self.offset = np.concatenate([spread(part.offset, part.size) for part in parts])
+        self.is_long = any(each.is_long for each in self.formulas)
+        self.is_dear = any(each.size >= _DEAR for each in self.formulas)
         self.has_corners = any(has_corner(node) for each in self.formulas for node in each.applied)
 
     def at(self, x: Array) -> "LevelAt":
@@ -218,6 +224,9 @@ class LevelAt(PartAt):
             value = value + level.linear.apply(x)
         self.value = value if level.offset is None else value + level.offset
         self._slopes: list[Any] | None = None
+        #: Whether the states hold what first derivatives leave for the later stages.
+        self._is_prepared = False
+        self._last_gradient: tuple[float, Array] | None = None
 
     def _first(self) -> list[Any]:
         if self._slopes is None:
@@ -225,10 +234,15 @@ class LevelAt(PartAt):
             self._slopes = [
                 slope for each, state in pairs for slope in each.run(each.first, state, [])
             ]
+            self._is_prepared = True
         return self._slopes
 
+    def _prepare(self) -> None:
+        if not self._is_prepared:
+            self._first()
+
     def _second(self, weights: Array) -> list[Any]:
-        self._first()
+        self._prepare()
         level, bends = self._level, []
         weights = level.exits.adjoint(weights)
         for each, state in zip(level.formulas, self._states, strict=True):
@@ -236,16 +250,43 @@ class LevelAt(PartAt):
         return bends
 
     def gradient(self, weights: Array) -> Array:
+        if not self._level.is_long or len(weights) > 1:
+            return self._gradient(weights)
+        # The solver and the judge both ask for that of a long sum.
+        if self._last_gradient is None or self._last_gradient[0] != weights[0]:
+            self._last_gradient = weights[0], self._gradient(weights)
+        return self._last_gradient[1].copy()
+
+    def _gradient(self, weights: Array) -> Array:
         level = self._level
         on_exits = level.exits.adjoint(weights)
         totals: list[Any] = [0.0] * len(level.ports.listed)
-        for (_, place, port, broadcast), slope in zip(
-            level.first_pairs, self._first(), strict=True
-        ):
-            term = inner(on_exits[place], slope) if broadcast else on_exits[place] * slope
+        # Written-out slopes serve many products, but one is quicker without them.
+        is_first = level.is_long and not self._is_prepared
+        for port, term in self._swept(on_exits) if is_first else self._weighted(on_exits):
             totals[port] = term if type(totals[port]) is float else totals[port] + term
         gradient = level.ports.adjoint(totals)
         return gradient if level.linear is None else gradient + level.linear.adjoint(weights)
+
+    def _weighted(self, on_exits: Array) -> list[tuple[int, Any]]:
+        pairs = zip(self._level.first_pairs, self._first(), strict=True)
+        return [
+            (port, inner(on_exits[place], slope) if broadcast else on_exits[place] * slope)
+            for (_, place, port, broadcast), slope in pairs
+        ]
+
+    def _swept(self, on_exits: Array) -> list[tuple[int, Any]]:
+        """As `_weighted`, from a sweep backward through the long formulas."""
+        level = self._level
+        terms: list[tuple[int, Any]] = []
+        for each, state in zip(level.formulas, self._states, strict=True):
+            if not each.is_long:
+                each.run(each.first, state, [])
+            pulls = each.run(each.backward, state, [on_exits[level.places[n]] for n in each.exits])
+            ports = [level.ports.number[port] for port, _ in each.backward.pairs]
+            terms += zip(ports, pulls, strict=True)
+        self._is_prepared = True
+        return terms
 
     def tangent(self, direction: Array) -> Array:
         level = self._level
@@ -256,16 +297,31 @@ class LevelAt(PartAt):
         return tangent if level.linear is None else tangent + level.linear.apply(direction)
 
     def jacobian(self) -> Any:
-        slopes = self._first()
         columns, others, assembly = self._level.jacobian_plan
         if assembly is None:
-            matrix = np.zeros(self._level.shape, order="F")
-            for i, rows, column in columns:
-                matrix[rows, column] = slopes[i]
-            return matrix
+            return self._of_columns(columns)
+        slopes = self._first()
         matrix = assembly.matrix([slopes[i] for i in others])
         for i, rows, column in columns:
             matrix[rows, column] += slopes[i]
+        return matrix
+
+    def _of_columns(self, columns: list[tuple[int, slice, Any]]) -> Array:
+        level = self._level
+        is_full = sum(rows.stop - rows.start for _, rows, _ in columns) == math.prod(level.shape)
+        matrix = (np.empty if is_full and level.is_long else np.zeros)(level.shape, order="F")
+        if self._slopes is not None or not level.is_long:
+            slopes = self._first()
+            for i, rows, column in columns:
+                matrix[rows, column] = slopes[i]
+            return matrix
+        homes = (matrix[rows, column] for _, rows, column in columns)
+        for each, state in zip(level.formulas, self._states, strict=True):
+            own = [next(homes) for _ in each.first.pairs]
+            for home, slope in zip(own, each.run(each.first, state, [], own), strict=True):
+                if slope is not home:
+                    home[:] = slope
+        self._is_prepared = True
         return matrix
 
     def hessian(self, weights: Array) -> Any:
@@ -288,7 +344,7 @@ class LevelAt(PartAt):
         return product
 
     def term_sizes(self, sizes: Array) -> Array:
-        self._first()
+        self._prepare()
         level, outputs = self._level, []
         ports = level.ports.term_sizes(sizes)
         for each, reads, state in zip(level.formulas, level.reads, self._states, strict=True):
@@ -299,7 +355,7 @@ class LevelAt(PartAt):
         return total if level.offset is None else total + abs(level.offset)
 
     def corners(self) -> Iterator[tuple[str, Any]]:
-        self._first()
+        self._prepare()
         for each, state in zip(self._level.formulas, self._states, strict=True):
             slopes = each.corners.routine.run(state, [])
             yield from zip((name for name, _ in each.corners.pairs), slopes, strict=True)

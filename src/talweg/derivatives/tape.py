@@ -16,6 +16,8 @@ Registers = dict[int, Any]
 
 #: Rows in a block: enough to hide Python's overhead, and too few for BLAS to wake its threads.
 BLOCK = 8192
+#: About what the points of a search keep for each row, and the most that glibc adapts to.
+_BYTES_EACH, _MOST_BYTES = 256, 32_000_000
 
 
 class Tape:
@@ -23,11 +25,17 @@ class Tape:
         self.size = size
         count = -(-size // BLOCK)
         self.blocks = [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
+        if count > 1:
+            # glibc returns freed memory to the system unless it has seen so large a block freed.
+            # Every evaluation would then fault its pages in again. This one is never touched.
+            np.empty(min(_BYTES_EACH * size, _MOST_BYTES), np.uint8)
         self.wide: list[bool] = []
         self.constants: Registers = {}
         self.steps: dict[int, tuple[Callable[..., Any], tuple[int, ...]]] = {}
         #: The registers that are worth their memory, however long the data.
         self.costly: set[int] = set()
+        #: Whether single numbers are gathered outside products, which changes their rounding.
+        self.gathers = False
         self._known: dict[Any, int] = {}
         self.one, self.minus_one = self.constant(1.0), self.constant(-1.0)
 
@@ -63,20 +71,58 @@ class Tape:
             return b if a == self.one else a
         if a in self.constants and b in self.constants:
             return self.constant(self.constants[a] * self.constants[b])
+        if self.gathers and (self.wide[a] or self.wide[b]):
+            (first, a), (second, b) = self._factors(a), self._factors(b)
+            return self._product(self.times(first, second), self._product(a, b))
+        return self._product(a, b)
+
+    def _product(self, a: int, b: int) -> int:
+        if a == self.one or b == self.one:
+            return b if a == self.one else a
         return self.emit(operator.mul, min(a, b), max(a, b))
+
+    def _factors(self, register: int) -> tuple[int, int]:
+        """A single number and a wide register, or one, whose product it is."""
+        if not self.wide[register]:
+            return register, self.one
+        function, args = self.steps.get(register, (None, ()))
+        if self.gathers and function is operator.mul and self.wide[args[0]] != self.wide[args[1]]:
+            return args[self.wide[args[0]]], args[self.wide[args[1]]]
+        return self.one, register
+
+    def size_of(self, register: int) -> int:
+        """The absolute value."""
+        if self.gathers and self.one not in (factors := self._factors(register)):
+            return self._product(*map(self.size_of, factors))
+        function, args = self.steps.get(register, (None, ()))
+        is_square = function is operator.mul and args[0] == args[1]
+        if is_square or function is np.exp or register == self.one:
+            return register
+        if register in self.constants and not self.wide[register]:
+            return self.constant(abs(float(self.constants[register])))
+        return self.emit(abs, register)
 
     def plus(self, total: int | None, term: int, scale: int | None = None) -> int:
         """total + scale * term, where no total stands for zero."""
         if total is not None and scale == self.minus_one:
             return self.emit(operator.sub, total, term)
         term = term if scale is None else self.times(scale, term)
+        if self.gathers and total is not None and self.wide[total] and self.wide[term]:
+            (first, a), (second, b) = self._factors(total), self._factors(term)
+            if first == second:
+                return self._product(first, self.emit(operator.add, a, b))
+            if second == self.minus_one:
+                return self.emit(operator.sub, total, b)
         return term if total is None else self.emit(operator.add, total, term)
 
     def summed(self, wide: int, other: int) -> int:
         """The sum of wide * other over the rows of a block."""
-        if self.wide[other]:
-            return self.emit(inner, wide, other, sums=True)
-        return self.times(self.emit(np.add.reduce, wide, sums=True), other)
+        (first, a), (second, b) = self._factors(wide), self._factors(other)
+        if b == self.one:
+            total = self.emit(np.add.reduce, a, sums=True)
+        else:
+            total = self.emit(inner, min(a, b), max(a, b), sums=True)
+        return self.times(total, self.times(first, second))
 
 
 def inner(wide: Any, other: Any) -> Any:
@@ -144,8 +190,17 @@ class Routine:
                 scheduled += [(type, each, each, []) for each in freed[register]]
         return scheduled
 
-    def run(self, state: list[Registers], inputs: Sequence[Any], strong: bool = False) -> list[Any]:
-        """`state` has registers for each block. If zeros are `strong`, 0 * inf is 0."""
+    def run(
+        self,
+        state: list[Registers],
+        inputs: Sequence[Any],
+        strong: bool = False,
+        homes: Sequence[Any] = (),
+    ) -> list[Any]:
+        """`state` has registers for each block. If zeros are `strong`, 0 * inf is 0.
+
+        `homes` offers an array for each output. Those that are put together from blocks use it.
+        """
         tape, steps = self.tape, self._steps
         if strong:
             steps = [(_STRONG_ZERO.get(step[0], step[0]), *step[1:]) for step in steps]
@@ -159,7 +214,8 @@ class Routine:
         wide = [each for each in dict.fromkeys(self.outputs) if tape.wide[each]]
         whole = {each: tape.constants[each] for each in wide if each in tape.constants}
         wide = [each for each in wide if each not in whole]
-        results = dict(zip(wide, np.empty((len(wide), tape.size)), strict=True))
+        offered = dict(zip(self.outputs, homes, strict=False))
+        results = {each: offered[each] if homes else np.empty(tape.size) for each in wide}
         numbers = {each: 0.0 for each in self.outputs if not tape.wide[each]}
         for block, registers in zip(tape.blocks, state, strict=True):
             registers.update((each, v[block] if tape.wide[each] else v) for each, v in given)

@@ -17,7 +17,7 @@ from talweg.linear.matrices import Dense
 
 #: Under this many entries, a Gram matrix is one product; above, blocks are shared among threads.
 _ONE_PRODUCT = 2**16
-_NEARBY = 1e-6
+_NEARBY, _CLEAR = 1e-6, 1e-9
 _FEW_COORDINATES, _WIDEST_SMALL = 30, 400
 
 
@@ -51,7 +51,7 @@ class Residuals(Differentiable):
         #: The user's objective, which is an increasing function of the sum.
         self.report = report
         self.shape = (1, rows.shape[1])
-        self.precision = rows.precision
+        self.precision, self.is_dear = rows.precision, rows.is_dear
         self.bounded = bool(np.isfinite(limits).any())
         #: Known once there has been a sparse Jacobian.
         self.pattern: GramPattern | None = None
@@ -90,6 +90,12 @@ class Residuals(Differentiable):
         if known is None or np.count_nonzero(abs(rows.x - known[0]) > _NEARBY * abs(rows.x)):
             self._sizes = known = rows.x, rows.magnitudes()
         return known[1]
+
+    def may_hide(self, point: "Misfit", fall: float) -> bool:
+        """False if the latest magnitudes put `fall` far above rounding, which spares a pass."""
+        if self._sizes is None:
+            return True
+        return not fall > _CLEAR * (point.total + abs(point.pulls).dot(self._sizes[1]))
 
     def hessian_cost(self) -> float:
         return self.rows.hessian_cost()

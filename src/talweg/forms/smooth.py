@@ -30,6 +30,15 @@ class Smooth:
         return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
 
 
+class Expansion(NamedTuple):
+    """The objective's gradient and dense Hessian at a minimum, kept if they were dear."""
+
+    x: Array
+    value: float
+    gradient: Array
+    hessian: Array
+
+
 class LocalAnswer(NamedTuple):
     """A point of a `Smooth`, with what was shown about it. `x` is None if there is no point."""
 
@@ -47,3 +56,4 @@ class LocalAnswer(NamedTuple):
     message: str = ""
     #: For `unbounded` and `unattained`.
     direction: Array | None = None
+    expansion: Expansion | None = None

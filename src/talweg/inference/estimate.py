@@ -1,7 +1,7 @@
 """The covariance of a fit, after checking everything that its validity rests on."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from talweg.derivatives.base import Evaluation
 from talweg.errors import NoValueError
 from talweg.expressions.data import dense
 from talweg.forms.implicit import Linearisation, States
+from talweg.forms.smooth import Expansion
 from talweg.inference import covariance
 from talweg.inference.covariance import Singular
 from talweg.inference.reading import Likelihood, Reading, Sandwich, Squares, refuse_kinks
@@ -67,6 +68,19 @@ def _require_observations(count: float, needed: int) -> None:
         )
 
 
+def _inverted(
+    gradient: Array,
+    hessian: Any,
+    multiplication: Callable[[], Callable[[Array], Array]],
+    equalities: Array | None = None,
+) -> tuple[Array, Array, float]:
+    """As `Solution._newton`. Products with the Hessian are set up only if they are needed."""
+    product = cache(multiplication)
+    root = covariance.from_information(hessian, equalities, lambda way: product()(way))
+    inflation = abs(hessian.diagonal()) * np.einsum("ij,ij->i", root, root)
+    return root, -root @ (gradient @ root), float(inflation.max())
+
+
 class Solution:
     """A model at its solution `x`. Unless that is `certified`, it is checked to be a minimum."""
 
@@ -77,8 +91,11 @@ class Solution:
         objective: float,
         certified: bool,
         states: States | None = None,
+        expansion: Expansion | None = None,
     ) -> None:
-        self.states = states
+        # A route may have solved another form of the model.
+        applies = expansion and expansion.value == objective and np.array_equal(expansion.x, x)
+        self.states, self.expansion = states, expansion if applies else None
         self.model, self.x, self.objective, self.certified = model, x, objective, certified
         self.form = model.remember(lower)
         self.fixed = self.form.lower == self.form.upper
@@ -215,21 +232,17 @@ class Solution:
         gradient, equalities = point.gradient(weights), self._equalities(point)
         if equalities is not None and (rows := 1 + self.form.is_equality.nonzero()[0]).size:
             weights[rows] = covariance.multipliers(equalities, gradient)[: len(rows)]
-        hessian, multiplication = (
-            point.hessian(weights),
-            cache(lambda: point.hessian_product(weights)),
-        )
-
-        def product(direction: Array) -> Array:
-            return multiplication()(direction)
-
-        root = covariance.from_information(hessian, equalities, product)
-        inflation = abs(hessian.diagonal()) * np.einsum("ij,ij->i", root, root)
-        return root, -root @ (gradient @ root), float(inflation.max())
+        hessian = point.hessian(weights)
+        return _inverted(gradient, hessian, lambda: point.hessian_product(weights), equalities)
 
     def _curvature(self) -> tuple[Array, Array]:
         """A root of the inverse Hessian, and the Newton step."""
-        root, step, inflation = self._newton(self.point)
+        if self.expansion is None or self._has_equalities:
+            root, step, inflation = self._newton(self.point)
+        else:
+            root, step, inflation = _inverted(
+                *self.expansion[2:], lambda: self.point.hessian_product(np.ones(1))
+            )
         if inflation < _INFLATED and (abs(step) <= 1e-4 * abs(self.x)).all():
             return root, step
         # Beside a ridge of equally good points, the curvature along it is proportional to the
@@ -249,7 +262,7 @@ class Solution:
 
     def _check_smooth(self) -> None:
         refuse_kinks(self.model.objective)
-        if name := self.point.kink():
+        if self.expansion is None and (name := self.point.kink()):
             raise NoValueError(f"the estimate lies on a kink of {name}, which has no derivative")
 
     def _check_limits(self, root: Array | None) -> None:

@@ -11,6 +11,7 @@ from talweg.errors import ModelError, NoValueError
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import BORROWED, Expression
 from talweg.expressions.leaves import Variable, as_expression
+from talweg.forms.smooth import Expansion
 from talweg.inference.estimate import Estimate, Solution
 from talweg.inference.profile import Held, Source, significant_rise
 from talweg.inference.reading import KINDS, Reading, read
@@ -37,16 +38,17 @@ class Fit:
     It needs no lock: threads that race work out the same estimate.
     """
 
-    __slots__ = ("kind", "known_estimate", "solved", "source")
+    __slots__ = ("expansion", "kind", "known_estimate", "solved", "source")
 
     def __init__(
         self,
         source: Source | None,
         kind: str | None = None,
         solved: tuple[Model, Forms] | None = None,
+        expansion: Expansion | None = None,
     ) -> None:
         """Without the `solved` model and its forms, they are worked out again."""
-        self.source, self.kind, self.solved = source, kind, solved
+        self.source, self.kind, self.solved, self.expansion = source, kind, solved, expansion
         self.known_estimate: Estimate | str | None = None
 
     @staticmethod
@@ -59,7 +61,7 @@ class Fit:
     def assuming(self, kind: str) -> "Fit":
         if kind not in KINDS:
             raise ModelError(f"There is no kind {kind!r}. Choose from {', '.join(KINDS)}.")
-        return Fit(self.source, kind, self.solved)
+        return Fit(self.source, kind, self.solved, self.expansion)
 
     def detached(self, result: Result) -> "Fit":
         """The same answers without the model, for pickling."""
@@ -104,7 +106,7 @@ class Fit:
         spelling = Spelling(source.analysis, source.objective, source.sense, forms)
         reading = read(model, spelling, self.kind, value)
         objective, certified = source.sense * result.objective, result.status in _CERTIFIED
-        solution = Solution(model, x, objective, certified, source.states)
+        solution = Solution(model, x, objective, certified, source.states, self.expansion)
         borrows = any(node.flags & BORROWED for node in source.analysis.changing)
         if borrows and not solution.is_unchanged(result.certificate.violation):
             raise changed

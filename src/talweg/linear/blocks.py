@@ -7,7 +7,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.linear.maps import Entries, LinearMap, Selection, assemble
-from talweg.linear.matrices import Matrix
+from talweg.linear.matrices import Dense, Matrix
 
 Piece = tuple[int, int, LinearMap]
 
@@ -106,4 +106,7 @@ def term_sizes(linear: LinearMap, sizes: Array) -> Array:
     """|linear| @ sizes; for a map known only by its action, |linear @ sizes|."""
     if type(linear) is Entries:
         return np.bincount(linear.rows, abs(linear.values) * sizes[linear.columns], linear.shape[0])
+    if type(linear) is Dense and linear.shape[0] > (block := linear.row_block()):
+        starts = range(0, linear.shape[0], block)
+        return np.concatenate([abs(linear.rows(slice(i, i + block))) @ sizes for i in starts])
     return abs(linear.matrix()) @ sizes if isinstance(linear, Matrix) else abs(linear.apply(sizes))

@@ -1,5 +1,6 @@
 """Gram matrices of sparse matrices that share one pattern, with the bookkeeping done once."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class GramPattern:
         if self.template is None:
             scaled = sp.csr_array((weighted, matrix.indices, matrix.indptr), matrix.shape)
             return (matrix.T @ scaled).tocsr()
-        gram = sp.csr_array(self.template)
+        gram = copy.copy(self.template)
         products = weighted.take(self.left) * matrix.data.take(self.right)
         gram.data = np.bincount(self.slots, products, len(gram.data))
         return gram

@@ -18,6 +18,8 @@ from talweg.linear.threads import WORTH_SHARING, over_blocks
 
 #: Entries in a block of rows that stays in the processor's cache.
 _BLOCK_ENTRIES = 2**16
+#: Rows up to this long are too short for NumPy's loops.
+_NARROW = 16
 #: Under this many multiplications BLAS does not first repack a matrix, which halves a thin product.
 _THIN_PRODUCT = 900_000
 #: Columns are copied out of a matrix while they take under this share of it, or this many bytes.
@@ -48,8 +50,13 @@ class Matrix(LinearMap):
     def _over_rows(self, task: Callable[[slice], Array | None]) -> Any:
         return over_blocks(task, self.shape[0], self.stored_size(), self.row_block())
 
+    def _rows_to_change(self, block: slice) -> Array:
+        """`rows`, laid out for arithmetic on them."""
+        return self.rows(block)
+
     def _weighted_rows(self, block: slice, weights: PerEntry, centre: Array | None) -> Array:
-        rows = self.rows(block)
+        is_plain = centre is None and isinstance(weights, float)
+        rows = self.rows(block) if is_plain else self._rows_to_change(block)
         if centre is not None:
             rows = rows - centre
         if isinstance(weights, float):
@@ -79,6 +86,8 @@ class Matrix(LinearMap):
 
         def product(block: slice) -> Array:
             rows = self._weighted_rows(block, weights, centre)
+            if width <= 22 and not rows.flags.forc:  # `dot` would copy it twice, and slowly.
+                rows = rows.copy("K")
             # `@` reads strided rows in place, but holds the GIL while its result is small.
             return rows[:, first:].T @ rows if first or width > 22 else np.dot(rows.T, rows)
 
@@ -126,6 +135,13 @@ class Dense(Matrix):
     def rows(self, block: slice) -> Array:
         rows = self.array[block]
         return np.asarray(rows if self.columns is None else _take(rows, self.columns), float)
+
+    def _rows_to_change(self, block: slice) -> Array:
+        if self.shape[1] > _NARROW or self.shape[0] < _BLOCK_ENTRIES // _NARROW:
+            return self.rows(block)
+        # NumPy's loops are slow to start, so they should run down the columns.
+        rows = self.array[block]
+        return np.asfortranarray(rows if self.columns is None else rows[:, self.columns], float)
 
     def take_rows(self, index: Array | slice) -> "Dense":
         return Dense(self.array[index], self.columns)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from talweg.arrays import Array
+from talweg.forms.smooth import Expansion
 from talweg.reformulate.affine import Call
 from talweg.reformulate.model import Declined, Model
 from talweg.results.certificate import Status
@@ -35,6 +36,8 @@ class Outcome(NamedTuple):
     slopes: Mapping[Call, Array] | None = None
     #: From a local route: the stationarity and complementarity residuals.
     residuals: tuple[float, float] | tuple[()] = ()
+    #: Derivatives that standard errors would otherwise take again.
+    expansion: Expansion | None = None
 
     @staticmethod
     def failed(cause: str) -> "Outcome":

@@ -41,6 +41,8 @@ class Verdict(NamedTuple):
     message: str
     #: What the verdict is about: the given point, or one that last short steps led to.
     point: Evaluation
+    #: The Lagrangian's Hessian there or a last step before, if it was written out.
+    hessian: Any = None
 
     def answer(self, point: Evaluation | None = None) -> LocalAnswer:
         """Always at the verdict's own point."""
@@ -110,6 +112,7 @@ def _verdict(face: Face, finding: _Finding, escape: Array | None) -> Verdict:
         escape,
         finding.message,
         face.point,
+        face.hessian,
     )
 
 
@@ -196,7 +199,8 @@ def _regular(terrain: Terrain, newton: Array, gain: float) -> _Finding | None:
     error = share(newton, abs(face.x))
     placed = error <= face.tol and gain <= face.tol * abs(face.point.value[0])
     near = placed or gain <= face.noise
-    if near and (error <= 1e-11 or len(newton) > _LARGE or face.hessian is None):
+    is_dear = len(newton) > _LARGE or (placed and face.form.rows.is_dear and not face.count)
+    if near and (error <= 1e-11 or is_dear or face.hessian is None):
         return _Finding(Status.LOCAL)
     probe = terrain.at(newton)
     if near:

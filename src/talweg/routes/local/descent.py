@@ -10,6 +10,7 @@ from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.smooth.lowering import lower
 from talweg.reformulate.smooth.thinning import thinned
 from talweg.routes.local.plan import LocalPlan
+from talweg.routes.plan import Outcome
 from talweg.solvers.descent.settings import NAMED, DescentMethod
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
@@ -36,6 +37,9 @@ class DescentRoute(LocalPlan):
 
     def recognised(self) -> str:
         return f"a general objective {'within bounds' if self.model.box else 'with no constraints'}"
+
+    def outcome(self, answer: LocalAnswer) -> Outcome:
+        return super().outcome(answer)._replace(expansion=answer.expansion)
 
     def search(self, start: Array, driver: Driver) -> LocalAnswer:
         from talweg.solvers.descent.loop import descend

@@ -3,14 +3,16 @@
 import itertools
 import math
 
+import numpy as np
+
 from talweg.arrays import Array
 from talweg.forms.optimality import judge, ran_off
 from talweg.forms.optimality.face import Face
-from talweg.forms.optimality.verdict import PLATEAU
-from talweg.forms.smooth import LocalAnswer, Smooth
+from talweg.forms.optimality.verdict import PLATEAU, Verdict
+from talweg.forms.smooth import Expansion, LocalAnswer, Smooth
 from talweg.results.certificate import Status
 from talweg.solvers.descent.choice import Stage, direction_of, hessian_fits, stages
-from talweg.solvers.descent.point import Point, first_point
+from talweg.solvers.descent.point import OBJECTIVE, Point, first_point
 from talweg.solvers.descent.progress import FINEST, Progress
 from talweg.solvers.descent.rehearsal import rehearsed
 from talweg.solvers.descent.settings import DescentMethod, Newton, Rated
@@ -41,8 +43,9 @@ def descend(
 ) -> tuple[LocalAnswer, DescentMethod]:
     """The answer, and the method that gave it. `sample` imitates `form` with fewer terms."""
     plan = stages(form) if method is None else [Stage(method)]
-    if sample and hessian_fits(form) and (near := rehearsed(form, sample, start, driver)):
-        run = _Run(Newton(), near, near, driver)
+    if sample and hessian_fits(form) and (found := rehearsed(form, sample, start, driver)):
+        run = _Run(Newton(), near := found[0], near, driver)
+        run.direction = found[1]
         # Here a Hessian is dear, and the judge's finishing step needs no new one.
         run.progress.level, run.progress.gained = min(1e-15, driver.tol**2), abs(near.value)
         answer = run.iterate(_STEPS_AFTER_SAMPLE)
@@ -165,7 +168,7 @@ class _Run:
             self.form, point.evaluation, None, driver.tol, hessian, expired=driver.out_of_time
         )
         if verdict.status != Status.LIMIT:
-            return verdict.answer()
+            return verdict.answer()._replace(expansion=self._expansion(verdict))
         if verdict.escape is None:
             return self._unless_unbounded(verdict.answer())
         if driver.limit_reached():
@@ -177,6 +180,18 @@ class _Run:
             return verdict.answer()
         self.direction.restart(move.point)
         return self._arrive(move)
+
+    def _expansion(self, verdict: Verdict) -> Expansion | None:
+        """Only inside the bounds is a `local` point sure to be clear of kinks."""
+        form, point = self.form, verdict.point
+        if not (form.rows.is_dear and isinstance(verdict.hessian, np.ndarray)):
+            return None
+        if (
+            verdict.status != Status.LOCAL
+            or ((point.x <= form.lower) | (point.x >= form.upper)).any()
+        ):
+            return None
+        return Expansion(point.x, float(point.value[0]), point.gradient(OBJECTIVE), verdict.hessian)
 
     def _give_up(self) -> LocalAnswer:
         self.is_final = False

@@ -62,14 +62,13 @@ class Factored(Direction):
                 return -point.gradient / self._metric(point)
             self.shift = self.last_needed = 4 * self.shift or self.last_needed / 4 + _LEAST_SHIFT
 
-    def fall_at(self, point: Point) -> float:
-        """The fall that the latest Hessian predicts from another point's gradient."""
+    def step_at(self, point: Point) -> Array | None:
+        """The step that the latest Hessian gives from another point's gradient, bounds aside."""
         assert self.system is not None
         free = None if point.pinned is None else ~point.pinned
         diagonal = self.system.diagonal
         diagonal = diagonal if free is None else np.where(free, diagonal, 1.0)
-        step = self.system.solve(diagonal, free, point.gradient)
-        return np.inf if step is None else float(step.dot(point.gradient))
+        return self.system.solve(diagonal, free, -point.gradient)
 
     def _metric(self, point: Point) -> Array:
         """A curvature for each coordinate that is at least as large as its row suggests."""

@@ -53,7 +53,7 @@ class Arrangement:
         _, kept, slots = self._known
         flat = np.zeros(inner * depth + (size - inner) * size)
         flat[slots] = matrix.data[kept]
-        band, border = np.split(flat, [inner * depth])
+        band, border = flat[: inner * depth], flat[inner * depth :]
         return band.reshape(inner, depth).T, border.reshape(-1, size)
 
 

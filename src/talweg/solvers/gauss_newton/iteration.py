@@ -124,7 +124,8 @@ class Iteration:
                 shrunk = True
                 continue
             gain = (point.total - trial.total) / step.promise
-            if not abs(gain - 1) < 0.5 and step.promise <= _NOISE * point.terms:
+            doubtful = not abs(gain - 1) < 0.5 and self.form.may_hide(point, step.promise)
+            if doubtful and step.promise <= _NOISE * point.terms:
                 return self._polish(step, trial)
             trial, bend = self._corrected(problem, step, trial, gain)
             first_gain, gain = gain, (point.total - trial.total) / step.promise
