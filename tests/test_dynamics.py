@@ -122,6 +122,17 @@ def test_a_likelihood_matches_its_closed_form():
     assert solved(y(times), d(y) == -k * y, y(0) == size) == pytest.approx(truth, rel=1e-6)
 
 
+@pytest.mark.parametrize("scale", [lambda u: u, np.log])
+def test_separate_functions_of_which_one_is_observed(scale):
+    t, times = tw.Interval(0, 8), np.linspace(0.3, 8, 25)
+    gut, blood, k = tw.Function(t), tw.Function(t, start=1), tw.Variable(2, start=[1, 0.5])
+    data = 2 * (np.exp(-0.3 * times) - np.exp(-1.2 * times)) / 0.75
+    laws = [d(gut) == -k[0] * gut, d(blood) == k[0] * gut - k[1] * blood]
+    cost = tw.sum_squares(scale(blood(times)) - scale(data))
+    result = tw.Problem(cost, subject_to=[*laws, gut(0) == 2, blood(0) == 0]).solve()
+    assert result[k] == pytest.approx([1.2, 0.3])
+
+
 def test_elimination_agrees_with_the_general_route():
     times, data = populations(4.0, 12)
     problem, _, k = fit(predation, [1, 1], times, data, 4, 80)

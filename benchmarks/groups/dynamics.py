@@ -311,7 +311,7 @@ def stiff() -> Kinetics:
     return observed(task, [0.04, 3e7, 1e4], 2e-3)
 
 
-#: talweg's side, the peers, the true optimum, and the error that each number of points should reach.
+#: talweg's side, the peers, the true optimum, and the error to reach with each number of points.
 CONTROLS = {
     "catenary": (
         our_catenary,

@@ -49,8 +49,8 @@ def forced_meshes(survey: Survey, meshes: Meshes, values: Mapping[int, Array]) -
         for row in rows:
             drawn = np.interp(fine, seen, np.interp(seen, fine, row))
             missed |= abs(row - drawn) > _MISSED * np.ptp(row) + 1e-12 * abs(row)
-        cut = np.bincount(mesh.edges.searchsorted(fine[missed]) - 1, minlength=len(mesh.widths))
-        if not (cut := (cut > 0) & (mesh.widths > 4 / _SAMPLES)).any():
+        misses = np.bincount(mesh.edges.searchsorted(fine[missed]) - 1, minlength=len(mesh.widths))
+        if not (cut := (misses > 0) & (mesh.widths > 4 / _SAMPLES)).any():
             break
         mesh = mesh.split(1 + cut)
     return meshes if mesh is meshes[key] else {key: mesh}

@@ -158,18 +158,26 @@ class Continuum:
         most = (_USUAL_POINTS if asked is None else _MOST_POINTS)[self.dimensions]
         most = max(most, 4 * self.survey.points(coarse.discretisation.meshes))
         best, least, setbacks = coarse, np.inf, 0
+
+        def onward(meshes: Meshes, last: FunctionResult) -> FunctionResult:
+            if asked is None and least < np.inf:  # There is an answer to fall back on.
+                return stages.briefly(meshes, last)
+            return stages.solve(meshes, last, nearby=True)
+
         for _ in range(_MOST_ROUNDS):
             meshes = coarse.discretisation.meshes
             halves = {key: mesh.split(2) for key, mesh in meshes.items()}
             too_large = self.survey.points(halves) > most and least < np.inf
             if too_large or setbacks >= _MOST_SETBACKS or stages.driver.limit_reached():
                 break
+            if coarse.status not in SOLVED and asked is None and least < np.inf:
+                break
             if coarse.status not in SOLVED:  # The mesh may be too rough to have a solution.
                 coarse = stages.solve(halves, best if least < np.inf else start)
                 best = coarse if least == np.inf and coarse.status in SOLVED else best
                 setbacks += 2 * (coarse.status not in SOLVED or least < np.inf)
                 continue
-            fine = stages.solve(halves, coarse, nearby=True)
+            fine = onward(halves, coarse)
             if fine.status not in SOLVED:
                 coarse, setbacks = fine, setbacks + 1
                 continue
@@ -188,7 +196,7 @@ class Continuum:
                 meshes = {key: mesh.split(2) for key, mesh in meshes.items()}
             if least <= accuracy or 2**self.dimensions * self.survey.points(meshes) > most:
                 break
-            coarse = stages.solve(meshes, fine, nearby=True)
+            coarse = onward(meshes, fine)
         return best, least
 
     def variables(self) -> tuple[Any, ...]:
@@ -226,7 +234,7 @@ class Continuum:
 
 
 def _without_chatter(stages: Stages, meshes: Meshes, start: Start) -> FunctionResult:
-    """On a singular arc, a control gains by swinging where Radau's rule errs. Gauss's is exact there.
+    """On a singular arc, controls gain by swings that Radau's rule misjudges.
 
     Radau's points are still tried first, since Gauss's would let a stiff state ring instead.
     """

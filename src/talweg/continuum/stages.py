@@ -17,6 +17,7 @@ from talweg.continuum.survey import Meshes
 from talweg.errors import ModelError
 from talweg.explanation import Explanation, explain
 from talweg.forms.implicit import States
+from talweg.functions.reductions import Norm
 from talweg.linear.threads import own_threads
 from talweg.reformulate.given_start import Start, starting_point
 from talweg.reformulate.smooth.lowering import limits
@@ -33,6 +34,7 @@ from talweg.solving import Instance, Statement
 SOLVED = Status.OPTIMAL, Status.LOCAL, Status.STATIONARY, Status.BEST_FOUND
 #: By the method of a solution on another mesh: the one that gains most from so good a start.
 _FROM_NEARBY: dict[str, Method | str] = {PrimalDualRoute.name: Nearby(), "newton": "newton"}
+_BRIEF = 120
 Stated = Callable[[Meshes], tuple[Discretisation, Statement]]
 
 
@@ -101,9 +103,12 @@ class Stages:
             )
         if asked or states is None:
             return states
-        # Linear equations that leave a choice go to the routes that can prove an optimum.
+        # Linear equations that leave a choice go to the routes that can prove an optimum, and an
+        # objective with kinks to the one that rewrites them.
         linear = not any(each.excess.calls for each in instance.model.conditions)
-        return None if self.method is not None or (linear and len(states.free)) else states
+        functions = [each.function for each in instance.model.objective.calls]
+        kinked = not all(each.facts.smooth or each == Norm(2.0) for each in functions)
+        return None if self.method or (len(states.free) and (linear or kinked)) else states
 
     def _may_go_on(self) -> bool:
         return self.method is None and not (self.driver.limit_reached() or self.driver.max_iter)
@@ -140,6 +145,16 @@ class Stages:
             discretisation=discretisation,
             _compared=partial(_halved, self.stated, self.method, self.driver.tol),
         )
+
+    def briefly(self, meshes: Meshes, start: FunctionResult) -> FunctionResult:
+        """Solve from a solution on another mesh, but give up if that start proves to be no help."""
+        if self.driver.max_iter is not None or start.method not in _FROM_NEARBY:
+            return self.solve(meshes, start, nearby=True)
+        self.driver.max_iter = _BRIEF
+        try:
+            return self.solve(meshes, start, nearby=True)
+        finally:
+            self.driver.max_iter = None
 
     def quietly(self) -> "Stages":
         """For solves that only prepare a start."""

@@ -90,7 +90,7 @@ def at_observations(x: Array, discretisation: Discretisation, model: Model) -> A
 
 def _observations(residuals: Affine, variable: Variable, basis: Basis) -> Array:
     """For each residual that is one value less a number: the entry, the place and the number."""
-    if list(residuals.terms) != [variable]:
+    if len(residuals.terms) != 1 or variable not in residuals.terms:
         return np.zeros((3, 0))
     listed, count = residuals.terms[variable].entries(), residuals.size
     entries, within = np.divmod(listed.columns, basis.size)

@@ -17,15 +17,20 @@ _NEGATIVE, _SETTLED = 1e-11, 1e-11
 _TOO_FAR = 0.5
 
 
-def finish(path: Path) -> tuple[Evaluation, Array] | None:
-    """A point on its active bounds, with multipliers; None if the guess does not work out."""
+def finish(path: Path, *, persist: bool) -> tuple[Evaluation, Array] | None:
+    """A point on its active bounds, with multipliers; None if no guess of those works out.
+
+    It should `persist` when little more is to be learnt from the path.
+    """
+    for active in path.active_guesses()[: None if persist else 1]:
+        if finished := _finish(path, active, 4 if persist else 1):
+            return finished
+    return None
+
+
+def _finish(path: Path, active: Array, patience: int) -> tuple[Evaluation, Array] | None:
     program, scales = path.program, path.program.scales
     bounds, rows, units = program.bounds, program.inequalities, program.gap_scales()
-    # Of a gap and its dual, the one that is bound for zero is falling faster.
-    lead = path.trend[1] - path.trend[0]
-    active = np.where(
-        abs(lead) > 0.3, lead > 0, path.now.gaps / units < path.duals * units / scales.objective
-    )
     point, weights, jacobian = path.now.point, path.weights.copy(), path.jacobian
     nothing = np.zeros(len(point.x)), np.zeros(len(weights) - 1)
     revisions, last, revised = 0, math.inf, True
@@ -72,7 +77,7 @@ def finish(path: Path) -> tuple[Evaluation, Array] | None:
         if revised := bool(wrong.any()):
             revisions += 1
             # Revisions mend a few mistakes. Many are mended sooner by going on along the path.
-            if revisions > _MOST_REVISIONS or np.count_nonzero(wrong) > _MOST_MISTAKES:
+            if max(revisions / _MOST_REVISIONS, wrong.sum() / _MOST_MISTAKES) > patience:
                 return None
             active = active ^ wrong
         elif reach <= _SETTLED or (last < math.inf and reach**3 <= EPSILON * last**2):

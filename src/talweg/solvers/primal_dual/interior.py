@@ -23,6 +23,8 @@ _WILD, _OUTGROWN, _DIVERGED = 1e4, 1e2, 1e20
 _MOST_STEPS, _MOST_FAILURES = 3000, 2
 #: Above this shift of the Hessian, the multipliers are no longer believed.
 _INFLATED = 1e8
+#: A fall of the barrier that tells active gaps from others, and the power of it that is clear.
+_FALL, _CLEAR = 50.0, 0.3
 
 
 class Stop(Enum):
@@ -40,8 +42,6 @@ class Path:
         self.program, self.driver = program, driver
         self.now = _inside(program, point, push)
         self.barrier, self.filter = Barrier(program, 10 * push), Filter(program, self.now)
-        #: The last step, as shares of the gaps and of their duals.
-        self.trend = np.zeros((2, len(self.now.gaps)))
         self._measured = self.now.point.x
         self._steps = 0
         #: The least shift of the Hessian, which grows while steps have to be cut back.
@@ -92,6 +92,21 @@ class Path:
         if fresh.objective < 1e-3 * program.scales.objective:
             self._rescale(afresh=True)
 
+    def active_guesses(self) -> list[Array]:
+        """Of a gap and its dual, the one that is bound for zero falls with the barrier.
+
+        A single step may only be centring, so the comparison is with a far higher barrier.
+        """
+        gaps, duals, units = self.now.gaps, self.duals, self.program.gap_scales()
+        smaller = gaps / units < duals * units / self.program.scales.objective
+        for earlier, ratios in reversed(self._milestones):
+            if (fall := earlier / (gaps @ duals)) >= _FALL:
+                lead = np.log(duals / gaps / ratios) / np.log(fall)
+                likely = np.where(abs(lead) > _CLEAR, lead > 0, smaller)
+                others = smaller, likely & (lead > 2 * _CLEAR)
+                return [likely, *(each for each in others if (each != likely).any())]
+        return [smaller]
+
     def _is_stale(self) -> bool:
         size = abs(self.now.point.x)
         if (size > _OUTGROWN * self.program.scales.variables).any():
@@ -110,6 +125,8 @@ class Path:
         self.barrier.errors.clear()
 
     def _centre_duals(self) -> None:
+        #: At a few earlier points: the sum of the gaps times their duals, and the duals over them.
+        self._milestones: list[tuple[float, Array]] = []
         most = self.program.scales.objective / self.program.gap_scales()
         self.duals = np.minimum(self.barrier.weight / self.now.gaps, most)
         self._fit_multipliers()
@@ -180,7 +197,9 @@ class Path:
             dual_length = longest(self.duals, step.duals, share)
             if not cuts and length > 0.3:
                 length = dual_length  # Multipliers and duals must balance each other.
-            self.trend = np.array([step.gaps / self.now.gaps, step.duals / self.duals])
+            mean, marks = float(self.now.gaps @ self.duals), self._milestones
+            if not marks or mean < marks[-1][0] / 3:
+                self._milestones = [*marks[-4:], (mean, self.duals / self.now.gaps)]
             duals, central = self.duals + dual_length * step.duals, self.barrier.weight / trial.gaps
             self.duals = np.minimum(np.maximum(duals, central / _STRAY), central * _STRAY)
         self.multipliers += length * step.multipliers

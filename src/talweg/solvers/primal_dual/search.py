@@ -90,7 +90,7 @@ class _Search:
             stop = path.advance(accuracy)
             if stop not in (Stop.CONVERGED, Stop.STALLED):
                 break
-            if finished := finish(path):
+            if finished := finish(path, persist=accuracy <= _ACCURACIES[3] or stop == Stop.STALLED):
                 verdict = self._judge(*finished)
                 if verdict.status != Status.LIMIT or verdict.escape is not None:
                     self.driver.record(float(verdict.point.value[0]), x=verdict.point.x)
