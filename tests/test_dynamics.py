@@ -133,6 +133,14 @@ def test_separate_functions_of_which_one_is_observed(scale):
     assert result[k] == pytest.approx([1.2, 0.3])
 
 
+def test_absolute_deviations_ignore_an_outlier():
+    times = np.linspace(0.3, 4, 15)
+    data = 2 * np.exp(-0.7 * times) + (np.arange(15) == 6)
+    y, k = tw.Function(tw.Interval(0, 4, 60), start=1), tw.Variable(start=1)
+    result = tw.Problem(tw.norm1(y(times) - data), subject_to=d(y) == -k * y).solve()
+    assert (result.status, result[k]) == ("local", pytest.approx(0.7, rel=1e-5))
+
+
 def test_elimination_agrees_with_the_general_route():
     times, data = populations(4.0, 12)
     problem, _, k = fit(predation, [1, 1], times, data, 4, 80)

@@ -17,7 +17,6 @@ from talweg.continuum.survey import Meshes
 from talweg.errors import ModelError
 from talweg.explanation import Explanation, explain
 from talweg.forms.implicit import States
-from talweg.functions.reductions import Norm
 from talweg.linear.threads import own_threads
 from talweg.reformulate.given_start import Start, starting_point
 from talweg.reformulate.smooth.lowering import limits
@@ -103,12 +102,9 @@ class Stages:
             )
         if asked or states is None:
             return states
-        # Linear equations that leave a choice go to the routes that can prove an optimum, and an
-        # objective with kinks to the one that rewrites them.
+        # Linear equations that leave a choice go to the routes that can prove an optimum.
         linear = not any(each.excess.calls for each in instance.model.conditions)
-        functions = [each.function for each in instance.model.objective.calls]
-        kinked = not all(each.facts.smooth or each == Norm(2.0) for each in functions)
-        return None if self.method or (len(states.free) and (linear or kinked)) else states
+        return None if self.method is not None or (linear and len(states.free)) else states
 
     def _may_go_on(self) -> bool:
         return self.method is None and not (self.driver.limit_reached() or self.driver.max_iter)

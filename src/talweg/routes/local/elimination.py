@@ -8,6 +8,7 @@ from talweg.arrays import Array
 from talweg.forms.implicit import Implicit, ImplicitAt, States
 from talweg.forms.residuals import Residuals
 from talweg.forms.smooth import LocalAnswer, Smooth
+from talweg.functions.piecewise import Abs, Max, Pinball
 from talweg.reformulate import affine
 from talweg.reformulate.affine import Affine
 from talweg.reformulate.model import Declined, Model
@@ -24,6 +25,7 @@ from talweg.solvers.gauss_newton.lifted import lifted_fit
 #: A fit that leaves this share of the data's variation may have lost step with an oscillation.
 _POOR = 0.1
 _FIRMNESSES = 3.0, 30.0, 300.0
+_KINKED = "The objective has kinks, which this route cannot follow. Leave `method` out."
 _UNSOLVED = "Newton's method found no solution of the equations from this start."
 
 
@@ -79,8 +81,8 @@ class EliminationRoute(LocalPlan):
     def _search(self, form: Implicit, start: Array, driver: Driver) -> LocalAnswer:
         bounds = self.limits[:, self.split.free]
         if (first := self._first(form, start, driver)) is None:
-            if limit := driver.limit_reached():
-                message = f"Stopped at {limit}. Raise the limit to go on."
+            if driver.limit_reached():
+                message = driver.stop_message()
                 objective = self._objective(form.rows.at(start).value[: form.shape[0]])
                 return LocalAnswer(Status.LIMIT, start, objective, violation=1.0, message=message)
             return LocalAnswer(Status.FAILED, start, None, violation=1.0, message=_UNSOLVED)
@@ -93,6 +95,11 @@ class EliminationRoute(LocalPlan):
             )
             driver.record(objective)
             answer = LocalAnswer(status, first.x, objective, stationarity=0.0)
+        elif any(
+            isinstance(each.function, Abs | Pinball | Max) for each in self.model.objective.calls
+        ):
+            # Its minimum lies on a kink, which the general route handles once the equations hold.
+            answer = LocalAnswer(Status.LIMIT, first.x, float(first.value[0]), message=_KINKED)
         elif self.losses is None:
             answer = loop.solve(Smooth(form, np.zeros(0, bool), *bounds), first.x, None, driver)
         else:
