@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from reference import DATA, needs_data
 
 import talweg as tw
 from talweg.linear.low_rank import spectral_norm_bound
-from tests.reference import DATA, needs_data
 
 squares, nuclear, rank_of = tw.sum_squares, tw.nuclear_norm, np.linalg.matrix_rank
 
