@@ -76,7 +76,7 @@ def run(options: Namespace) -> int:
         return 1  # Its warning has given the cause.
     if options.plot is not None:
         pictures.draw_curve(options.plot, fit, x, y, predictors, response.text)
-    summary = _summary(fit, f"{response.text} ~ {model.text}", options.fixed)
+    summary = _summary(fit, f"{response.text} ~ {model.text}", predictors, options.fixed)
     if options.json:
         print(terminal.as_json(summary))
     else:
@@ -90,6 +90,8 @@ def _start(response: Side, model: Side, sheet: Sheet, options: Namespace) -> dic
     for name in [*given, *bounds, *options.fixed]:
         if name not in model.names:
             raise ModelError(f"There is no parameter {quoted(name)} on the right of the formula.")
+    if unset := [quoted(name) for name in options.fixed if name not in given]:
+        options.refuse(f"--fixed keeps a parameter at its start: give {listing(unset)} one")
     start = {}
     for name in model.names:
         if name in given or name not in sheet.columns:
@@ -126,18 +128,20 @@ def _finite(side: Side, bindings: dict[str, Any], table: Table, when: str) -> Ar
     return values
 
 
-def _summary(fit: CurveFit, text: str, fixed: list[str]) -> dict[str, Any]:
+def _summary(fit: CurveFit, text: str, predictors: list[str], fixed: list[str]) -> dict[str, Any]:
     try:
         errors = dict(zip(fit.names, fit.standard_error().tolist(), strict=True))
     except NoValueError as reason:
         errors = dict.fromkeys(fit.names, math.nan)
-        terminal.note(str(reason).replace("covariance", "standard error", 1))
+        cause = str(reason).replace("covariance", "standard error", 1)
+        terminal.note(cause.replace("`==`", "--fixed"))
     summary = {
         "status": str(fit.status),
         "objective": float(fit.objective),
         "method": fit.method,
         "message": fit.message,
         "formula": text,
+        "predictors": predictors,
         "rows": fit.summary.points,
         "parameters": dict(zip(fit.names, fit.values.tolist(), strict=True)),
         "standard_errors": errors | dict.fromkeys(fixed, math.nan),
@@ -151,6 +155,7 @@ def _summary(fit: CurveFit, text: str, fixed: list[str]) -> dict[str, Any]:
 def _show(summary: dict[str, Any], fit: CurveFit, fixed: list[str]) -> None:
     overview = [
         ("formula", summary["formula"]),
+        ("predictors", ", ".join(summary["predictors"])),
         ("rows", f"{summary['rows']:,}"),
         ("status", f"{fit.status} ({fit.method})"),
         ("certificate", str(fit.certificate)),

@@ -4,6 +4,8 @@ from argparse import Namespace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
 
 from talweg.arrays import Array
 from talweg.cli import files
@@ -18,6 +20,8 @@ from talweg.tables.table import BLANK, SparseColumns, as_labels, listing, quoted
 
 #: More labels than this, if most rows have their own, are names or dates and not categories.
 _FEW_LABELS = 20
+#: A column is redundant if the others leave less than this share of its variance.
+_LEAST_NEW_SHARE, _MOST_CHECKED = 1e-13, 2000
 
 
 class Sample(NamedTuple):
@@ -57,6 +61,12 @@ def read_sample(options: Namespace, specification: Specification) -> Sample:
         _refuse_negative(table, target, "a count")
     weights = None if options.weights is None else _refuse_negative(table, roles[1], "a weight")
     design = encoding.transform(table, fill=options.missing == "mean")
+    if is_free and (redundant := _redundant(design, specification.intercept)):
+        note(
+            "The coefficients are not unique, since other columns can stand in for "
+            f"{listing([quoted(encoding.names[at]) for at in redundant])}. Leave those out, or "
+            "add a penalty."
+        )
     return Sample(target, classes, encoding, Data(design, response, weights))
 
 
@@ -67,9 +77,14 @@ def _table(
     target, categorical = roles[0], set(options.categorical).intersection(names)
     if model.classifies:
         categorical.add(target)
-    table = sheet.table([*roles, *names], numeric=roles[1:], categorical=categorical)
+    try:
+        known = sheet.table(roles, numeric=roles[1:], categorical=categorical)
+    except TableError as fault:  # A quantity to predict is no category.
+        raise TableError(str(fault), fault.kind.replace("mixed", "text")) from None
+    table = sheet.table(names, categorical=categorical)
     if isinstance(table.columns, SparseColumns):
         return table
+    table = Table({**known.columns, **table.columns}, table.rows)
     if isinstance(labels := table[target], Labels):
         if not model.classifies:
             raise ModelError(
@@ -106,6 +121,19 @@ def _review(encoding: Encoding, table: Table, options: Namespace) -> None:
         note(f"A blank is a category of its own in {places}.")
     if options.missing == "mean" and (places := table.describe_gaps(encoding.numeric)):
         note(f"The mean stands in for values missing from {places}.")
+
+
+def _redundant(design: Any, has_intercept: bool) -> list[int]:
+    """Columns that are combinations of the rest. A design that is slow to check passes."""
+    if sparse.issparse(design) or design.shape[1] > _MOST_CHECKED:
+        return []
+    columns = design - design[0] if has_intercept else design  # A constant becomes exactly zero.
+    if has_intercept:
+        columns -= columns.mean(axis=0)
+    gram = columns.T @ columns
+    lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+    _, order, rank, _ = lapack.dpstrf(gram / np.outer(lengths, lengths), tol=_LEAST_NEW_SHARE)
+    return sorted((order[rank:] - 1).tolist())
 
 
 def _classes(table: Table, target: str) -> tuple[list[str], Any]:

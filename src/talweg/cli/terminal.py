@@ -3,22 +3,28 @@
 import io
 import json
 import math
+import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+#: Control codes, line separators, and the marks that reverse the direction of text.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 def prepare() -> None:
-    """A name that the terminal's encoding lacks is spelled out, instead of ending the run."""
+    """A name that the terminal's encoding lacks is spelled out, instead of ending the run.
+
+    Redirected output is data, and is UTF-8 in any locale.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        encoding = None if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
 
 
 def printable(text: str) -> str:
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return _CONTROL.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
 def say(message: str) -> None:

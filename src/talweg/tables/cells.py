@@ -18,9 +18,9 @@ _SAMPLE = 2000
 _PLAIN = re.compile(r"[0-9.eE+-]*")
 _ASCII = str.maketrans("\u2212\uff0d\uff0e\xa0\u202f\u2009\u2019", "--.   '")
 _CURRENCY = "[$€£¥₹]"
-_UNIT = re.compile(
-    rf"([+-]?)({_CURRENCY}?) ?([+-]?[\d.,' ]*\d) ?({_CURRENCY}|%|°[CF]?|(?<= )[^\W\d][\w/]{{0,7}}|)"
-)
+#: After a number: a sign, any short word after a space, or a common measure without one.
+_SUFFIX = rf"{_CURRENCY}|%|°[CF]?|(?<= )[^\W\d][\w/]{{0,7}}|[kcm]?[gm]|m?[sl]|lbs?|ft"
+_UNIT = re.compile(rf"([+-]?)({_CURRENCY}?) ?([+-]?[\d.,' ]*\d) ?({_SUFFIX}|)")
 
 
 def _pattern(mark: str, other: str) -> re.Pattern[str]:
@@ -48,7 +48,8 @@ def tidy(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    return tidy(text).casefold()
+    """A column's name, without its case, spaces and underscores."""
+    return "".join(tidy(text).casefold().replace("_", " ").split())
 
 
 def label(text: str) -> str:

@@ -4,7 +4,6 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,7 +35,9 @@ def read(content: bytes, options: Options) -> Sheet:
     import charset_normalizer
 
     encodings = [options.encoding] if options.encoding else _ENCODINGS
-    decoded = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=1).best()
+    readings = charset_normalizer.from_bytes(content, cp_isolation=encodings, threshold=np.inf)
+    # Its own ranking looks for prose, and may pass over valid UTF-8 in a table of numbers.
+    decoded = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
     if decoded is None:
         raise TableError(
             f"The file is not Excel, Parquet, or text in {', '.join(encodings)}.", "encoding"
@@ -71,10 +72,8 @@ def _separator(text: str, options: Options) -> str:
     def merit(separator: str) -> tuple[int, bool, int]:
         head = [row for row in islice(_records(text, separator, False), grid.HEAD) if row]
         [(width, agreeing)] = Counter(map(len, head)).most_common(1) or [(0, 0)]
-        found = max((grid.count_wanted(row, options) for row in head), default=0)
-        if separator == " " and width == 1:
-            found = 0  # A word in a title, or a part of a name.
-        return found, width > 1 or (found > 0 and len(head[0]) == 1), agreeing
+        found = (grid.count_wanted(row, options) for row in head if len(row) >= width)
+        return max(found, default=0), width > 1, agreeing
 
     return max(_SEPARATORS, key=merit)
 
@@ -83,7 +82,7 @@ def _read_workbook(content: bytes, options: Options) -> Sheet:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
         names = book.sheet_names
         shown = listing([quoted(name) for name in names], 12)
         if options.sheet is not None and options.sheet not in names:
@@ -96,13 +95,15 @@ def _read_workbook(content: bytes, options: Options) -> Sheet:
     if sheet is not None and options.sheet is None and len(names) > 1:
         options.note(f"Read sheet {quoted(sheet.name)}, of {shown}.")
     mark = options.decimal or "."
+    return grid.from_rows(([_cell_text(cell, mark) for cell in row] for row in rows), options, ".")
 
-    def text(cell: Any) -> str:
-        return spelled(cell).replace(".", mark) if isinstance(cell, float) else str(cell)
 
-    # A true number has one meaning, so its mark is not open to doubt.
-    records = ([text(cell) for cell in row] for row in rows)
-    return grid.from_rows(records, replace(options, decimal=mark), mark)
+def _cell_text(cell: Any, mark: str) -> str:
+    """A true number is written so that it cannot be taken for thousands: 1.234 as 1.2340."""
+    if not isinstance(cell, float):
+        return str(cell)
+    text = spelled(cell)
+    return text.replace(".", mark) + "0" * (1 < abs(cell) < 1000 and text[-4:-3] == ".")
 
 
 def _read_parquet(content: bytes, options: Options) -> Sheet:

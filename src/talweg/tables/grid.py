@@ -23,7 +23,7 @@ def count_wanted(row: Iterable[str], options: Options) -> int:
 
 def from_rows(records: Iterable[Sequence[str]], options: Options, usual_mark: str | None) -> Sheet:
     """Rows are numbered as a spreadsheet would number them."""
-    grid = _packed(records)
+    grid, lengths = _packed(records)
     filled = grid.astype(bool)
     rows = np.flatnonzero(filled.any(axis=1))
     rows = rows[~np.isin(rows + 1, list(options.skipped_rows))]
@@ -48,34 +48,46 @@ def from_rows(records: Iterable[Sequence[str]], options: Options, usual_mark: st
         if not name and filled[:, at].any():
             _pass_over_unnamed(at, any(names[:at]), body[:, at], rows + 1, options)
     _refuse_total(body, rows + 1)
+    last = max((at for at, name in enumerate(names) if name), default=0)
+    if len(short := rows[lengths[rows] <= last]):
+        options.note(
+            f"There are too few cells in {rows_in_words(short + 1)}: the last ones count as blank."
+        )
     columns = {name: body[:, at] for at, name in enumerate(names) if name}
     return Sheet(columns, rows + 1, options, usual_mark)
 
 
-def _packed(records: Iterable[Sequence[str]]) -> NDArray[Any]:
-    """Stripped cells in an array, with short rows filled out."""
+def _packed(records: Iterable[Sequence[str]]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Stripped cells in an array, with short rows filled out; and how long each row was."""
     records, blocks = iter(records), []
+    lengths: list[int] = []
     while block := list(islice(records, _BLOCK)):
-        width = max(map(len, block))
-        if min(map(len, block)) < width:
+        sizes = list(map(len, block))
+        lengths += sizes
+        if min(sizes) < (width := max(sizes)):
             block = [[*row, *[""] * (width - len(row))] for row in block]
         stripped = np.fromiter(map(str.strip, chain.from_iterable(block)), object)
         blocks.append(stripped.reshape(len(block), width))
-    width = max((block.shape[1] for block in blocks), default=0)
-    grid, first = np.full((sum(map(len, blocks)), width), "", object), 0
+    grid, first = np.full((len(lengths), max(lengths, default=0)), "", object), 0
     for packed in blocks:
         grid[first : first + len(packed), : packed.shape[1]] = packed
         first += len(packed)
-    return grid
+    return grid, np.array(lengths)
 
 
 def _header_position(head: NDArray[Any], options: Options) -> int:
-    """The first row with the most of the wanted names, and wider than a title if there is a tie."""
+    """The first row with the most of the wanted names, and wider than a title if there is a tie.
+
+    A row with numbers is data if a row as wide above it has none, whatever names it holds.
+    """
     widths = (head != "").sum(axis=1)
     is_wide = 2 * widths > np.median(widths)
-    merits = [
-        (count_wanted(row, options), wide) for row, wide in zip(head.tolist(), is_wide, strict=True)
-    ]
+    merits, widest_of_words = [], 0
+    for row, width, wide in zip(head.tolist(), widths, is_wide, strict=True):
+        has_numbers = any(cells.is_number(cell, ".") for cell in row)
+        is_data = has_numbers and width <= widest_of_words
+        merits.append((0 if is_data else count_wanted(row, options), wide))
+        widest_of_words = max(widest_of_words, 0 if has_numbers else width)
     return merits.index(max(merits))
 
 

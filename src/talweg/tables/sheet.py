@@ -54,7 +54,7 @@ class Options:
         names = [self.renamed.get(name, name) for name in names]
         wanted = set(self.wanted)
         absent = {cells.folded(name): name for name in wanted.difference(names)}
-        return [name if name in wanted else absent.get(name.casefold(), name) for name in names]
+        return [name if name in wanted else absent.get(cells.folded(name), name) for name in names]
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,8 @@ class Sheet:
         """Labels, unless the words are strays among numbers."""
         labels, is_number = self._labels(name), ~np.isnan(reading.values)
         has_unit = labels.spread([cells.has_unit(level) for level in labels.levels])
-        if is_numeric or (is_number | has_unit).sum() >= (reading.is_word & ~has_unit).sum():
+        figures, words = labels[is_number | has_unit], labels[reading.is_word & ~has_unit]
+        if is_numeric or len(figures) >= len(words) or len(figures.used()) > len(words.used()):
             raise TableError(
                 f"Column {quoted(name)} {'has to hold' if is_numeric else 'holds'} numbers, but "
                 f"has text such as {quoted(self.columns[name][reading.is_word.argmax()])} in "

@@ -174,7 +174,7 @@ class Table:
 
 def unknown_columns(absent: Sequence[str], present: Sequence[str]) -> TableError:
     folded = {name.casefold(): name for name in present}
-    close = difflib.get_close_matches(absent[0].casefold(), folded, n=1)
+    close = difflib.get_close_matches(absent[0].casefold(), folded, 1, 0.7)
     return TableError(
         f"There is no column {listing([quoted(name) for name in absent])}. "
         + (f"Is it {quoted(folded[close[0]])}? " if close else "")
