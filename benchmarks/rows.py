@@ -20,6 +20,7 @@ NAMES = [
     "subsets",
     "images",
     "matrices",
+    "estimators",
     "command",
     "dynamics",
 ]

@@ -17,7 +17,7 @@ from talweg.arrays import Array
 from talweg.errors import ModelError
 from talweg.estimators.columns import Columns, design, learn_encoding
 from talweg.regression import Data, Fit, Specification
-from talweg.regression.fitting import Start
+from talweg.regression.results import Start
 from talweg.regression.specification import check_number
 
 #: Arguments that a `Specification` takes under the same names.
@@ -48,20 +48,24 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
     #: The parts of the specification that no argument sets.
     _fixed: ClassVar[dict[str, Any]] = {}
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """`offset` is added to each row's linear predictor, as a log exposure is to a rate's."""
         return self._fit(X, y, sample_weight, offset)
 
     def _fit(self, X: Any, y: Any, weights: Any, offset: Any, **options: Any) -> Self:
         if y is None:
-            raise ModelError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+            raise ModelError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
         settings = self._settings()
         start = self._start() if getattr(self, "warm_start", False) else None
-        vars(self).pop("coef_", None)  # A fit that fails leaves no stale model behind.
+        self.__dict__.pop("coef_", None)  # A fit that fails leaves no stale model behind.
         self.encoding_ = learn_encoding(X, self.fit_intercept and self._is_unpenalised(settings))
         X = design(self, X, fitting=True)
         model = self._specification(settings)
-        found = self._solve(model, self._data(X, y, weights, offset, fitting=True), start, **options)
+        found = self._solve(
+            model, self._data(X, y, weights, offset, fitting=True), start, **options
+        )
         self.status_, self.certificate_ = found.status, found.certificate
         self.objective_, self.n_iter_ = found.objective, max(found.iterations, 1)
         self._store(found)
@@ -99,14 +103,15 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
     def _start(self) -> Start:
         if not hasattr(self, "coef_"):
             return None
-        return self._coefficients(), self._intercept()
+        coefficients = self._coefficients()
+        return coefficients, np.resize(self.intercept_, coefficients.shape[1:])[()]
 
     def _solve(self, model: Specification, data: Data, start: Start) -> Fit:
         return regression.fit(model, data, self._alpha(data), start)
 
     def _store(self, found: Fit) -> None:
         self.coef_: Any = np.ascontiguousarray(found.coefficients.T)
-        self.intercept_: Any = found.intercept
+        self.intercept_: Any = found.intercept if self.fit_intercept else 0.0
 
     def _coefficients(self) -> Array:
         """As the core has them: a row for each column of the design."""
@@ -150,6 +155,12 @@ class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
             y = check_array(y, ensure_2d=False, dtype=float, input_name="y", estimator=self)
             y = y if self._is_multi_output else column_or_1d(y, warn=True)
         return Data(X, y, _weights(weights, X.shape[0]), offset)
+
+    def _specification(self, settings: dict[str, Any]) -> Specification:
+        model = super()._specification(settings)
+        if model.classifies:
+            raise ModelError(f"The loss {model.loss!r} is for classes. Use `Classifier`.")
+        return model
 
     def _is_poisson(self) -> bool:
         return str(self._settings().get("loss")).lower() == "poisson"

@@ -10,8 +10,7 @@ from talweg import regression
 from talweg.errors import ModelError
 from talweg.estimators.base import LinearClassifier, LinearRegressor, Penalised, arguments
 from talweg.regression import Data, Fit, Specification
-from talweg.regression.fitting import Start
-from talweg.regression.results import side_by_side
+from talweg.regression.results import Start, side_by_side
 from talweg.regression.specification import check_number
 
 
@@ -142,6 +141,10 @@ class LinearSVC(_Margins):
         # Two opposite vectors have half the squared length of their difference.
         is_halved = self.multi_class == "crammer_singer" and data.class_count == 2
         return super()._alpha(data) / (1 + is_halved)
+
+    def _store(self, found: Fit) -> None:
+        super()._store(found)
+        self.intercept_ = self.intercept_ if self.fit_intercept else 0.0
 
     def _weighs_rows(self, data: Data) -> bool:
         return data.class_count == 2 or self.multi_class != "ovr"

@@ -9,8 +9,9 @@ import scipy.sparse as sp
 from talweg.errors import ModelError
 from talweg.estimators.base import LinearRegressor, Penalised, arguments
 from talweg.estimators.validated import Validated
+from talweg.linear.threads import own_threads
 from talweg.regression import Data, Fit, Specification
-from talweg.regression.fitting import Start
+from talweg.regression.results import Start
 
 
 @arguments
@@ -31,10 +32,11 @@ class LinearRegression(_Squares):
     _is_multi_output = True
 
     def _solve(self, model: Specification, data: Data, start: Start) -> Fit:
-        found = super()._solve(model, data, start)
-        if not (self.positive or sp.issparse(data.X)):
-            self.singular_ = data.singular_values(model.intercept)
-            self.rank_ = int(np.count_nonzero(self.singular_ > 1e-6 * self.singular_[0]))
+        with own_threads:
+            found = super()._solve(model, data, start)
+            if not (self.positive or sp.issparse(data.X)):
+                self.singular_ = data.singular_values(model.intercept)
+                self.rank_ = int(np.count_nonzero(self.singular_ > 1e-6 * self.singular_[0]))
         return found
 
 
@@ -108,6 +110,7 @@ class Lasso(_Sparse):
         y: Any,
         sample_weight: Any = None,
         check_input: bool = True,
+        *,
         offset: Any = None,
     ) -> Any:
         """The input is checked whatever `check_input` says, since that costs next to nothing."""

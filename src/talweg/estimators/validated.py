@@ -13,7 +13,7 @@ from talweg.errors import ModelError
 from talweg.estimators.base import Penalised, arguments
 from talweg.estimators.columns import design
 from talweg.regression import Data, Fit, Specification
-from talweg.regression.fitting import Start
+from talweg.regression.results import Start
 
 
 @arguments
@@ -29,7 +29,7 @@ class Validated(Penalised):
     n_jobs: int | None = None
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None
     ) -> Self:
         """`groups` labels the rows, for a splitter such as `GroupKFold`."""
         return self._fit(X, y, sample_weight, offset, groups=groups)
@@ -67,9 +67,9 @@ class Validated(Penalised):
         return best.fit
 
     def coefficient_path(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None
     ) -> tuple[Array, Array]:
-        """The alphas that were tried at the chosen `l1_ratio`, and a fit's coefficients for each."""
+        """The alphas tried at the chosen `l1_ratio`, and a fit's coefficients for each."""
         check_is_fitted(self)
         ratio = getattr(self, "l1_ratio_", 1.0)
         alphas = self.alphas_

@@ -12,7 +12,6 @@ from talweg.errors import ModelError
 from talweg.expressions.data import check_finite
 from talweg.linear.design import is_constant
 from talweg.linear.matrices import Matrix, as_matrix
-from talweg.linear.threads import own_threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,7 @@ class Data:
     classes: int | None = None
 
     def __post_init__(self) -> None:
-        X = self.X if sp.issparse(self.X) else np.asarray(self.X)
+        X: Any = self.X if sp.issparse(self.X) else np.asarray(self.X)
         if X.ndim != 2 or 0 in X.shape:
             raise ModelError(f"X has shape {X.shape}, but needs at least one row and one column.")
         if sp.issparse(X) and X.format not in ("csr", "csc"):
@@ -45,7 +44,9 @@ class Data:
         if self.y.ndim > 2:
             raise ModelError(f"y has shape {self.y.shape}. Give a vector, or a column an output.")
         if weights is not None and (weights.ndim != 1 or weights.min() < 0 or not weights.any()):
-            raise ModelError("Give one weight for each row, none negative; weights cannot all be zero.")
+            raise ModelError(
+                "Give one weight for each row, none negative; weights cannot all be zero."
+            )
 
     @property
     def count(self) -> int:
@@ -67,7 +68,9 @@ class Data:
     @cached_property
     def class_count(self) -> int:
         if self.y.min() < 0 or (self.y != self.y.round()).any():
-            raise ModelError("Number the classes from 0, as np.unique(y, return_inverse=True) does.")
+            raise ModelError(
+                "Number the classes from 0, as np.unique(y, return_inverse=True) does."
+            )
         return self.classes or max(2, int(self.y.max()) + 1)
 
     @cached_property
@@ -77,8 +80,6 @@ class Data:
     def scales(self, centred: bool) -> Array:
         """Each column's standard deviation, or root mean square; one where that is zero."""
         centre, squares = self.matrix.moments(self.shares, centred)
-        if not np.isfinite(squares).all():
-            check_finite(self.X, "X")
         flat = is_constant(centre, squares, 1.0) if centred else squares == 0
         return np.sqrt(np.where(flat, 1.0, squares))
 
@@ -109,14 +110,13 @@ class Data:
     def singular_values(self, centred: bool) -> Array:
         """Those of the weighted design, largest first, to within 1e-8 of the largest."""
         weights = 1.0 if self.weights is None else self.weights
-        with own_threads:
-            centre = self.matrix.means(weights) if centred else None
-            if self.count >= self.width:
-                gram = self.matrix.gram(weights, centre)
-            else:
-                rows = self.matrix.rows(slice(None)) - (0.0 if centre is None else centre)
-                gram = as_matrix(rows.T * np.sqrt(weights)).gram(1.0)
-            return np.sqrt(np.linalg.eigvalsh(gram)[::-1].clip(0.0))
+        centre = self.matrix.means(weights) if centred else None
+        if self.count >= self.width:
+            gram = self.matrix.gram(weights, centre)
+        else:
+            rows = self.matrix.rows(slice(None)) - (0.0 if centre is None else centre)
+            gram = as_matrix(rows.T * np.sqrt(weights)).gram(1.0)
+        return np.sqrt(np.linalg.eigvalsh(gram)[::-1].clip(0.0))
 
 
 def _for_each_row(values: Any, name: str, count: int) -> Array:

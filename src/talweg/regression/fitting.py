@@ -9,11 +9,11 @@ import numpy as np
 import talweg as tw
 from talweg.arrays import Array
 from talweg.errors import ModelError
-from talweg.regression import terms
+from talweg.regression import shortcut, terms
 from talweg.regression.data import Data
 from talweg.regression.formulation import Formulation, separate_problems
 from talweg.regression.grid import grid
-from talweg.regression.results import Fit, Fits, side_by_side, warn_unproved
+from talweg.regression.results import Fit, Fits, Start, side_by_side, warn_unproved
 from talweg.regression.specification import Specification, check_number
 from talweg.results.certificate import Status
 
@@ -24,8 +24,6 @@ _SEPARABLE = (
     "from a fit with a very slight ridge: they predict, but their sizes mean nothing. "
     "Add a penalty, or bounds."
 )
-#: Coefficients and an intercept to start from.
-Start = tuple[Array, Any] | None
 
 
 def fit(model: Specification, data: Data, alpha: Any = 0.0, start: Start = None) -> Fit:
@@ -35,13 +33,17 @@ def fit(model: Specification, data: Data, alpha: Any = 0.0, start: Start = None)
     """
     if parts := separate_problems(model, data):
         if np.shape(alpha) not in ((), (len(parts),)):
-            raise ModelError(f"There are {len(parts)} outputs, but alpha has shape {np.shape(alpha)}.")
+            raise ModelError(
+                f"There are {len(parts)} outputs, but alpha has shape {np.shape(alpha)}."
+            )
         alphas = np.broadcast_to(alpha, len(parts)).tolist()
         is_known = start is not None and start[0].shape[1:] == (len(parts),)
-        starts = zip(start[0].T, start[1], strict=True) if start and is_known else [None] * len(parts)
-        found = side_by_side(list(map(partial(_fit, model), parts, alphas, starts)))
+        starts = (
+            zip(start[0].T, start[1], strict=True) if start and is_known else [None] * len(parts)
+        )
+        found = side_by_side(list(map(partial(_fit, model, {}), parts, alphas, starts)))
     else:
-        found = _fit(model, data, alpha, start)
+        found = _fit(model, {}, data, alpha, start)
     warn_unproved([(found.status, found.message)])
     return found
 
@@ -64,10 +66,10 @@ def quiet_path(model: Specification, data: Data, alphas: Array) -> Fits:
         doubts = [doubt for part in parts for doubt in part.doubts]
         return Fits(alphas, lambda i: side_by_side([part[i] for part in parts]), doubts)
     written, alpha = Formulation(model, data), tw.Parameter(1.0, name="alpha")
-    if written.is_penalised:
-        results = list(written.problem(alpha).path(alpha, alphas, **_options(model)))
-    else:
-        results = [written.problem(0.0).solve(**_options(model))] * len(alphas)
+    if not written.is_penalised:
+        only = _fit(model, {}, data, 0.0, None)
+        return Fits(alphas, lambda i: replace(only, alpha=alphas[i]), [(only.status, only.message)])
+    results = list(written.problem(alpha).path(alpha, alphas, **_options(model)))
     doubtful = {
         i: _read(written, result, alphas[i])
         for i, result in enumerate(results)
@@ -84,8 +86,14 @@ def _options(model: Specification) -> dict[str, Any]:
     return {name: getattr(model, name) for name in ("tol", "time_limit", "max_iter", "progress")}
 
 
-def _fit(model: Specification, data: Data, alpha: float, start: Start) -> Fit:
+def _fit(
+    model: Specification, factorised: dict[float, Any], data: Data, alpha: float, start: Start
+) -> Fit:
     check_number(alpha, "alpha")
+    if shortcut.applies(model, data) and (
+        found := shortcut.fit(model, data, alpha, start, factorised)
+    ):
+        return found
     written = Formulation(model, data)
     given = None if start is None else written.start(*start)
     return _read(written, written.problem(alpha).solve(start=given, **_options(model)), alpha)
@@ -101,7 +109,10 @@ def _read(written: Formulation, result: tw.Result, alpha: float) -> Fit:
             ) from None
         point, message = written.read(_steadied(written, alpha), alpha), _SEPARABLE
     evidence = result.status, result.objective, result.certificate
-    return Fit(*point, float(alpha), *evidence, message, result.method, result.iterations)
+    coefficients, intercept = point
+    return Fit(
+        coefficients, intercept, float(alpha), *evidence, message, result.method, result.iterations
+    )
 
 
 def _steadied(written: Formulation, alpha: float) -> tw.Result:

@@ -8,7 +8,6 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.errors import ModelError
-from talweg.expressions.data import check_finite
 from talweg.linear.design import Design
 from talweg.regression.data import Data
 from talweg.regression.specification import Specification
@@ -33,7 +32,9 @@ def splits(folds: Any, data: Data, stratify: bool, seed: int | None) -> list[Spl
         dealt[order] = rows % int(folds)
         found = [(rows[dealt != fold], rows[dealt == fold]) for fold in range(int(folds))]
     else:
-        raise ModelError(f"{data.count} rows cannot make {folds} folds. Choose from 2 to that many.")
+        raise ModelError(
+            f"{data.count} rows cannot make {folds} folds. Choose from 2 to that many."
+        )
     weights = np.ones(data.count) if data.weights is None else data.weights
     if not found or not all(weights[part].any() for split in found for part in split):
         raise ModelError("Every fold needs rows of positive weight, both to fit and to score.")
@@ -51,13 +52,11 @@ def can_condense(model: Specification, data: Data, found: Sequence[Split]) -> bo
 
 
 def condensed(data: Data) -> Data:
-    """A few rows with the same total weight, means and covariances, and so the same squared loss."""
+    """A few rows with the same weight, means and covariances, and so the same squared loss."""
     y = data.y if data.offset is None else data.y - data.offset
     factor, centre, _ = centred_factor(Design([data.matrix], True), data.shares, y, _ALLOWED)
-    if not np.isfinite(factor).all():
-        check_finite(data.X, "X")
     count = len(factor) + 1
-    # Append a row of zeros, and reflect its axis onto the constant vector: columns then sum to zero.
+    # Append a row of zeros, and reflect its axis onto the constant vector, to centre each column.
     sums = factor.sum(axis=0)
     rows = centre + np.vstack([count**0.5 * factor - sums / (count**0.5 - 1), sums])
     return Data(rows[:, :-1], rows[:, -1], np.full(count, data.total_weight / count))
@@ -65,5 +64,7 @@ def condensed(data: Data) -> Data:
 
 def joined(parts: Sequence[Data]) -> Data:
     """Condensed parts, one above another."""
-    fields = ("X", "y", "weights")
-    return Data(*(np.concatenate([getattr(part, name) for part in parts]) for name in fields))
+    X, y, weights = (
+        np.concatenate([vars(p)[name] for p in parts]) for name in ("X", "y", "weights")
+    )
+    return Data(X, y, weights)

@@ -9,10 +9,13 @@ import scipy.sparse as sp
 import talweg as tw
 from talweg.arrays import Array
 from talweg.errors import ModelError
+from talweg.expressions.data import check_finite
 from talweg.regression import terms
 from talweg.regression.data import Data
 from talweg.regression.specification import Specification
 
+#: In this unit, the intercept has no say in which least-squares solution is the shortest.
+WEIGHTLESS_UNIT = 2.0**100
 
 
 def separate_problems(model: Specification, data: Data) -> list[Data]:
@@ -48,16 +51,21 @@ class Formulation:
         shape = (data.width, *self.outputs)
         self.coefficients = tw.Variable(shape, name="coefficients", lower=lower, upper=upper)
         self.intercept = tw.Variable(self.outputs, name="intercept") if model.intercept else None
+        is_plain = model.loss == "squared" and not (self.is_penalised or model.is_restricted)
+        self.unit = WEIGHTLESS_UNIT if is_plain else 1.0
 
         scores = X @ self.coefficients
-        for shift in (self.intercept, data.offset):
-            scores = scores if shift is None else scores + shift
+        if self.intercept is not None:
+            scores = scores + (self.unit * self.intercept if is_plain else self.intercept)
+        if data.offset is not None:
+            scores = scores + data.offset
         losses = (terms.class_losses if self.outputs else terms.row_losses)(model, scores, data.y)
         self.loss = terms.weighted_sum(data.shares, losses)
         self.constraints = list(self._constraints(model.constraints))
 
     def _check(self) -> None:
         data = self.data
+        check_finite(data.X, "X")
         if data.offset is not None and data.offset.shape[1:] != self.outputs:
             needed = (data.count, *self.outputs)
             raise ModelError(f"The offset has shape {data.offset.shape}, but needs {needed}.")
@@ -105,13 +113,14 @@ class Formulation:
             return None
         scaled = coefficients if self.scales is None else coefficients * self.scales
         return {self.coefficients: scaled} | (
-            {} if self.intercept is None else {self.intercept: intercept}
+            {} if self.intercept is None else {self.intercept: intercept / self.unit}
         )
 
     def read(self, result: tw.Result, alpha: float) -> tuple[Array, Any]:
         """The coefficients in the data's units, and the intercept."""
         model, coefficients = self.model, result[self.coefficients]
         intercept = np.zeros(self.outputs)[()] if self.intercept is None else result[self.intercept]
+        intercept = intercept * self.unit
         if self.scales is not None:
             coefficients /= self.scales
             coefficients = np.clip(coefficients, *self.bounds)  # Division may round past them.

@@ -21,9 +21,7 @@ _LARGEST_SUBSET = 20
 _GROWING_LINEARLY = ("absolute", "quantile", "epsilon_insensitive")
 
 
-def grid(
-    model: Specification, data: Data, alphas: Any, count: int, ratio: float | None
-) -> Array:
+def grid(model: Specification, data: Data, alphas: Any, count: int, ratio: float | None) -> Array:
     """The given `alphas` in order, or else `count` from the largest useful one to `ratio` of it."""
     if alphas is not None:
         values = np.sort(np.asarray(alphas, float), axis=None)
@@ -58,12 +56,12 @@ def _largest(model: Specification, data: Data) -> float:
         problem = Formulation(each, data).problem(alpha)
         with suppress(ModelError):
             return float(problem.path(alpha, count=1, progress=False).values[0])
-        check_finite(data.X, "X")
     return 0.0
 
 
 def _largest_ridge(model: Specification, data: Data) -> float:
     """No ridge makes a coefficient zero; this one shrinks each about a thousandfold."""
+    check_finite(data.X, "X")
     variances = 1.0 if model.standardize else data.scales(model.intercept) ** 2
     factors = np.broadcast_to(terms.factors_of(model, data.width), data.width)
     curvature = 1.0

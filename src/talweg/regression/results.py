@@ -12,6 +12,9 @@ from talweg.arrays import Array
 from talweg.errors import ConvergenceWarning
 from talweg.results.certificate import Certificate, Status
 
+#: Coefficients and an intercept to start from.
+Start = tuple[Array, Any] | None
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
@@ -53,7 +56,7 @@ class Fits:
 
     alphas: Array
     read: Callable[[int], Fit]
-    #: The status and message of those that are not optimal.
+    #: The status and message of any that may not be optimal.
     doubts: list[tuple[Status, str]]
 
     def __len__(self) -> int:

@@ -9,8 +9,15 @@ from typing import Any
 from talweg.errors import ModelError
 
 CLASSIFYING = ("logistic", "hinge", "squared_hinge", "crammer_singer")
-LOSSES = ("squared", "absolute", "huber", "quantile", "epsilon_insensitive", "poisson")
-LOSSES += CLASSIFYING
+LOSSES = (
+    "squared",
+    "absolute",
+    "huber",
+    "quantile",
+    "epsilon_insensitive",
+    "poisson",
+    *CLASSIFYING,
+)
 PENALTIES = ("none", "l1", "l2", "elasticnet", "group", "sparse_group", "l0", "subset")
 _SYNONYMS = {
     "squares": "squared",

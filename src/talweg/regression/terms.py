@@ -27,7 +27,7 @@ def row_losses(model: Specification, scores: Any, y: Array) -> Any:
         case "epsilon_insensitive":
             return tw.pos(tw.abs(scores - y) - model.epsilon)
         case "poisson":  # Half the deviance, so that a perfect fit costs nothing.
-            return tw.exp(scores) - y * scores + y * (np.log(np.where(y > 0, y, 1.0)) - 1)
+            return tw.exp(scores) - y * scores + poisson_constants(y)
         case "logistic":
             return tw.softplus(-y * scores)
         case "hinge" | "crammer_singer":
@@ -42,6 +42,10 @@ def row_losses(model: Specification, scores: Any, y: Array) -> Any:
             "Leave out the sum."
         )
     return losses
+
+
+def poisson_constants(counts: Array) -> Array:
+    return counts * (np.log(np.where(counts > 0, counts, 1.0)) - 1)
 
 
 def class_losses(model: Specification, scores: Any, y: Array) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.errors import ModelError
+from talweg.expressions.data import check_finite
 from talweg.linear.threads import own_threads
 from talweg.regression import fitting, terms
 from talweg.regression.data import Data
@@ -111,6 +112,7 @@ def cross_validate(
     if model.classifies:
         data = replace(data, classes=data.class_count)
     if not isinstance(folds, Folds):
+        check_finite(data.X, "X")  # Now, since a fold would number the rows differently.
         folds = Folds(model, data, splits(folds, data, model.classifies, seed))
     values = grid(model, folds.whole, alphas, count, ratio)
     tasks = (delayed(_score_fold)(model, folds, fold, values) for fold in range(len(folds)))

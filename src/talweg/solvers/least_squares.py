@@ -14,15 +14,18 @@ from talweg.solvers.driver import Driver
 _MOST_REFINEMENTS = 10
 
 
-def solve(form: Composite, level: float, driver: Driver) -> Point:
+def solve(
+    form: Composite, level: float, driver: Driver, equations: NormalEquations | None = None
+) -> Point:
     """Minimise a quadratic loss with no L1 terms and no bounds.
 
     Of many minimisers it finds the shortest, with the intercept measured in units of `level`.
+    `equations` may be those of an earlier form that differed only in its response.
     """
     design, loss, penalty = form.design, form.loss, form.penalty
     weights = 2 * loss.curvature_weights
     response = loss.response(design.count)
-    equations = factorise(design, weights, penalty.l2)
+    equations = equations or factorise(design, weights, penalty.l2)
     if equations.is_iterative and penalty.l2.any():
         # The minimiser is unique, and the engine knows how few steps the tolerance needs.
         return next(working_set.solve(form, AS_WRITTEN, None, driver))
@@ -33,7 +36,10 @@ def solve(form: Composite, level: float, driver: Driver) -> Point:
 
     x = equations.solve(response, -penalty.linear)
     previous = np.inf
-    for _ in range(_MOST_REFINEMENTS):
+    # Large, tall and well conditioned: the first solve is good to 1e-13, and passes are dear.
+    is_settled = design.stored_size() > 1e6 and design.count > design.width and not design.is_sparse
+    is_settled &= equations.full_rank and equations.condition < 30
+    for _ in range(0 if is_settled else _MOST_REFINEMENTS):
         if driver.out_of_time():
             break
         pull = -penalty.linear - penalty.l2 * x
@@ -67,8 +73,8 @@ def _shorten(equations: NormalEquations, x: Array, level: float) -> Array:
     unseen = unit - equations.solve(equations.design.apply(unit), equations.ridge * unit)
     if unseen[-1] < 1e-9:
         return x
-    excess = level**-2 - 1
-    return x - excess * x[-1] / (1 + excess * unseen[-1]) * unseen
+    weighted = np.append(unseen[:-1], unseen[-1] * level**-2)
+    return x - (weighted @ x) / (weighted @ unseen) * unseen
 
 
 def _exact_gradient(design: Design, weights: Array | float, response: Array, x: Array) -> Array:

@@ -203,8 +203,9 @@ class WorkingSet:
         )
         if form.equalities is not None:  # They need a Gram matrix; past its limit, we stall.
             intake = min(intake, max(GRAM_SIZE - len(features), 0))
-        joining = (urgency > _NEAR).nonzero()[0]
-        bar = _NEAR
+        # So few features cost less to carry than a second iteration does to start.
+        bar = 0.0 if self.exact and self.total == 1 and count <= self.spare else _NEAR
+        joining = (urgency > bar).nonzero()[0]
         if len(joining) > intake:
             order = urgency[joining].argpartition(len(joining) - intake - 1)
             bar = min(urgency[joining[order[-intake - 1]]], 0.95)
