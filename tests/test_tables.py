@@ -79,6 +79,7 @@ def test_parquet(tmp_path):
         database.read_csv(str(tmp_path / "t.csv")).write_parquet(str(tmp_path / "t.parquet"))
     content = (tmp_path / "t.parquet").read_bytes()
     assert design(content) == (NAMES, MATRIX)
+    assert design(content, skipped_rows={1})[1] == MATRIX[1:]
     with pytest.raises(TableError, match="cannot be read as Parquet"):
         design(content[:-20])
 
@@ -104,6 +105,7 @@ def test_wide_libsvm_stays_sparse():
         ("price,n\n1,?\n2,?\n3,?\n4,5\n5,6\n", "'n' holds numbers.*rows 2, 3, 4"),
         ("price,n\n1,2 kg\n2,3 g\n", "'n' holds numbers"),
         ("Title\n\n" + CLEAN.replace("2.25", "NA"), r"missing.*'size' \(row 5\)"),
+        (CLEAN.replace("2.25", "1e200"), "'size' is beyond .* in row 3"),
         (CLEAN.replace("2.25", "inf"), "'size' is infinite in row 3"),
         (CLEAN.replace("2.25", "2,25"), "Column 4 has no name.*row 3"),
         (CLEAN.replace("Ash", '"Ash'), "Row 3 has a quote that is not closed"),

@@ -134,7 +134,7 @@ def _add_file(parser: Any, missing: Sequence[str]) -> None:
 
 def _text_encoding(name: str) -> str:
     "".encode(name)  # Refuses codecs that are not for text.
-    return codecs.lookup(name).name
+    return codecs.lookup(name).name.removesuffix("-sig")  # A byte-order mark is always allowed.
 
 
 def _add_solving(parser: Any) -> None:

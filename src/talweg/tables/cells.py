@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ from talweg.tables.table import BLANK, Labels
 MISSING = frozenset({BLANK, "na", "n/a", "nan", "null", "#n/a", "<na>"})
 MARKS = (".", ",")
 _SAMPLE = 2000
-_PLAIN = re.compile(r"[0-9.eE+-]*")
+_OTHER = {".": ",", ",": "."}
+_USUALLY_MISSING = frozenset({BLANK, "NA", "NaN", "nan"})
+_PLAIN = {mark: re.compile(f"[0-9{mark}eE+-]*") for mark in MARKS}
 _ASCII = str.maketrans("\u2212\uff0d\uff0e\xa0\u202f\u2009\u2019", "--.   '")
 _CURRENCY = "[$€£¥₹]"
 #: After a number: a sign, any short word after a space, or a common measure without one.
@@ -29,7 +32,7 @@ def _pattern(mark: str, other: str) -> re.Pattern[str]:
     return re.compile(rf"[+-]?(?:(?:{digits})(?:e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 
 
-_NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_NUMBER = {mark: _pattern(mark, other) for mark, other in _OTHER.items()}
 _TO_PYTHON = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
 
 
@@ -80,17 +83,33 @@ def _split_unit(text: str) -> tuple[str, str]:
     return (parts[1] + parts[3], parts[2] + parts[4]) if parts else (text, "")
 
 
-def plain_numbers(cells: Sequence[str]) -> Array | None:
-    """The quick way, for a whole column of numbers as programs write them."""
-    if not _PLAIN.fullmatch("".join(cells)):
-        return None
+def plain_readings(
+    cells: list[str], marks: Collection[str], missing: Collection[str]
+) -> dict[str | None, Reading]:
+    """The quick way, for numbers as programs write them, whose decimal mark is not in doubt."""
+    absent, is_present = _USUALLY_MISSING.union(missing), np.ones(len(cells), bool)
+    if not absent.isdisjoint(cells):
+        is_present = np.array([cell not in absent for cell in cells])
+        cells = list(compress(cells, is_present))
+    joined = "".join(cells)
+    mark = next((mark for mark in MARKS if mark in joined), None)
+    if not _PLAIN[mark or "."].fullmatch(joined):
+        return {}
+    if mark and (mark not in marks or all(is_number(cell, _OTHER[mark]) for cell in cells)):
+        return {}
+    values = np.full(len(is_present), np.nan)
     try:
-        if 2 * len(set(cells[:_SAMPLE])) > len(cells[:_SAMPLE]):
-            return np.array(cells, float)
-        repeated = Labels.of(cells)  # Looking a number up is quicker than parsing it again.
-        return repeated.spread(np.array(repeated.levels, float))
+        values[is_present] = _floats([c.replace(",", ".") for c in cells] if mark == "," else cells)
     except ValueError:
-        return None
+        return {}
+    return {mark: Reading(values, np.zeros(len(values), bool))}
+
+
+def _floats(cells: list[str]) -> Array:
+    if 2 * len(set(cells[:_SAMPLE])) >= len(cells[:_SAMPLE]):
+        return np.array(cells, float)
+    repeated = Labels.of(cells)  # Looking a number up is quicker than parsing it again.
+    return repeated.spread(np.array(repeated.levels, float))
 
 
 def read_numbers(cells: Labels, mark: str, missing: Collection[str]) -> Reading:

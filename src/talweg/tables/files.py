@@ -82,12 +82,13 @@ def _read_workbook(content: bytes, options: Options) -> Sheet:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         names = book.sheet_names
         shown = listing([quoted(name) for name in names], 12)
         if options.sheet is not None and options.sheet not in names:
             raise TableError(f"There is no sheet {quoted(options.sheet)}. The sheets are {shown}.")
-        sheets = map(book.get_sheet_by_name, names if options.sheet is None else [options.sheet])
+        chosen = names if options.sheet is None else [options.sheet]
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
         sheet = next((sheet for sheet in sheets if sheet.height), None)
         rows = [] if sheet is None else sheet.to_python(skip_empty_area=False)
     except CalamineError as fault:
@@ -128,7 +129,7 @@ def _read_parquet(content: bytes, options: Options) -> Sheet:
             raise TableError(f"The file cannot be read as Parquet: {cause}") from None
     names, columns = options.names(written), [np.asarray(each) for each in arrays.values()]
     refuse_repeats(names)
-    rows = np.setdiff1d(np.arange(len(columns[0])) + 1, np.array(options.skipped_rows, int))
+    rows = np.setdiff1d(np.arange(len(columns[0])) + 1, np.fromiter(options.skipped_rows, int))
     if not len(rows):
         raise TableError("The file has no rows of data.")
     kept = {

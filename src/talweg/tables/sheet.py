@@ -114,13 +114,8 @@ class Sheet:
         """The best, by decimal mark. There are two for 1,234, and the mark of 12 is None."""
         texts, missing = self.columns[name].tolist(), self.options.missing_words
         marks = MARKS if self.options.decimal is None else (self.options.decimal,)
-        may_be_plain = not missing or set(missing).isdisjoint(texts)
-        if may_be_plain and (values := cells.plain_numbers(texts)) is not None:
-            plain = Reading(values, np.zeros(len(texts), bool))
-            if "." not in "".join(texts):
-                return {None: plain}
-            if "." in marks and not all(cells.is_number(text, ",") for text in texts):
-                return {".": plain}
+        if plain := cells.plain_readings(texts, marks, missing):
+            return plain
         labels = Labels.of(texts)
         readings = {mark: cells.read_numbers(labels, mark, missing) for mark in marks}
         fewest = min(reading.is_word.sum() for reading in readings.values())

@@ -14,6 +14,8 @@ from talweg.errors import ModelError
 #: The label of a cell that holds nothing.
 BLANK = ""
 _LISTED = 5
+#: Sums of the squares of larger numbers overflow.
+_LARGEST = 1e150
 
 
 class TableError(ModelError):
@@ -152,8 +154,9 @@ class Table:
                     "text",
                 )
             return np.full(len(self), np.nan)
-        if (is_infinite := np.isinf(column)).any():
-            raise TableError(f"Column {quoted(name)} is infinite in {self.where(is_infinite)}.")
+        if (is_huge := abs(column) > _LARGEST).any():
+            size = "infinite" if np.isinf(column[is_huge]).all() else f"beyond {_LARGEST:g}"
+            raise TableError(f"Column {quoted(name)} is {size} in {self.where(is_huge)}.")
         return column
 
     def gaps(self, names: Iterable[str]) -> dict[str, NDArray[np.bool_]]:
