@@ -379,3 +379,20 @@ def test_borrowed_data_is_checked_and_left_out_of_pickles():
     refused(late, "has changed")
     for result in asked, pickle.loads(stored), copy.deepcopy(asked):
         close(result.standard_error(2 * x), 2 * expected)
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1.0, 0.0), (1e-12, 0.0), (1e12, 0.0), (1.0, 1e4)])
+def test_a_tall_likelihood_has_the_errors_of_its_closed_form(unit, origin):
+    """They come from the Hessian that the solve ended with, unless that has lost its digits."""
+    design = np.tile(A, (2500, 1)) + np.array([0, origin, 0])
+    y = unit * (design @ [1.0, 2.0, -1.0] + np.random.default_rng(1).standard_normal(len(design)))
+    sigma = tw.Variable(start=3 * unit)
+    problem = tw.Problem(maximize=tw.stats.normal(design @ x, sigma).logpdf(y).sum())
+    result, late = (problem.solve(start={x: np.zeros(3)}) for _ in range(2))
+    coefficients, _, squares = ordinary(design, y)
+    spread = np.sqrt(squares / len(y))
+    close(np.append(result[x], result[sigma]), np.append(coefficients, spread), 2e-7)
+    close(result.standard_error(x), spread * np.linalg.norm(np.linalg.pinv(design), axis=1), 1e-6)
+    close(result.standard_error(sigma), spread / np.sqrt(2 * len(y)), 1e-6)
+    design[17, 2] += 1
+    refused(late, "has changed")

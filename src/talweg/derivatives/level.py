@@ -72,7 +72,7 @@ class Level(Part):
         longest = max([1, *(each.size for each in self.formulas)])
         if longest > BLOCK:
             return super().values(points)
-        if len(points) > (most := max(1, 4 * BLOCK // longest)):
+        if len(points) > (most := max(1, 2 * BLOCK // longest)):
             chunks = (points[i : i + most] for i in range(0, len(points), most))
             return np.concatenate([self.values(chunk) for chunk in chunks])
         ports = self.ports.read_rows(points)

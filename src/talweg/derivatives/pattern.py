@@ -1,12 +1,12 @@
 """Where the entries of a Jacobian or a Hessian are stored."""
 
-import copy
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from talweg.arrays import Array
+from talweg.linear.gram_pattern import with_entries
 
 #: A matrix is dense if it has no more columns than this, or this share of its cells are entries.
 _NARROW, _FULL = 40, 0.3
@@ -81,10 +81,6 @@ class Pattern:
         if self.symmetric:
             data[self._diagonal] *= 2
             data = data[self._sources]
-        sparse = copy.copy(self._template)  # SciPy's constructor checks for twenty microseconds.
-        sparse.data, sparse.indices, sparse.indptr = (
-            data,
-            sparse.indices.copy(),
-            sparse.indptr.copy(),
-        )
+        sparse = with_entries(self._template, data)
+        sparse.indices, sparse.indptr = sparse.indices.copy(), sparse.indptr.copy()
         return sparse

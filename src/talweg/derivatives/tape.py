@@ -14,8 +14,8 @@ from talweg.arrays import PerEntry
 
 Registers = dict[int, Any]
 
-#: Rows in a block: enough to hide Python's overhead, and too few for BLAS to wake its threads.
-BLOCK = 8192
+#: Rows in a block: enough to hide Python's overhead, and few enough to stay in cache.
+BLOCK = 16384
 #: About what the points of a search keep for each row, and the most that glibc adapts to.
 _BYTES_EACH, _MOST_BYTES = 256, 32_000_000
 

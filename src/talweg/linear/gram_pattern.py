@@ -1,6 +1,5 @@
 """Gram matrices of sparse matrices that share one pattern, with the bookkeeping done once."""
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,13 @@ from talweg.linear.maps import ranges
 _SHORT_ROWS = 8
 #: Under this many entries, SciPy takes longer to start a product than NumPy takes to do it.
 _SHORT_LIST = 10_000
+
+
+def with_entries(template: Any, data: Array) -> Any:
+    """It shares the indices. SciPy's constructor would check them for twenty microseconds."""
+    matrix = object.__new__(type(template))
+    vars(matrix).update(vars(template), data=data)
+    return matrix
 
 
 class GramPattern:
@@ -56,10 +62,10 @@ class GramPattern:
         if self.template is None:
             scaled = sp.csr_array((weighted, matrix.indices, matrix.indptr), matrix.shape)
             return (matrix.T @ scaled).tocsr()
-        gram = copy.copy(self.template)
         products = weighted.take(self.left) * matrix.data.take(self.right)
-        gram.data = np.bincount(self.slots, products, len(gram.data))
-        return gram
+        return with_entries(
+            self.template, np.bincount(self.slots, products, len(self.template.data))
+        )
 
     def structure(self, matrix: Any) -> Any:
         """A matrix with an entry wherever some Gram matrix may have one."""

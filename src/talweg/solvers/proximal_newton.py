@@ -19,8 +19,6 @@ from talweg.solvers.models.groups import GroupModel
 _MOST_STEPS = 25
 #: Rows for each feature that estimate a Hessian well enough to gain about a digit a step.
 _SAMPLED_ROWS = 80
-#: However few the features, one row in this many is sampled if that is enough rows.
-_TALL = 10
 #: The share of its first progress at which coordinate descent returns for a new model.
 _INEXACTNESS = 1e-2
 
@@ -231,7 +229,7 @@ class ProximalNewton:
             diagonal = diagonal + max(self.damping, 1e-10) * (safe - diagonal)
             curvatures = loss.function.like(diagonal)
         weights = loss.curvature_weights * curvatures
-        rows = max(_SAMPLED_ROWS * model.size, count // _TALL if count > 2000 * _TALL else 0)
+        rows = _SAMPLED_ROWS * model.size
         if (
             2000 < rows < count / 3
             and self.shortcuts

@@ -199,8 +199,8 @@ def _regular(terrain: Terrain, newton: Array, gain: float) -> _Finding | None:
     error = share(newton, abs(face.x))
     placed = error <= face.tol and gain <= face.tol * abs(face.point.value[0])
     near = placed or gain <= face.noise
-    is_dear = len(newton) > _LARGE or (placed and face.form.rows.is_dear and not face.count)
-    if near and (error <= 1e-11 or is_dear or face.hessian is None):
+    enough = 0.1 * face.tol if placed and face.form.rows.is_dear and not face.count else 0.0
+    if near and (error <= max(enough, 1e-11) or len(newton) > _LARGE or face.hessian is None):
         return _Finding(Status.LOCAL)
     probe = terrain.at(newton)
     if near:
