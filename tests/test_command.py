@@ -85,6 +85,26 @@ def test_a_cross_validated_model_is_drawn_saved_and_reproduced(talweg):
     assert np.array(lines, float) == pytest.approx(expected, rel=1e-12)
 
 
+def test_a_subset_takes_a_category_whole(talweg):
+    result = talweg(*FIT, "--penalty", "subset", "--alpha", 2, "--json").json
+    expected = np.linalg.lstsq(DESIGN[:, :4], PRICE)[0]
+    assert list(result["coefficients"].values()) == pytest.approx([*expected[1:], 0])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "fit houses.csv --target price",
+        "fit houses.csv --target town --loss logistic --penalty l1 --alpha 0.1",
+        "curve houses.csv price~a*size^b",
+    ],
+)
+def test_pictures(talweg, words):
+    pytest.importorskip("matplotlib")
+    assert talweg(*words.split(), "--plot", "p.svg").code == 0
+    assert "size" in Path("p.svg").read_text("utf-8")
+
+
 @pytest.mark.parametrize("classes", [["no", "yes"], ["2", "10", "30"]])
 def test_probabilities_match_the_classes_shares(talweg, classes):
     labels = np.array(classes)[np.arange(60) % 7 % len(classes)]

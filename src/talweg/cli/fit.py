@@ -164,14 +164,14 @@ def _coefficients(model: Model, specification: Specification) -> Iterator[list[s
     yield ["name", *((model.classes or ()) if model.intercept.ndim else ["coefficient"])]
     if specification.intercept:
         yield ["(intercept)", *_figures(model.intercept)]
-    rows = iter(model.coefficients)
+    rows, is_free = iter(model.coefficients), specification.penalty == "none"
     for feature in model.encoding.features:
-        if feature.reference is not None:
+        named = zip(feature.names, rows, strict=False)
+        shown = [[name, *_figures(row)] for name, row in named if is_free or row.any()]
+        if feature.reference is not None and (shown or is_free):
             reference = feature._replace(levels=(feature.reference,))
             yield [*reference.names, *["reference"] * model.intercept.size]
-        for name, values in zip(feature.names, rows, strict=False):
-            if specification.penalty == "none" or values.any():
-                yield [name, *_figures(values)]
+        yield from shown
 
 
 def _figures(values: Any) -> list[str]:

@@ -13,6 +13,7 @@ from talweg.cli import files
 from talweg.cli.sample import Sample
 from talweg.cli.terminal import printable
 from talweg.errors import ModelError
+from talweg.regression.grid import grid
 
 if TYPE_CHECKING:
     from talweg.curves import CurveFit
@@ -80,9 +81,12 @@ def draw_fit(
 
 
 def _path_through(model: regression.Specification, sample: Sample, alpha: float) -> regression.Fits:
-    from talweg.regression.grid import grid
-
+    """It ends soon after `alpha`: the fits beyond are the slowest, and dwarf the one in hand."""
     usual = grid(model, sample.data, None, 100, None)
+    if model.penalty == "subset":
+        usual = usual[usual <= alpha]
+    elif alpha < usual.max():
+        usual = usual[usual >= (alpha if model.penalty == "l0" else alpha / 10)]
     return regression.path(model, sample.data, np.union1d(usual, [alpha]) if alpha else usual)
 
 

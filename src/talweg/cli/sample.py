@@ -47,9 +47,10 @@ def read_sample(options: Namespace, specification: Specification) -> Sample:
     if not names:
         raise ModelError(f"There is no column to predict {quoted(target)} from.")
     table = _table(sheet, options, specification, roles, names)
-    # Without a penalty, all of a category's indicators would repeat the intercept.
+    # Unless a penalty shrinks them, all of a category's indicators would repeat the intercept.
     is_free = specification.penalty == "none" or options.alpha == 0
-    encoding = Encoding.learn(table, names, categorical=options.categorical, drop_first=is_free)
+    drop_first = is_free or (specification.penalty == "subset" and specification.intercept)
+    encoding = Encoding.learn(table, names, categorical=options.categorical, drop_first=drop_first)
     if is_free and not specification.intercept:
         encoding = encoding.with_constant()
     _review(encoding, table, options)

@@ -18,6 +18,7 @@ def prepare() -> None:
 
     Redirected output is data, and is UTF-8 in any locale.
     """
+    sys.stdout = sys.stdout or io.StringIO()  # It is None if it was closed.
     if isinstance(sys.stdout, io.TextIOWrapper):
         encoding = None if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")

@@ -37,7 +37,7 @@ def from_rows(records: Iterable[Sequence[str]], options: Options, usual_mark: st
         if not len(rows):
             raise TableError("The file has a header, but no rows of data below it.")
     else:
-        written = [f"x{at + 1}" if used else "" for at, used in enumerate(filled[rows].any(axis=0))]
+        written = [f"x{at + 1}" if used.any() else "" for at, used in enumerate(filled[rows].T)]
     span = slice(rows[0], rows[-1] + 1)
     if len(empty := np.flatnonzero(~filled[span].any(axis=1))):
         options.note(f"Skipped empty {rows_in_words(empty + rows[0] + 1)}.")
