@@ -369,3 +369,17 @@ def test_the_decrement_bounds_only_what_has_a_minimum():
         fall = largest_fall(np.array([1 - 1 / x]), np.array([[x**-2]]), [(np.ones((1, 1)), x)])
         assert x - np.log(x) - 1 <= fall < 1e-3
     assert largest_fall(np.array([-1e-9]), np.array([[1e-18]]), [(np.ones((1, 1)), 1e9)]) == np.inf
+
+
+def test_a_very_tall_convex_likelihood_is_bounded_by_its_closed_form():
+    group = np.arange(60_000) % 2
+    times = np.random.default_rng(4).exponential(1.0 + group)
+    base, extra = tw.Variable(), tw.Variable(1)
+    rate = base + (1.0 - group)[:, None] @ extra
+    result = tw.Problem(maximize=tw.stats.exponential(rate=rate).logpdf(times).sum()).solve()
+    rates = 1 / times.reshape(-1, 2).mean(axis=0)
+    best = 30_000 * (np.log(rates) - 1).sum()
+    assert (result.status, result.method) == ("optimal", "tall-newton")
+    assert best - 1e-13 * abs(best) <= result.certificate.bound <= best + 1e-9 * abs(best)
+    close(result[rate[:2]], rates, 2e-7)
+    close(result.standard_error(rate[:2]), rates / np.sqrt(30_000), 1e-6)

@@ -108,7 +108,7 @@ class Assembly:
         local = tuple(map(np.concatenate, zip(*positions, strict=True)))
         self._local = None
         if sum(band.products for band in bands) <= MOST_LISTED:
-            rows, columns, numbers, factors = _products(*local, left, right)
+            rows, columns, numbers, factors = _products(local[0], local[1], left, right)
         else:
             self._local = local
             rows, columns = self._product(np.ones(self._length), abs).tocoo().coords

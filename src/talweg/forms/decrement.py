@@ -36,6 +36,7 @@ def largest_fall(
     root = root / scale[:, None]
     length = float(np.linalg.norm(gradient @ root))
     for jacobian, reach in arguments:
-        if not (4 * length * np.linalg.norm(jacobian @ root, axis=1) <= _SHORT * reach).all():
+        moves = jacobian @ root
+        if not (4 * length * np.sqrt(np.einsum("ij,ij->i", moves, moves)) <= _SHORT * reach).all():
             return np.inf
     return length**2

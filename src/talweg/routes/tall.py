@@ -4,7 +4,7 @@ A cone for each term would cost far more than Newton's method on the unknowns al
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,9 +15,9 @@ from talweg.forms.decrement import largest_fall
 from talweg.forms.smooth import LocalAnswer
 from talweg.functions.elementary import Log
 from talweg.functions.losses import Exp, Softplus, Square
-from talweg.reformulate.affine import weights_of
-from talweg.reformulate.model import Declined, Model
-from talweg.reformulate.smooth.lowering import differentiable, lower
+from talweg.reformulate.affine import Affine, weights_of
+from talweg.reformulate.model import Declined, Layout, Model
+from talweg.reformulate.smooth.lowering import lower
 from talweg.reformulate.smooth.start import defined_start, undefined_part
 from talweg.results.certificate import ROUNDING, Status, relative_gap
 from talweg.routes.local.descent import DescentRoute
@@ -89,8 +89,11 @@ class TallNewton(Plan):
         excess = np.r_[point.value[1:], np.where(prices < 0, form.upper, form.lower) - x]
         multipliers = np.r_[weights[1:], prices]
         priced = (multipliers * excess)[multipliers != 0]
-        gradient, hessian = point.gradient(weights) - prices, dense(point.hessian(weights))
-        fall = largest_fall(gradient, hessian, self._arguments(x))
+        if (known := answer.expansion) is not None:
+            gradient, hessian = known.gradient, known.hessian
+        else:
+            gradient, hessian = point.gradient(weights), dense(point.hessian(weights))
+        fall = largest_fall(gradient - prices, hessian, self._arguments(x))
         rounding = ROUNDING * point.magnitudes()[0]
         gap = relative_gap(fall + abs(priced).sum(), point.value[0], rounding)
         return float(point.value[0] + priced.sum() - fall), float(gap)
@@ -101,5 +104,21 @@ class TallNewton(Plan):
                 used = weights_of(self.model.objective.terms[each]).nonzero()[0]
                 argument = each.args[0].take(None if len(used) == each.size else used)
                 if len(used):
-                    at = differentiable([argument], self.model.layout).at(x)
-                    yield at.jacobian(), at.value if isinstance(each.function, Log) else 1.0
+                    jacobian = _Jacobian(argument, self.model.layout)
+                    is_log = isinstance(each.function, Log)
+                    yield jacobian, jacobian @ x + argument.offset if is_log else 1.0
+
+
+class _Jacobian(NamedTuple):
+    """That of an affine form. It multiplies by each variable's matrix where that lies."""
+
+    form: Affine
+    layout: Layout
+
+    def __matmul__(self, steps: Array) -> Array:
+        total = np.zeros((self.form.size, *steps.shape[1:]))
+        for variable in self.layout.variables:
+            if (linear := self.form.terms.get(variable)) is not None:
+                first = self.layout.slots[variable.key].start
+                total += linear.matrix() @ steps[first : first + variable.size]
+        return total

@@ -41,7 +41,7 @@ class Verdict(NamedTuple):
     message: str
     #: What the verdict is about: the given point, or one that last short steps led to.
     point: Evaluation
-    #: The Lagrangian's Hessian there or a last step before, if it was written out.
+    #: The Lagrangian's Hessian at that very point, if it was written out.
     hessian: Any = None
 
     def answer(self, point: Evaluation | None = None) -> LocalAnswer:
@@ -91,7 +91,7 @@ def judge(
                 return _verdict(face, finding, None)
             if finding.status == Status.LOCAL:  # The Hessian was seen to hold that far.
                 face = Face(form, finding.better, face.weights[1:], tol, face.hessian)
-                return _verdict(face, finding, None)
+                return _verdict(face, finding, None)._replace(hessian=None)
             if not _is_short(face, finding.better):
                 break
             face = Face(form, finding.better, face.weights[1:], tol, None)
@@ -196,6 +196,8 @@ def _is_steady(terrain: Terrain, curvature: Curvature, radius: float) -> bool:
 def _regular(terrain: Terrain, newton: Array, gain: float) -> _Finding | None:
     """There is a strict minimum about a Newton step away. Is that near enough?"""
     face = terrain.face
+    # A zero stays one: as the start of another solve, a speck would pass for a tiny unit.
+    newton = np.where((face.x == 0) & (abs(newton) <= 1e-20 * face.lengths), 0.0, newton)
     error = share(newton, abs(face.x))
     placed = error <= face.tol and gain <= face.tol * abs(face.point.value[0])
     near = placed or gain <= face.noise

@@ -76,6 +76,15 @@ def _row(weights: Array) -> Dense:
     return Dense(weights[None])
 
 
+def _multiplied_out(linear: LinearMap) -> LinearMap:
+    """y @ X @ w as one row, so that it does not read a tall X at every point."""
+    if linear.shape[0] > 1:
+        return linear
+    factors = algebra.factors_of(linear)
+    is_tall = any(type(each) is Dense and each.shape[0] > _LONG_FORM for each in factors)
+    return _row(weights_of(linear)) if is_tall else linear
+
+
 class Translation:
     def __init__(self) -> None:
         self.intermediates: list[Intermediate] = []
@@ -119,7 +128,7 @@ class Translation:
             if split and all(_is_single(source, strand) for strand in split):
                 inline += [(each.scale, self._entries(source, each.positions)) for each in split]
             else:
-                rows.linear.append((linear, source))
+                rows.linear.append((_multiplied_out(linear), source))
         if inline:
             rows.exits.append(_exit(Selection(form.size), _sum(inline, form.offset)))
         else:
