@@ -49,7 +49,7 @@ def read_sample(options: Namespace, specification: Specification) -> Sample:
     table = _table(sheet, options, specification, roles, names)
     # Unless a penalty shrinks them, all of a category's indicators would repeat the intercept.
     is_free = specification.penalty == "none" or options.alpha == 0
-    drop_first = is_free or (specification.penalty == "subset" and specification.intercept)
+    drop_first = is_free or (specification.penalty in ("l0", "subset") and specification.intercept)
     encoding = Encoding.learn(table, names, categorical=options.categorical, drop_first=drop_first)
     if is_free and not specification.intercept:
         encoding = encoding.with_constant()
