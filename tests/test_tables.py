@@ -40,6 +40,8 @@ SPELLINGS = {
     "thousands commas": CLEAN.replace("1200", '"1,200"'),
     "currency": CLEAN.replace("1200", '"$1,200"').replace("153", "$153").replace("999", "$999"),
     "minus sign": CLEAN.replace("-", "\u2212"),
+    "accounts": CLEAN.replace("-3", "(3)"),
+    "minus last": CLEAN.replace("-3", "3.00-"),
     "title": "The price of houses, 2024\n\n" + CLEAN,
     "title that is the target": "price\n" + CLEAN,
     "padded title": "Houses;;\n;;\n" + SEMICOLONS + ";;\n",
@@ -65,6 +67,7 @@ def test_workbook():
     book, stream = openpyxl.Workbook(), io.BytesIO()
     for row in [["Houses"], [], ["size", "as text", "price"], [1.125, "1,5", 3], [2.375, "2", 4]]:
         book.active.append(row)
+    book.create_sheet("Read me", 0).append(["The prices are on the next sheet."])
     book.save(stream)
     assert design(stream.getvalue())[1] == [[1.125, 1.5, 3], [2.375, 2, 4]]
     with pytest.raises(TableError, match="no sheet 'other'"):

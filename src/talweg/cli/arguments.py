@@ -128,7 +128,7 @@ def _add_file(parser: Any, missing: Sequence[str]) -> None:
     add("--decimal", choices=".,", metavar="MARK", help="the decimal mark: . or ,")
     add("--separator", type=_checked(_separator, "one character, tab or space"), metavar="CHAR")
     add("--encoding", type=_checked(_text_encoding, "an encoding"), help="such as cp1251")
-    add("--sheet", help="a workbook's sheet (default: the first)")
+    add("--sheet", help="a workbook's sheet (default: the first with the columns)")
     add("--no-header", action="store_true", help="call the columns x1, x2 and so on")
 
 

@@ -24,6 +24,8 @@ _CURRENCY = "[$€£¥₹]"
 #: After a number: a sign, any short word after a space, or a common measure without one.
 _SUFFIX = rf"{_CURRENCY}|%|°[CF]?|(?<= )[^\W\d][\w/]{{0,7}}|[kcm]?[gm]|m?[sl]|lbs?|ft"
 _UNIT = re.compile(rf"([+-]?)({_CURRENCY}?) ?([+-]?[\d.,' ]*\d) ?({_SUFFIX}|)")
+#: Negative numbers in accounts: (12) and 12.50-, but not the grade 2-.
+_DEBT = re.compile(r"\(([^()+-]+)\)|([^+-]*[.,]\d+)-")
 
 
 def _pattern(mark: str, other: str) -> re.Pattern[str]:
@@ -79,6 +81,8 @@ def has_unit(text: str) -> bool:
 
 def _split_unit(text: str) -> tuple[str, str]:
     text = text.translate(_ASCII)
+    if text.endswith((")", "-")) and (debt := _DEBT.fullmatch(text)):
+        text = f"-{debt[1] or debt[2]}"
     parts = _UNIT.fullmatch(text) if len(text) < 50 else None
     return (parts[1] + parts[3], parts[2] + parts[4]) if parts else (text, "")
 

@@ -89,7 +89,8 @@ def _read_workbook(content: bytes, options: Options) -> Sheet:
             raise TableError(f"There is no sheet {quoted(options.sheet)}. The sheets are {shown}.")
         chosen = names if options.sheet is None else [options.sheet]
         sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
-        sheet = next((sheet for sheet in sheets if sheet.height), None)
+        filled = (sheet for sheet in sheets if sheet.height)
+        sheet = max(filled, key=lambda sheet: _count_wanted(sheet, options), default=None)
         rows = [] if sheet is None else sheet.to_python(skip_empty_area=False)
     except CalamineError as fault:
         raise TableError(f"The file cannot be read as a workbook: {fault}.") from None
@@ -97,6 +98,11 @@ def _read_workbook(content: bytes, options: Options) -> Sheet:
         options.note(f"Read sheet {quoted(sheet.name)}, of {shown}.")
     mark = options.decimal or "."
     return grid.from_rows(([_cell_text(cell, mark) for cell in row] for row in rows), options, ".")
+
+
+def _count_wanted(sheet: Any, options: Options) -> int:
+    head = sheet.to_python(nrows=grid.HEAD)
+    return max(grid.count_wanted(map(str, row), options) for row in head)
 
 
 def _cell_text(cell: Any, mark: str) -> str:
