@@ -290,6 +290,7 @@ def test_known_data_parameters_paths_and_pickles():
     assert 0 < result[u].error < 1e-3
     assert "over        u(t)" in str(problem)
     assert "40 Gauss points along t" in problem.explain()
+    assert problem.explain().smooth
     assert "u on [0, 1]" in str(result)
 
 

@@ -10,6 +10,7 @@ from talweg.arrays import Array, spread
 from talweg.expressions.leaves import Variable
 from talweg.functions.base import Curvature, Function, Pairwise, Sign, Slope
 from talweg.functions.elementary import Identity, Times
+from talweg.functions.reductions import Norm
 from talweg.linear.algebra import Chain
 from talweg.linear.maps import Entries, LinearMap, Selection
 from talweg.linear.matrices import Matrix
@@ -63,6 +64,18 @@ def coefficient_signs(linear: LinearMap) -> set[int]:
         return {1, -1}
     matrix = linear.matrix()
     return _signs(matrix if isinstance(matrix, np.ndarray) else matrix.tocsr().data)
+
+
+def stays_off_zero(each: Call) -> bool:
+    """Whether a call is a norm that a constant entry keeps from its kink, as in sqrt(1 + u**2)."""
+    argument = each.args[0]
+    listed = all(type(linear) in (Entries, Selection) for linear in argument.terms.values())
+    if each.function != Norm(2.0) or each.starts is None or not (listed and argument.has_offset):
+        return False
+    constant = spread(argument.offset, argument.size) != 0
+    for linear in argument.terms.values():
+        constant[linear.entries().rows] = False
+    return bool(np.logical_or.reduceat(constant, each.starts).all())
 
 
 def revised(model: Model, objective: Affine, conditions: list[Condition]) -> Model:
@@ -232,7 +245,9 @@ class Convexity:
             slope = function.second_slope
             reason = reason or self._composition(each, facts.curvature, second, slope, Sign.UNKNOWN)
         curvature = Curvature.UNKNOWN if reason else facts.curvature
-        return Shape(curvature, facts.sign, facts.smooth, reason[:600], sign)
+        return Shape(
+            curvature, facts.sign, facts.smooth or stays_off_zero(each), reason[:600], sign
+        )
 
     def _composition(
         self, each: Call, curvature: Curvature, argument: Affine, slope: Slope, sign: Sign

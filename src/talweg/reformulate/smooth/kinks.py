@@ -26,7 +26,7 @@ from talweg.functions.piecewise import Abs, Max, Pinball, Pos
 from talweg.functions.reductions import Norm, segment_lengths
 from talweg.linear.maps import Entries, Selection
 from talweg.reformulate.affine import Affine, Call, call, combine
-from talweg.reformulate.curvature import Convexity, revised
+from talweg.reformulate.curvature import Convexity, revised, stays_off_zero
 from talweg.reformulate.model import Declined, Layout, Model, is_bound
 from talweg.reformulate.smooth.lowering import differentiable, limits
 from talweg.reformulate.smooth.pressure import Pressure, branched, pressures, unfolded
@@ -44,7 +44,11 @@ def kinks_of(model: Model) -> list[Call]:
                 f"`{each.origin}` is not smooth, and unlike abs, max and the vector norms "
                 f"{each.function.name} has no smooth equivalent"
             )
-    return [each for each in model.calls if isinstance(each.function, _REWRITTEN)]
+    return [
+        each
+        for each in model.calls
+        if isinstance(each.function, _REWRITTEN) and not stays_off_zero(each)
+    ]
 
 
 class Lift(NamedTuple):
