@@ -312,3 +312,36 @@ def test_only_a_ray_that_keeps_falling_is_unbounded(objective, rows, far, status
     x = tw.Variable(2)
     form = smooth(objective(x), rows(x) if rows else ())
     assert ran_off(form, np.ones(2), form.rows.at(np.array(far, float))).status == status
+
+
+@pytest.mark.parametrize("at", [-40.0, -80.0, -900.0])
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_large_constrained_model_does_not_hide_an_asymptote(at, tied):
+    x = tw.Variable(302)
+    frame, tail = x[:300].reshape(150, 2), x[300:]
+    rows = [frame.T @ frame == np.eye(2), tail[1] == (tail[0] if tied else at)]
+    point = np.append(-np.eye(150, 2), [at, at])
+    cubes = tw.sum(frame**3)
+    assert verdict_at(smooth(cubes + tw.exp(tail[0]), rows), point).status == "limit"
+    assert verdict_at(smooth(cubes + (tail[0] - at) ** 2, rows), point).status == "local"
+
+
+def test_a_peak_narrowed_onto_one_datum_is_not_local():
+    times, heights = np.arange(6.0), np.array([1.1, 0.9, 1.2, 1.0, 0.8, 6.0])
+    b = tw.Variable(4)
+    form = smooth(tw.sum_squares(b[0] + b[1] * np.exp(-(((times - b[2]) / b[3]) ** 2)) - heights))
+    for distance, width in (1, 0.28), (3, 0.4), (5, 0.5), (12, 0.75), (15, 0.8):
+        point = np.array([1, 5 * np.exp((distance / width) ** 2), 5 + distance, width])
+        assert verdict_at(form, point).status != "local", distance
+
+
+def test_a_growth_curve_saturated_to_the_edge_of_overflow_is_not_local():
+    times = np.arange(1.0, 16.0)
+    heights = 700 / (1 + np.exp(5 - 0.75 * times))
+    c = tw.Variable(2, start=[100, 0.1])
+    level, rate = tw.Problem(tw.sum_squares(c[0] * np.exp(c[1] * times) - heights)).solve()[c]
+    b = tw.Variable(4)
+    form = smooth(tw.sum_squares(b[0] / (1 + np.exp(b[1] - b[2] * times)) ** (1 / b[3]) - heights))
+    for power in 120, 170:
+        point = np.array([level * np.exp(-70 / power), 70, -rate * power, -power])
+        assert verdict_at(form, point).status != "local"

@@ -18,6 +18,42 @@ _CANCELLATION = 1e8
 _MOST_DIRECTIONS = 24
 #: Beyond this many variables, projecting on the flat directions costs too much.
 _MOST_PROJECTED = 1000
+#: How many coordinates of a large model are walked alone, on suspicion of a tail.
+_MOST_TAILS = 8
+#: Up to this many variables, each in turn is taken for the one that has not saturated.
+_FEW = 12
+#: Curvature goes as the inverse square of a coordinate, so beyond this it is near underflow.
+_OUT_OF_RANGE = 1e100
+
+
+def tails(walker: Walker) -> list[Array]:
+    """Directions of coordinates that the objective barely feels, and less still further out.
+
+    In a mixture, or a sample of the flat directions, the rest of a large model would hide them.
+    """
+    face = walker.face
+    faint = (face.diagonal * face.x**2 < 1e6 * face.noise) & (face.x != 0) & ~face.held
+    if face.tangent is not None:  # These have no curvature because they are linear.
+        faint &= (face.diagonal > 0) | (face.held_rows @ face.steepness == 0)
+    if not faint.any():
+        return []
+    part = face.x * faint
+    further = face.form.rows.at(walker.terrain.within_bounds(face.x + part))
+    before, after = abs(face.product(part)), abs(further.hessian_product(face.weights)(part))
+    fading = faint & ~(after > 0.9 * before)
+    # Those with some curvature left come first: the others may simply be unused.
+    chosen = [*np.flatnonzero(fading & (before > 0)), *np.flatnonzero(fading & (before == 0))]
+    ways = [np.eye(1, len(part), k)[0] for k in chosen[:_MOST_TAILS]]
+    if face.tangent is not None:
+        ways = [face.tangent.project(way) for way in ways]
+    return [way * face.lengths / face.unit**0.5 for way in ways if abs(way).max() > 1e-6]
+
+
+def is_out_of_range(walker: Walker) -> bool:
+    """Whether a coordinate has slid along a flat direction until the number range stopped it."""
+    face = walker.face
+    huge = (abs(face.x) > _OUT_OF_RANGE) & ~face.held
+    return any(way[huge].any() for way in walker.curvature.flat)
 
 
 def has_merged(walker: Walker) -> bool:
@@ -62,10 +98,10 @@ def is_saturated(walker: Walker) -> bool:
     """
     face = walker.face
     for way, error in () if face.count else _parts(walker):
-        if not (way.any() and _is_level(walker, way, 1)):
+        if not (way.any() and _can_grow(walker, way, 1)):
             continue
         least = 0.0
-        if not _is_level(walker, way, 15):
+        if not _can_grow(walker, way, 15):
             if (face.diagonal * way) @ way > face.noise:
                 continue
             # The level stretch ends, as at a very flat minimum, so only a cliff counts.
@@ -79,6 +115,15 @@ def is_saturated(walker: Walker) -> bool:
                     break
                 return True
     return False
+
+
+def _can_grow(walker: Walker, way: Array, length: float) -> bool:
+    """Overflow does not end a level stretch: a solver may have run on until it was near."""
+    undefined = walker.terrain.undefined
+    if _is_level(walker, way, length):
+        return True
+    overflowed = walker.terrain.undefined > undefined
+    return overflowed and _is_level(walker, way, 1 / 16) and _is_level(walker, way, -0.25)
 
 
 def _is_level(walker: Walker, way: Array, length: float) -> bool:
@@ -104,8 +149,9 @@ def _on_floor(
 def _parts(walker: Walker) -> Iterator[tuple[Array, float]]:
     """Parts of the point that may have saturated, each with its relative error.
 
-    First the largest coordinates, and those that the objective no longer feels. Then the flat
-    directions nearest to each, since a few terms that have not saturated may pin the rest.
+    First the largest coordinates, and those that the objective no longer feels. Then all but
+    one, which may be an amplitude. Then the flat directions nearest to the first of those, since a
+    few terms that have not saturated may pin the rest.
     """
     face = walker.face
     sizes = abs(face.x) * ~face.held
@@ -113,6 +159,8 @@ def _parts(walker: Walker) -> Iterator[tuple[Array, float]]:
     groups.append((sizes > 0) & (face.diagonal * face.x**2 <= face.noise))
     parts = [face.x * group for group in _distinct(groups)]
     yield from ((part, 0.0) for part in parts)
+    if 2 < len(sizes) <= _FEW:
+        yield from ((face.x * (sizes > 0) * others, 0.0) for others in 1 - np.eye(len(sizes)))
     yield from ((way, face.precision**0.6) for way in _nearest_flats(walker, parts))
 
 

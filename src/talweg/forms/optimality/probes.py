@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.forms.optimality.asymptotes import has_merged, is_saturated
+from talweg.forms.optimality.asymptotes import has_merged, is_out_of_range, is_saturated, tails
 from talweg.forms.optimality.curvature import Curvature, curvature_on, scatter
 from talweg.forms.optimality.terrain import Probe, Terrain
 from talweg.forms.optimality.valley import follow
@@ -99,6 +99,8 @@ class Search:
             flats = [others[pick] for pick in picks]
             for group in cancelling, others[_SMALL:]:
                 flats += [scatter(len(group), draw) @ np.array(group) for draw in (0, 1) if group]
+        if not self.small:
+            flats = [*tails(self.walker), *flats]
         walks = []
         for direction in flats:
             walks.append(self.walker.both_ways(direction))
@@ -133,7 +135,9 @@ class Search:
             if fades:
                 self.plateau = True
                 return
-        self.plateau = bool(walks) and (has_merged(walker) or is_saturated(walker))
+        self.plateau = bool(walks) and (
+            is_out_of_range(walker) or has_merged(walker) or is_saturated(walker)
+        )
 
     def _beside_a_hinge(self, walks: list[Walk]) -> bool:
         """Then a direction without any effect is more likely slack than a tail."""

@@ -21,6 +21,9 @@ _FACTORS = 2.0 ** np.array([1 / 64, 1 / 8, 1 / 2, 1, 2, 3, *range(4, 22, 2), *ra
 _LEVEL = 4
 #: A first rise of this many times the rounding error is not a gradual one.
 _LEAP = 1e5
+#: How often a stride that loses the floor is shortened, on each side: near the point, where
+#: a curve of minima may simply end, and once the floor has lasted for a factor of a million.
+_HALVINGS_NEAR, _HALVINGS_FAR = 3, 10
 
 
 def follow(terrain: Terrain, direction: Array, far: bool) -> tuple[Probe | None, bool]:
@@ -53,7 +56,7 @@ def _climbs(floor: list[Probe]) -> bool:
 def _floor_points(terrain: Terrain, tangent: Array, lead: int, factors: Array) -> list[Probe]:
     face = terrain.face
     known, floor = {1.0: face.x}, list[Probe]()
-    pending, halvings = list(factors[::-1]), 3
+    pending, halvings = list(factors[::-1]), 0
     while pending:
         factor = pending.pop()
         if floor and floor[-1].higher and len(known) > 2:  # A short step confirms the rise.
@@ -69,9 +72,10 @@ def _floor_points(terrain: Terrain, tangent: Array, lead: int, factors: Array) -
                 probe = trial
         probe = _settled(terrain, probe, lead)
         leapt = probe is None or probe.height > _LEAP * probe.noise
-        if halvings and leapt and not any(each.higher for each in floor):
+        allowed = _HALVINGS_FAR if abs(np.log10(list(known)[-1])) > 6 else _HALVINGS_NEAR
+        if halvings < allowed and leapt and not any(each.higher for each in floor):
             pending += [factor, (factor * list(known)[-1]) ** 0.5]
-            halvings -= 1
+            halvings += 1
             continue
         if probe is None or (floor and floor[-1].lower and probe.height >= floor[-1].height):
             break
