@@ -6,9 +6,12 @@ import scipy.sparse as sp
 
 import talweg as tw
 from talweg.forms.chain import Chain
+from talweg.forms.generalised import Duals
 from talweg.linear.difference import Difference
 from talweg.linear.maps import VERY_LONG
+from talweg.routes.generalised import GeneralisedLasso
 from talweg.solvers import chain
+from talweg.solving import Instance
 
 CHAIN, GENERAL = "taut-string", "generalised-lasso"
 
@@ -245,3 +248,20 @@ def test_a_limit_leaves_a_true_bound():
         early = problem.solve(max_iter=2)
     assert early.status == "limit"
     assert early.certificate.bound <= problem.solve().objective <= early.objective
+
+
+def test_the_gap_excuses_no_more_than_one_rounding_of_each_term():
+    x, weight = tw.Variable(50), 1e12
+    problem = tw.Problem(tw.sum_squares(x - 1 - (-1.0) ** np.arange(50)) + weight * tw.tv(x))
+    form = GeneralisedLasso(Instance(problem._statement, {}).model).form
+    signs = (-1.0) ** np.arange(50)
+    slopes = form.smooth.function.derivatives(form.smooth.argument(np.ones(50)))[0]
+    forces = form.smooth.design.adjoint(form.smooth.weights * slopes)
+    duals = Duals(forces.cumsum()[:-1], np.zeros(49), slopes)
+    assert form.certify(np.ones(50), duals).gap < 1e-12
+    assert form.certify(1 + 3 * np.finfo(float).eps * signs, duals).gap > 1e-4
+
+
+def test_differences_of_one_sample_say_what_to_do():
+    with pytest.raises(tw.ModelError, match="leave the term out"):
+        tw.diff(tw.Variable(1))

@@ -180,7 +180,10 @@ def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         parts = [argument(part, "diff") for part in (prepend, x, append) if part is not None]
         x = concatenate([p if p.shape else rearranged(p, edge, "{}") for p in parts], axis)
     if not 0 <= n < x.shape[axis]:
-        raise ModelError(f"diff of order {n} needs more entries than `{x}` has, {x.shape[axis]}.")
+        raise ModelError(
+            f"diff of order {n} needs more entries than `{x}` has, {x.shape[axis]}. "
+            "Expressions cannot be empty: for so short a signal, leave the term out."
+        )
     shape = (*x.shape[:axis], x.shape[axis] - n, *x.shape[axis + 1 :])
     is_lazy = x.ndim == 1 and x.size >= VERY_LONG
     linear = Difference(x.size, n) if is_lazy else listed_differences(x.positions(), n, axis)

@@ -99,9 +99,11 @@ class Generalised:
         objective = float(costs.sum() + smooth.weights @ losses + self.linear @ x + self.constant)
 
         terms = self.kinks.absolute.apply(abs(x)) + abs(self.offset)
-        # No point in floating point can put a row closer to its kink than this.
+        # Rounding can leave a row this far from its kink. Together, such rows are excused only
+        # what one rounding of each term would cost, the least error bound of any evaluation.
         blurred = (abs(u) <= ROUNDING / 4 * terms) & ~self.hard
-        blur = costs @ blurred
+        blur = min(costs @ blurred, EPSILON / 2 * (abs(slopes) * terms) @ blurred)
+        unexcused = costs @ blurred - blur
         noise = self._noise(x, fitted, abs(slopes) * terms * ~blurred, objective - blur)
         trials = [self._balanced(duals)]
         if not self.linear.any():
@@ -113,6 +115,7 @@ class Generalised:
             # Only a violated constraint has a negative term, and it is charged, not credited.
             total = abs(by_kink).sum() + max(by_loss, 0.0)
             firm = abs(by_kink) @ ~blurred + abs((by_kink - costs) @ blurred) + max(by_loss, 0.0)
+            firm += unexcused
             if (share := relative_gap(min(total, firm), objective - blur, noise)) < gap:
                 difference, gap = total, float(share)
             if gap < ROUNDING:
@@ -132,7 +135,7 @@ class Generalised:
         slopes, curvatures = smooth.function.derivatives(fitted)
         noise = smooth.weights @ (errors * (abs(slopes) + curvatures * errors))
         rest = abs(objective) + abs(x) @ abs(self.linear) + abs(self.constant)
-        return float(noise + ROUNDING / 4 * kink_terms.sum() + ROUNDING * rest)
+        return float(noise + EPSILON / 2 * kink_terms.sum() + ROUNDING * rest)
 
     def _balanced(self, given: Duals) -> tuple[Array, Array] | None:
         """The duals, once a coordinate's own loss has taken up its imbalance; None if any stays."""
