@@ -11,7 +11,10 @@ from scipy.signal import convolve
 from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 import talweg as tw
+from talweg.reformulate.steps.point import Values
+from talweg.reformulate.steps.reduction import worst_violation
 from talweg.routes import splitting
+from talweg.solving import Instance
 
 SHAPE = 9, 11
 RANDOM = np.random.default_rng(0)
@@ -276,3 +279,26 @@ def test_memory_is_a_small_multiple_of_the_image():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 22 * b.nbytes
+
+
+@pytest.mark.parametrize("isotropic", [True, False])
+def test_large_images_that_splitting_declines_are_refused_with_a_mend(isotropic):
+    x, counts = tw.Variable((512, 512)), np.full((512, 512), 3.0)
+    variation = tw.tv(x, isotropic=isotropic)
+    for problem in (
+        tw.Problem(tw.sum(x - counts * tw.log(x)) + variation),
+        tw.Problem(tw.sum_squares(x - counts), subject_to=[variation <= 5]),
+        tw.Problem(tw.sum_squares(tw.sin(x) - counts) + variation),
+    ):
+        with pytest.raises(tw.ModelError, match=r"262,144 unknowns.*smaller tiles"):
+            problem.solve(time_limit=1)
+        assert "smaller tiles" in str(problem.explain())
+
+
+def test_a_violation_is_measured_without_writing_an_operator_out():
+    size = 512 * 512
+    double = LinearOperator((size, size), lambda v: 2 * v, lambda v: 2 * v, dtype=float)
+    x = tw.Variable(size)
+    problem = tw.Problem(tw.norm1(x), subject_to=[tw.matmul(double, x) == 1])
+    model = Instance(problem._statement, {}).model
+    assert worst_violation(model.conditions, Values(model, np.ones(size))) == pytest.approx(1 / 3)

@@ -10,6 +10,7 @@ from talweg import routes
 from talweg.arrays import Array
 from talweg.reformulate.model import Model
 from talweg.reformulate.nonconvexity import is_plainly_nonconvex
+from talweg.reformulate.split.recognition import large_image
 from talweg.reformulate.steps.reduction import Reduction
 from talweg.results.certificate import Iterate, Status
 from talweg.routes.conic import unless_conflicting
@@ -89,7 +90,7 @@ def _global_candidates(
     for plan in routes.plans(model, method, declined):
         accepted = True
         yield plan, None
-    if accepted or method not in (None, _GENERAL):
+    if accepted or method not in (None, _GENERAL) or (method is None and large_image(model)):
         return
     # c(x) + s == 0 is convex only once reduced. Slacks come first, as they keep every multiplier.
     for steps in Reduction(model, slacks_only=True), reduction:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from talweg.errors import ModelError
 from talweg.reformulate.model import Declined, Model
+from talweg.reformulate.split.recognition import large_image
 from talweg.routes import chain, conic, fitting, generalised, low_rank, piecewise, tall, trade_off
 from talweg.routes.local import annealing, common_scale, multistart, stationary
 from talweg.routes.local.choice import DESCENDING, Routes
@@ -58,6 +59,8 @@ def plans(model: Model, method: Method | str | None, declined: dict[str, str]) -
     for name, route in ROUTES.items():
         if method in (None, name):
             try:
+                if method is None and name == "conic" and (cost := large_image(model)):
+                    raise Declined(cost)
                 plan = route(model)
             except Declined as reason:
                 declined[name] = str(reason)

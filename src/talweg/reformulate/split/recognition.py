@@ -20,6 +20,8 @@ _FEWEST_POINTS = 256
 #: An axis no longer than this holds colours or coordinates, as for points in space.
 _FEW = 4
 _MOST_CALLS = 32
+#: Beyond this many pixels, the general routes take many minutes and gigabytes to factorise.
+_MOST_PIXELS = 100_000
 
 
 def _is_large(linear: LinearMap) -> bool:
@@ -49,6 +51,20 @@ def _is_difference(linear: LinearMap) -> bool:
         return False
     values = linear.entries().values
     return bool(abs(values.sum()) < 1e-9 * abs(values).sum())
+
+
+def large_image(model: Model) -> str:
+    """Why the general routes should not take the model unasked; empty if they may."""
+    for call in model.calls:
+        pixels = max((source.size for source in call.args[0].terms), default=0)
+        is_large = min(pixels, model.layout.size) > _MOST_PIXELS
+        if is_large and not call.function.facts.smooth and (name := _penalty_name(call)):
+            return (
+                f"{name} on {pixels:,} unknowns would take it many minutes and gigabytes. Write "
+                "the penalty in the objective, beside squares, `huber` or `norm1` (for counts, "
+                "weighted squares); or solve smaller tiles; or insist, by naming it as `method`"
+            )
+    return ""
 
 
 def _is_ball(condition: Condition) -> bool:

@@ -10,6 +10,7 @@ from talweg.expressions.leaves import Variable
 from talweg.functions.base import Sign
 from talweg.functions.piecewise import Nonzero
 from talweg.functions.spectral import OfMatrix
+from talweg.linear.rounding import term_sizes
 from talweg.reformulate.affine import Call, Source
 from talweg.reformulate.model import Condition, Model
 from talweg.reformulate.steps.definitions import eliminate_definition, eliminate_slack
@@ -21,6 +22,8 @@ from talweg.reformulate.steps.step import Step
 _MOST_VARIABLES = 64
 #: Calls nested deeper than this come from a recurrence, which no step would simplify.
 _DEEPEST = 32
+#: A map with more entries than this is not written out to measure a violation.
+_MOST_WRITTEN = 1e7
 
 
 class Reduction:
@@ -77,10 +80,13 @@ def _violation(condition: Condition, point: Values) -> float:
     rows = np.flatnonzero(values if condition.is_equality else values > 0)
     if not len(rows):
         return 0.0
-    broken = excess.take(rows)
-    sizes = np.abs(broken.offset) + sum(
-        abs(linear.matrix()) @ abs(point[source]) for source, linear in broken.terms.items()
-    )
+    sizes = np.abs(np.broadcast_to(excess.offset, values.shape)[rows])
+    if any(linear.stored_size() > _MOST_WRITTEN for linear in excess.terms.values()):
+        for source, linear in excess.terms.items():
+            sizes = sizes + term_sizes(linear, abs(point[source]))[rows]
+    else:
+        for source, linear in excess.take(rows).terms.items():
+            sizes = sizes + abs(linear.matrix()) @ abs(point[source])
     return float((abs(values[rows]) / sizes).max())
 
 
