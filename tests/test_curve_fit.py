@@ -288,3 +288,12 @@ def test_differences_stop_at_the_time_limit(loss):
         result = tw.curve_fit(opaque, X, X, np.ones(30), loss=loss, time_limit=0)
     assert result.status == "limit"
     assert len(calls) < 30  # Fewer than one Jacobian takes.
+
+
+def test_p0_is_another_name_for_start():
+    assert (
+        tw.curve_fit(decay, X, Y, p0=START).objective == tw.curve_fit(decay, X, Y, START).objective
+    )
+    for options in {}, {"start": START, "p0": START}:
+        with pytest.raises(tw.ModelError, match="`start`"):
+            tw.curve_fit(decay, X, Y, **options)

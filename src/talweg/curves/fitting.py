@@ -32,8 +32,9 @@ def curve_fit(
     model: Callable[..., Any],
     x: Any,
     y: Any,
-    start: Any,
+    start: Any = None,
     *,
+    p0: Any = None,
     sigma: Any = None,
     weights: Any = None,
     absolute_sigma: bool = False,
@@ -57,8 +58,14 @@ def curve_fit(
     `bounds` is (lower, upper), or a dictionary of such pairs; `fixed` names the parameters that
     keep their starts. `loss` is "squares", "huber", "soft_l1", "cauchy", "arctan", "absolute",
     "minimax" or a function of the residuals. `loss_scale` is the weighted residual beyond which a
-    robust loss discounts a point; by default it is estimated. The rest are options of `solve`.
+    robust loss discounts a point; by default it is estimated. The rest are options of `solve`,
+    but for `p0`, which is SciPy's name for `start`.
     """
+    if (start is None) == (p0 is None):
+        raise ModelError(
+            "curve_fit needs the parameters' first values once: as `start`, or as `p0`."
+        )
+    start = p0 if start is None else start
     x, observations, chosen = predictors(x), Observations(y, sigma, weights), loss_of(loss)
     if loss_scale is not None and not (chosen.function and 0 < loss_scale < np.inf):
         raise ModelError(
