@@ -269,3 +269,17 @@ def test_nan_is_reported_at_its_row(name, count):
     X[70, 2] = np.nan
     with pytest.raises(tw.ModelError, match=r"X.* NaN at index \[70, 2\]"):
         getattr(estimators, name)().fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "estimator", [estimators.LinearSVC(), estimators.Classifier("squared_hinge", alpha=1e-6)]
+)
+def test_few_support_vectors_in_sparse_counts(estimator):
+    rng = np.random.default_rng(3)
+    X = sp.random_array((1500, 6000), density=0.01, rng=rng, format="csr")
+    X = sp.hstack([20 * rng.standard_normal((1500, 2)), X], format="csr")
+    signs = np.sign(X[:, :2] @ [1, 1] + rng.standard_normal(1500))
+    slack = np.maximum(1 - signs * estimator.fit(X, signs).decision_function(X), 0)
+    pull = 2 * (signs * slack) @ X / (1500 * getattr(estimator, "alpha", 1 / 1500))
+    assert np.count_nonzero(slack) < 500
+    assert np.linalg.norm(pull - estimator.coef_[0]) < 2e-3 * np.linalg.norm(pull)

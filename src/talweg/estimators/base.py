@@ -78,6 +78,8 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         if "tol" in given:
             check_number(given["tol"], "tol")
             settings["tol"] = min(max(given["tol"], _TIGHTEST), _LOOSEST)
+        if settings.get("max_iter") == getattr(type(self), "max_iter", None):
+            settings.pop("max_iter", None)  # scikit-learn's defaults were set for other algorithms.
         if given.get("positive"):
             settings["lower"] = 0.0
         return settings | self._fixed | {"intercept": bool(self.fit_intercept)}

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-import talweg as tw
 from talweg.arrays import Array
-from talweg.errors import ModelError
+from talweg.errors import ModelError, NoValueError
+from talweg.expressions import atoms
+from talweg.expressions.leaves import Parameter
 from talweg.regression import shortcut, terms
 from talweg.regression.data import Data
 from talweg.regression.formulation import Formulation, separate_problems
@@ -16,6 +17,7 @@ from talweg.regression.grid import grid
 from talweg.regression.results import Fit, Fits, Start, side_by_side, warn_unproved
 from talweg.regression.specification import Specification, check_number
 from talweg.results.certificate import Status
+from talweg.results.result import Result
 
 #: The ridge on standardised coefficients that stands in for a minimiser at infinity.
 _SLIGHT_RIDGE = 1e-9
@@ -65,7 +67,7 @@ def quiet_path(model: Specification, data: Data, alphas: Array) -> Fits:
     if parts := [quiet_path(model, each, alphas) for each in separate_problems(model, data)]:
         doubts = [doubt for part in parts for doubt in part.doubts]
         return Fits(alphas, lambda i: side_by_side([part[i] for part in parts]), doubts)
-    written, alpha = Formulation(model, data), tw.Parameter(1.0, name="alpha")
+    written, alpha = Formulation(model, data), Parameter(1.0, name="alpha")
     if not written.is_penalised:
         only = _fit(model, {}, data, 0.0, None)
         return Fits(alphas, lambda i: replace(only, alpha=alphas[i]), [(only.status, only.message)])
@@ -99,10 +101,10 @@ def _fit(
     return _read(written, written.problem(alpha).solve(start=given, **_options(model)), alpha)
 
 
-def _read(written: Formulation, result: tw.Result, alpha: float) -> Fit:
+def _read(written: Formulation, result: Result, alpha: float) -> Fit:
     try:
         point, message = written.read(result, alpha), result.message
-    except tw.NoValueError:
+    except NoValueError:
         if result.status not in (Status.UNATTAINED, Status.LIMIT):
             raise ModelError(
                 f"There is no fit: the status is {result.status!r}. {result.message}"
@@ -115,15 +117,15 @@ def _read(written: Formulation, result: tw.Result, alpha: float) -> Fit:
     )
 
 
-def _steadied(written: Formulation, alpha: float) -> tw.Result:
+def _steadied(written: Formulation, alpha: float) -> Result:
     """A finite point near the infimum, whatever the units of the columns."""
     model, scales = written.model, written.data.scales(written.model.intercept)
     weights = scales**2 if written.scales is None else 1.0
-    ridge = terms.weighted_sum(_SLIGHT_RIDGE * weights, tw.square(written.coefficients))
+    ridge = terms.weighted_sum(_SLIGHT_RIDGE * weights, atoms.square(written.coefficients))
     options = _options(replace(model, max_iter=None))
     result = written.problem(alpha, ridge).solve(**options)
     if result.status == Status.UNATTAINED and written.intercept is not None:
         # A class has no rows, or every count is zero.
-        ridge += _SLIGHT_RIDGE * tw.sum_squares(written.intercept)
+        ridge += _SLIGHT_RIDGE * atoms.sum_squares(written.intercept)
         result = written.problem(alpha, ridge).solve(**options)
     return result

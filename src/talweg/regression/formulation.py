@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-import talweg as tw
 from talweg.arrays import Array
 from talweg.errors import ModelError
+from talweg.expressions.constraints import Constraint
 from talweg.expressions.data import check_finite
+from talweg.expressions.leaves import Parameter, Variable
+from talweg.problem import Problem
 from talweg.regression import terms
 from talweg.regression.data import Data
 from talweg.regression.specification import Specification
+from talweg.results.result import Result
 
 #: In this unit, the intercept has no say in which least-squares solution is the shortest.
 WEIGHTLESS_UNIT = 2.0**100
@@ -49,8 +52,8 @@ class Formulation:
             for bound in self.bounds
         )
         shape = (data.width, *self.outputs)
-        self.coefficients = tw.Variable(shape, name="coefficients", lower=lower, upper=upper)
-        self.intercept = tw.Variable(self.outputs, name="intercept") if model.intercept else None
+        self.coefficients = Variable(shape, name="coefficients", lower=lower, upper=upper)
+        self.intercept = Variable(self.outputs, name="intercept") if model.intercept else None
         is_plain = model.loss == "squared" and not (self.is_penalised or model.is_restricted)
         self.unit = WEIGHTLESS_UNIT if is_plain else 1.0
 
@@ -97,18 +100,18 @@ class Formulation:
                     "function such as `lambda coef: coef.sum() == 1`."
                 )
 
-    def problem(self, alpha: Any, extra: Any = None) -> tw.Problem:
+    def problem(self, alpha: Any, extra: Any = None) -> Problem:
         """`alpha` is a number or a parameter, and `extra` a further term of the objective."""
         objective, constraints = self.loss if extra is None else self.loss + extra, self.constraints
         if self.is_penalised:
             size = terms.penalty(self.model, self.data, self.coefficients, self.intercept)
             if self.model.penalty == "subset":
                 constraints = [*constraints, size <= alpha]
-            elif isinstance(alpha, tw.Parameter) or alpha > 0:
+            elif isinstance(alpha, Parameter) or alpha > 0:
                 objective = objective + alpha * size
-        return tw.Problem(minimize=objective, subject_to=constraints)
+        return Problem(minimize=objective, subject_to=constraints)
 
-    def start(self, coefficients: Array, intercept: Any) -> dict[tw.Variable, Any] | None:
+    def start(self, coefficients: Array, intercept: Any) -> dict[Variable, Any] | None:
         if coefficients.shape != self.coefficients.shape:
             return None
         scaled = coefficients if self.scales is None else coefficients * self.scales
@@ -116,7 +119,7 @@ class Formulation:
             {} if self.intercept is None else {self.intercept: intercept / self.unit}
         )
 
-    def read(self, result: tw.Result, alpha: float) -> tuple[Array, Any]:
+    def read(self, result: Result, alpha: float) -> tuple[Array, Any]:
         """The coefficients in the data's units, and the intercept."""
         model, coefficients = self.model, result[self.coefficients]
         intercept = np.zeros(self.outputs)[()] if self.intercept is None else result[self.intercept]
@@ -133,7 +136,7 @@ class Formulation:
         return coefficients, intercept
 
 
-def _between(constraint: Any, coefficients: Any) -> Iterator[tw.Constraint]:
+def _between(constraint: Any, coefficients: Any) -> Iterator[Constraint]:
     matrix = sp.csr_array(constraint.A) if sp.issparse(constraint.A) else constraint.A
     if matrix.shape[1] != coefficients.size:
         raise ModelError(

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-import talweg as tw
 from talweg.arrays import Array
 from talweg.errors import ModelError
 from talweg.expressions.data import check_finite
+from talweg.expressions.leaves import Parameter
 from talweg.regression import terms
 from talweg.regression.data import Data
 from talweg.regression.formulation import Formulation, separate_problems
@@ -52,7 +52,7 @@ def _largest(model: Specification, data: Data) -> float:
     free = replace(model, lower=None, upper=None, constraints=None)
     plainer = replace(free, penalty="l1")
     for each in (model, free, plainer, replace(plainer, loss="squared", classifies=False)):
-        alpha = tw.Parameter(1.0, name="alpha")
+        alpha = Parameter(1.0, name="alpha")
         problem = Formulation(each, data).problem(alpha)
         with suppress(ModelError):
             return float(problem.path(alpha, count=1, progress=False).values[0])

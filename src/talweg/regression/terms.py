@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-import talweg as tw
 from talweg.arrays import Array, PerEntry, compact
 from talweg.errors import ModelError
+from talweg.expressions import atoms, shaping
 from talweg.regression.data import Data
 from talweg.regression.specification import Specification
 
@@ -17,23 +17,23 @@ def row_losses(model: Specification, scores: Any, y: Array) -> Any:
         y = 2 * y - 1
     match model.loss:
         case "squared":
-            return tw.square(scores - y) / 2
+            return atoms.square(scores - y) / 2
         case "absolute":
-            return tw.abs(scores - y)
+            return atoms.abs(scores - y)
         case "huber":
-            return tw.huber(scores - y, model.delta)
+            return atoms.huber(scores - y, model.delta)
         case "quantile":
-            return tw.pinball(y - scores, model.quantile)
+            return atoms.pinball(y - scores, model.quantile)
         case "epsilon_insensitive":
-            return tw.pos(tw.abs(scores - y) - model.epsilon)
+            return atoms.pos(atoms.abs(scores - y) - model.epsilon)
         case "poisson":  # Half the deviance, so that a perfect fit costs nothing.
-            return tw.exp(scores) - y * scores + poisson_constants(y)
+            return atoms.exp(scores) - y * scores + poisson_constants(y)
         case "logistic":
-            return tw.softplus(-y * scores)
+            return atoms.softplus(-y * scores)
         case "hinge" | "crammer_singer":
-            return tw.pos(1 - y * scores)
+            return atoms.pos(1 - y * scores)
         case "squared_hinge":
-            return tw.square(tw.pos(1 - y * scores))
+            return atoms.square(atoms.pos(1 - y * scores))
     assert callable(model.loss)
     losses = model.loss(scores, y)
     if np.shape(losses) != scores.shape:
@@ -52,18 +52,18 @@ def class_losses(model: Specification, scores: Any, y: Array) -> Any:
     """Each row's loss, from a score for each class."""
     rows, labels = np.arange(len(y)), y.astype(int)
     if model.loss == "logistic":
-        return tw.log_sum_exp(scores, axis=1) - scores[rows, labels]
+        return atoms.log_sum_exp(scores, axis=1) - scores[rows, labels]
     is_own = labels[:, None] == np.arange(scores.shape[1])
     if model.loss == "crammer_singer":
-        return tw.max(scores + (1.0 - is_own), axis=1) - scores[rows, labels]
-    return tw.sum(row_losses(model, scores, is_own), axis=1)
+        return atoms.max(scores + (1.0 - is_own), axis=1) - scores[rows, labels]
+    return shaping.sum(row_losses(model, scores, is_own), axis=1)
 
 
 def weighted_sum(weights: PerEntry, values: Any) -> Any:
     """`weights` has one number, or one for each row of `values`."""
     if isinstance(weights, float):
-        return tw.sum(values) if weights == 1 else weights * tw.sum(values)
-    return weights @ values if values.ndim == 1 else tw.sum(weights[:, None] * values)
+        return shaping.sum(values) if weights == 1 else weights * shaping.sum(values)
+    return weights @ values if values.ndim == 1 else shaping.sum(weights[:, None] * values)
 
 
 def for_each_column(values: Any, name: str, width: int) -> Array:
@@ -111,11 +111,11 @@ def penalty(model: Specification, data: Data, coefficients: Any, intercept: Any)
     parts: list[tuple[PerEntry, Any]] = [(factors, coefficients)]
     if model.intercept and model.intercept_scaling is not None:
         parts.append((1.0, intercept / model.intercept_scaling))
-    terms = [weighted_sum(share * each, tw.abs(part)) for each, part in parts if share > 0]
+    terms = [weighted_sum(share * each, atoms.abs(part)) for each, part in parts if share > 0]
     if share < 1 and model.penalty in ("group", "sparse_group"):
         terms.append((1 - share) * _group_lengths(model, data.width, coefficients))
     elif share < 1:
-        terms += [weighted_sum((1 - share) / 2 * each, tw.square(part)) for each, part in parts]
+        terms += [weighted_sum((1 - share) / 2 * each, atoms.square(part)) for each, part in parts]
     return sum(terms[1:], terms[0])
 
 
@@ -123,7 +123,7 @@ def _group_lengths(model: Specification, width: int, coefficients: Any) -> Any:
     columns, groups, factors = groups_of(model, width)
     weights = np.sqrt(np.bincount(groups, factors**2))
     chosen = coefficients if len(columns) == width else coefficients[columns]
-    return tw.group_norm(chosen, groups.repeat(chosen.size // len(groups)), weights)
+    return atoms.group_norm(chosen, groups.repeat(chosen.size // len(groups)), weights)
 
 
 def _count(model: Specification, width: int, coefficients: Any) -> Any:
@@ -132,11 +132,11 @@ def _count(model: Specification, width: int, coefficients: Any) -> Any:
     sizes = np.bincount(groups)
     counts = [
         factors[groups == group].mean()
-        * tw.norm0(tw.norm2(coefficients[columns[groups == group]].reshape(-1)))
+        * atoms.norm0(atoms.norm2(coefficients[columns[groups == group]].reshape(-1)))
         for group in np.flatnonzero(sizes > 1)
     ]
     if (alone := sizes[groups] == 1).any():
         rows = coefficients if alone.sum() == width else coefficients[columns[alone]]
-        rows = rows if rows.ndim == 1 else tw.norm2(rows, axis=1)
-        counts.append(weighted_sum(compact(factors[alone]), tw.norm0(rows[:, None], axis=1)))
+        rows = rows if rows.ndim == 1 else atoms.norm2(rows, axis=1)
+        counts.append(weighted_sum(compact(factors[alone]), atoms.norm0(rows[:, None], axis=1)))
     return sum(counts[1:], counts[0])
