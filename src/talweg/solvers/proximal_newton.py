@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from talweg.arrays import EPSILON, Array, PerEntry
+from talweg.arrays import EPSILON, Array, PerEntry, pick
 from talweg.forms.composite import Composite, Restriction
+from talweg.functions.losses import SquaredHinge
 from talweg.functions.penalty import Strength
+from talweg.linear.matrices import Sparse
 from talweg.linear.outputs import PerOutput, diagonal_of
 from talweg.solvers import continuation
 from talweg.solvers.driver import Driver
@@ -224,6 +226,9 @@ class ProximalNewton:
         """Returns the curvatures that the model took, and whether only for a sample of the rows."""
         loss, count = self.loss, len(u)
         diagonal = diagonal_of(curvatures)
+        support = self._support_vectors(model, diagonal)
+        if support is not None:
+            self.damping = 0.0  # It would swamp the ridge, and leave Newton's method crawling.
         if self.damping > 1e-12 or np.count_nonzero(diagonal) < count:
             safe = loss.function.safe_curvature(u)
             diagonal = diagonal + max(self.damping, 1e-10) * (safe - diagonal)
@@ -245,7 +250,22 @@ class ProximalNewton:
             if model.gram.diagonal()[: model.size].all():
                 return curvatures, True
             self.shortcuts = False
-        model.set_curvature(weights)
+        if support is not None and 0 < len(support) < 0.7 * count:
+            model.set_curvature(pick(weights, support), support)
+        else:
+            model.set_curvature(weights)
         if self.multipliers:
             self.multipliers.attach(model)
         return curvatures, False
+
+    def _support_vectors(self, model: QuadraticModel, curvatures: PerEntry) -> Array | None:
+        """For a ridged squared hinge on large sparse data: the only rows that matter nearby."""
+        design = self.part.design
+        applies = (
+            isinstance(self.loss.function, SquaredHinge)
+            and isinstance(model, ColumnModel)
+            and model.smooth
+            and isinstance(design.blocks[0], Sparse)
+            and self.part.penalty.l2[: design.features].all()
+        )
+        return np.flatnonzero(curvatures) if applies else None

@@ -26,8 +26,8 @@ class QuadraticModel(ABC):
         self.terms = part.penalty.terms
 
     @abstractmethod
-    def set_curvature(self, weights: PerEntry) -> None:
-        """Take the loss's second derivative with respect to each prediction."""
+    def set_curvature(self, weights: PerEntry, sample: Array | None = None) -> None:
+        """Take the loss's second derivative for each prediction, or for a `sample` of them."""
 
     def _anchor(self, slope: Array) -> None:
         self.slope = slope

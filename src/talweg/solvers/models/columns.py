@@ -68,11 +68,13 @@ class ColumnModel(QuadraticModel):
         self.shift = self.moments[0] if centred else None
         self._arrays: tuple[Any, ...] | None = None
 
-    def set_curvature(self, weights: PerEntry) -> None:
+    def set_curvature(self, weights: PerEntry, sample: Array | None = None) -> None:
+        """Only a smooth model on sparse data takes a `sample`."""
         design = self.part.design
-        self._use(design.blocks[0], weights, design.intercept)
+        matrix = design.blocks[0] if sample is None else design.blocks[0].take_rows(sample)
+        self._use(matrix, weights, design.intercept)
         if design.intercept:
-            self.total_weight = float(spread(weights, design.count).sum()) or np.inf
+            self.total_weight = float(spread(weights, matrix.shape[0]).sum()) or np.inf
             self._note_centre(*self.moments)
             self.moments[1, self.flat] = 0.0
         self._anchor(np.zeros(self.size))

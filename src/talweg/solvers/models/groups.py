@@ -38,8 +38,8 @@ class GroupModel(ColumnModel):
         self.scratch = np.empty((3, sizes.max(initial=0)))
         self.grams: Array | None = None
 
-    def set_curvature(self, weights: PerEntry) -> None:
-        super().set_curvature(weights)
+    def set_curvature(self, weights: PerEntry, sample: Array | None = None) -> None:
+        super().set_curvature(weights, sample)
         self.grams = None
         if self.size and (self.compress or (self.shift is not None and self._is_far_from_origin())):
             self.stiffen(np.zeros((0, self.size)))
