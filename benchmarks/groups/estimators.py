@@ -95,7 +95,16 @@ def adelie(task, tol, threads):
 
 
 def score(task, answer):
-    """The namesake's objective. A cross-validation is judged by that of its final fit."""
+    """A cross-validation's final fit is set against a converged one at the alpha that it chose."""
+    value = objective(task, answer)
+    if "alpha" in answer:
+        chosen = {"alpha": float(answer["alpha"])}
+        single = task._replace(name=task.name.removesuffix("CV"), options=chosen)
+        value /= objective(single, scikit_learn(single, 1e-10))
+    return Score(objectives=[value])
+
+
+def objective(task, answer):
     w, c = np.asarray(answer["coef"]), float(answer["intercept"])
     e, y, alpha = task.X @ w + c, task.y, float(answer.get("alpha", task.options.get("alpha", 1)))
     match task.name.removesuffix("CV"):
@@ -120,7 +129,7 @@ def score(task, answer):
             value = (
                 np.mean(np.maximum(share * (y - e), (share - 1) * (y - e))) + alpha * abs(w).sum()
             )
-    return Score(objectives=[value])
+    return value
 
 
 def row(name, count, width, *settings):
@@ -143,7 +152,14 @@ def row(name, count, width, *settings):
         )
     title = f"{name}, {count:,} x {width:,}"
     miniature = partial(task, name, 60, 8)
-    return title, Row(partial(task, name, count, width), ours, peers, score, miniature=miniature)
+    return title, Row(
+        partial(task, name, count, width),
+        ours,
+        peers,
+        score,
+        miniature=miniature,
+        patience=3.0 if "CV" in name else 1.0,
+    )
 
 
 LARGE = [
