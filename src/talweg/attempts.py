@@ -41,11 +41,11 @@ class Attempt(NamedTuple):
         driver.history = []  # Each route counts its own iterations, also towards `max_iter`.
         if not isinstance(plan, LocalPlan):
             x = zero_filled(x)
+        start = x if reduction is None else reduction.start(x)
+        outcome = unless_conflicting(plan.solve(start, driver), plan, driver)
         if reduction is None:
-            outcome = unless_conflicting(plan.solve(x, driver), plan, driver)
             doubt = _uncertified(outcome)
         else:
-            outcome = unless_conflicting(plan.solve(reduction.start(x), driver), plan, driver)
             outcome, doubt = restored(outcome, reduction, driver.tol)
         ran_out = outcome.status in UNFINISHED and (plan.is_last or bool(driver.limit_reached()))
         return Attempt(plan.name, outcome, driver.history, doubt, ran_out)

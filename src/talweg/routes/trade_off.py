@@ -60,7 +60,7 @@ class TradeOff(Plan):
             if isinstance(self.goal, Budget) and (outcome := self._unattained(self.goal, driver)):
                 return outcome
             message = f"The search for a penalty weight failed: {reason}."
-            return Outcome(Status.FAILED, None, -np.inf, np.inf, message=message)
+            return Outcome.failed(message)
         if not np.isfinite(answer.objective):
             return Outcome.failed("The objective overflows.")
         optimal = answer.meets(driver.tol)
