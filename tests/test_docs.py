@@ -35,7 +35,8 @@ def test_listed_models_take_their_routes():
     page = ROOT / "docs" / "models.md"
     names, text = run(page), page.read_text(encoding="utf-8")
     rows = re.findall(r"^\| [^|]+ \| [^|]+ \| `(.+?)` \|(?: `(.+?)`)? \| (\S+) \|$", text, re.M)
-    assert len(rows) == text.count("\n| ") - 2 * text.count("\n| Model ")
+    tables = re.findall(r"^\| Model .*?\n\n", text, re.M | re.S)
+    assert len(rows) == sum(table.count("\n| ") - 1 for table in tables)
     for objective, constraints, route in rows:
         exec(f"result = tw.Problem({objective}, subject_to=[{constraints}]).solve()", names)
         assert (names["result"].status, names["result"].method) == ("optimal", route), objective

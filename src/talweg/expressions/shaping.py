@@ -203,7 +203,7 @@ def cumsum(x: Any, axis: int | None = None) -> Expression:
 
 @atom
 def diag(x: Any, k: int = 0) -> Expression:
-    """The `k`th diagonal of a matrix, or the matrix with a vector there."""
+    """Diagonal `k` of a matrix, or the matrix with a vector there."""
     x = argument(x, "diag")
     if x.ndim == 2:
         return rearranged(x, np.diag(x.positions(), k), "diag({})")
