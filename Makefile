@@ -5,18 +5,21 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 # Benchmarks run the rows whose name contains ROWS: make bench ROWS="tall lasso"
 FILTER := $(if $(ROWS),"$(ROWS)")
 
-.PHONY: demo test bench bench-startup bench-memory
+.PHONY: demo test docs bench bench-startup bench-memory
 # Installs share an environment, and timings need the machine to themselves.
 .NOTPARALLEL:
 
 demo: .venv/sklearn.stamp
 	$(BIN)/python examples/demo.py
 
-test: .venv/dev.stamp
+test: .venv/dev.stamp docs
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+docs: .venv/dev.stamp
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site
 
 bench: .venv/dev.stamp .venv-peers/stamp .venv-adelie/stamp
 	$(BIN)/python -m benchmarks $(FILTER)
