@@ -51,6 +51,7 @@ from talweg.expressions.atoms import (
 from talweg.expressions.calculus import derivative, euler_lagrange
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import Expression
+from talweg.expressions.extending import smooth_loss
 from talweg.expressions.fields import Function, Interval, Known, integral
 from talweg.expressions.leaves import Parameter, Variable
 from talweg.expressions.shaping import (
@@ -139,6 +140,7 @@ __all__ = [
     "reshape",
     "sigmoid",
     "sin",
+    "smooth_loss",
     "softplus",
     "sqrt",
     "square",

@@ -35,7 +35,7 @@ def _setting(value: Any, role: str) -> Expression:
     return setting
 
 
-def _elementwise(make: Callable[..., Function], name: str, doc: str) -> Callable[[Any], Any]:
+def elementwise(make: Callable[..., Function], name: str, doc: str) -> Callable[[Any], Any]:
     def function(x: Any) -> Expression:
         return _each(make, name, x)
 
@@ -45,11 +45,11 @@ def _elementwise(make: Callable[..., Function], name: str, doc: str) -> Callable
 
 
 def _transcendental(name: str, doc: str) -> Callable[[Any], Any]:
-    return _elementwise(partial(elementary.Transcendental, name), name, doc)
+    return elementwise(partial(elementary.Transcendental, name), name, doc)
 
 
 def of_special(name: str, doc: str = "") -> Callable[[Any], Any]:
-    return _elementwise(partial(special.Special, name), name, doc)
+    return elementwise(partial(special.Special, name), name, doc)
 
 
 @atom
@@ -60,15 +60,15 @@ def entrywise(make: Callable[..., Function], name: str, *args: Any) -> Expressio
     return Apply(shape, make, given, f"{name}({', '.join(['{}'] * len(given))})")
 
 
-abs = _elementwise(piecewise.Abs, "abs", "The magnitude of each entry.")
-pos = _elementwise(piecewise.Pos, "pos", "max(x, 0) for each entry.")
-square = _elementwise(losses.Square, "square", "The square of each entry.")
-sqrt = _elementwise(partial(elementary.Power, 0.5), "sqrt", "The square root of each entry.")
-exp = _elementwise(losses.Exp, "exp", "The exponential of each entry.")
-log = _elementwise(elementary.Log, "log", "The natural logarithm of each entry.")
-log1p = _elementwise(elementary.Log1p, "log1p", "log(1 + x) for each entry.")
-sigmoid = _elementwise(elementary.Sigmoid, "sigmoid", "1 / (1 + exp(-x)) for each entry.")
-softplus = _elementwise(losses.Softplus, "softplus", "log(1 + exp(x)) for each entry.")
+abs = elementwise(piecewise.Abs, "abs", "The magnitude of each entry.")
+pos = elementwise(piecewise.Pos, "pos", "max(x, 0) for each entry.")
+square = elementwise(losses.Square, "square", "The square of each entry.")
+sqrt = elementwise(partial(elementary.Power, 0.5), "sqrt", "The square root of each entry.")
+exp = elementwise(losses.Exp, "exp", "The exponential of each entry.")
+log = elementwise(elementary.Log, "log", "The natural logarithm of each entry.")
+log1p = elementwise(elementary.Log1p, "log1p", "log(1 + x) for each entry.")
+sigmoid = elementwise(elementary.Sigmoid, "sigmoid", "1 / (1 + exp(-x)) for each entry.")
+softplus = elementwise(losses.Softplus, "softplus", "log(1 + exp(x)) for each entry.")
 sin = _transcendental("sin", "The sine of each entry.")
 cos = _transcendental("cos", "The cosine of each entry.")
 tan = _transcendental("tan", "The tangent of each entry.")
@@ -76,7 +76,7 @@ arctan = _transcendental("arctan", "The inverse tangent of each entry.")
 tanh = _transcendental("tanh", "The hyperbolic tangent of each entry.")
 erf = _transcendental("erf", "The error function of each entry.")
 gammaln = _transcendental("gammaln", "log |gamma(x)| for each entry.")
-expm1 = _elementwise(special.Expm1, "expm1", "exp(x) - 1 for each entry, accurate near zero.")
+expm1 = elementwise(special.Expm1, "expm1", "exp(x) - 1 for each entry, accurate near zero.")
 ndtr = of_special("ndtr", "The standard normal distribution function of each entry.")
 log_ndtr = of_special("log_ndtr", "log(ndtr(x)) for each entry, accurate far in the tails.")
 
