@@ -9,7 +9,7 @@ import talweg
 
 ROOT = Path(talweg.__file__).parent
 ROWS = """
-    arrays errors results kernels linear functions derivatives forms solvers expressions
+    arrays errors interrupts results kernels linear functions derivatives forms solvers expressions
     reformulate routes stats inference explanation attempts solving
     running sweeping continuum problem transforms
 """

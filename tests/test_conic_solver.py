@@ -222,7 +222,7 @@ def test_only_the_sharpest_row_that_is_met_excuses_a_violation(unit):
 
 
 def test_a_conflict_that_may_not_be_minimal_says_so(monkeypatch):
-    monkeypatch.setattr(conflict, "_PATIENCE_SECONDS", -1.0)
+    monkeypatch.setattr(conflict, "_PATIENCE", -1)
     x = tw.Variable(2)
     result = conic(x[0], [tw.norm2(x) <= 1, x[0] + x[1] >= 2])
     assert result.status == "infeasible"

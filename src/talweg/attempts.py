@@ -8,10 +8,12 @@ import numpy as np
 
 from talweg import routes
 from talweg.arrays import Array
+from talweg.interrupts import Overdue, enforced
 from talweg.reformulate.model import Model
 from talweg.reformulate.nonconvexity import is_plainly_nonconvex
 from talweg.reformulate.split.recognition import large_image
-from talweg.reformulate.steps.reduction import Reduction
+from talweg.reformulate.steps.point import Values
+from talweg.reformulate.steps.reduction import Reduction, worst_violation
 from talweg.results.certificate import Iterate, Status
 from talweg.routes.conic import unless_conflicting
 from talweg.routes.local.choice import local_plans
@@ -38,17 +40,38 @@ class Attempt(NamedTuple):
 
     @staticmethod
     def of(plan: Plan, reduction: Reduction | None, x: Array | None, driver: Driver) -> "Attempt":
+        driver.latest = None
         driver.history = []  # Each route counts its own iterations, also towards `max_iter`.
         if not isinstance(plan, LocalPlan):
             x = zero_filled(x)
         start = x if reduction is None else reduction.start(x)
-        outcome = unless_conflicting(plan.solve(start, driver), plan, driver)
+        try:
+            with enforced(driver.time_left()):
+                outcome = unless_conflicting(plan.solve(start, driver), plan, driver)
+        except Overdue:
+            outcome = cut_short(plan.model if reduction is None else reduction.model, driver)
         if reduction is None:
             doubt = _uncertified(outcome)
         else:
             outcome, doubt = restored(outcome, reduction, driver.tol)
         ran_out = outcome.status in UNFINISHED and (plan.is_last or bool(driver.limit_reached()))
         return Attempt(plan.name, outcome, driver.history, doubt, ran_out)
+
+
+def cut_short(model: Model, driver: Driver) -> Outcome:
+    """What is left when a long step has been given up: the last point, if any, and no bound."""
+    outcome = Outcome(Status.LIMIT, None, -np.inf, np.inf, message=driver.stop_message())
+    if driver.latest is None or len(driver.latest) < model.layout.size:
+        return outcome
+    x = driver.latest[: model.layout.size].copy()
+    if model.box is not None:
+        x = x.clip(*model.box.limits)
+    point = Values(model, x)
+    objective = float(point.of(model.objective)[0])
+    if not np.isfinite(objective):
+        return outcome
+    violation = worst_violation(model.conditions, point)
+    return outcome._replace(objective=objective, entries=x, violation=violation)
 
 
 def zero_filled(start: Array | None) -> Array | None:

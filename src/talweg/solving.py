@@ -5,7 +5,7 @@ from typing import Any
 
 from talweg import routes
 from talweg.arrays import Array
-from talweg.attempts import Attempt, best, candidates
+from talweg.attempts import Attempt, best, candidates, cut_short
 from talweg.errors import ModelError, UnsupportedModelError
 from talweg.explanation import Explanation, explain
 from talweg.expressions.constraints import Constraint
@@ -113,6 +113,12 @@ class Instance:
         # A local route has compiled the derivatives that standard errors need.
         solved = None if chosen.route in routes.ROUTES else (self.model, self.forms)
         return self.statement.result(chosen.outcome, chosen.route, self.values, driver, solved)
+
+    def carried_over(self, earlier: Result, driver: Driver) -> Result:
+        """With no time left to solve: an earlier result's point, valued here."""
+        driver.latest = None if earlier._values is None else earlier._values.flat()
+        outcome = cut_short(self.model, driver)
+        return self.statement.result(outcome, earlier.method, self.values, driver)
 
     def reporter(self, callback: Callable[[Snapshot], Any]) -> Callable[[Iterate, Any], Any]:
         """The user's callback, as a driver calls it."""

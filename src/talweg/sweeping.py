@@ -1,5 +1,6 @@
 """One problem at many values of a parameter."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -14,6 +15,7 @@ from talweg.errors import ModelError
 from talweg.expressions import data
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.leaves import Parameter
+from talweg.interrupts import GRACE_SECONDS, Overdue, enforced
 from talweg.linear import algebra
 from talweg.reformulate import affine
 from talweg.reformulate.affine import Affine
@@ -154,7 +156,7 @@ class Sweep:
         if not isinstance(self.penalty_path, str):
             order = np.argsort(-grid, kind="stable")[: np.count_nonzero(grid > 0)].tolist()
             outcomes = self._outcomes(self.penalty_path, grid[order], start, driver)
-            for i, (outcome, in_doubt) in zip(order, outcomes, strict=False):
+            for i, (outcome, in_doubt) in zip(order, _in_time(outcomes, driver), strict=False):
                 retry = in_doubt and not driver.limit_reached()
                 if outcome.status == Status.FAILED and not results:
                     self.statement.analysis.check_designs()
@@ -164,9 +166,16 @@ class Sweep:
                     start = result
                 else:
                     results[i] = result
+        end = math.inf
         for i in range(len(grid)):
             if i not in results:
-                results[i] = self.at(grid[i, ...]).solve(self.method, start, driver)
+                instance = self.at(grid[i, ...])
+                if isinstance(start, Result) and driver.elapsed() > end:
+                    results[i] = instance.carried_over(start, driver)
+                else:
+                    results[i] = instance.solve(self.method, start, driver)
+                if end == math.inf and driver.out_of_time():
+                    end = driver.elapsed() + GRACE_SECONDS / 2  # For bounds on the other values.
             start = results[i]
         grid.flags.writeable = False
         return tuple(results[i] for i in range(len(grid)))
@@ -189,6 +198,17 @@ class Sweep:
                 yield outcome, bool(doubt)
             else:
                 yield Outcome.failed(_NOT_A_FACTOR), True
+
+
+def _in_time(
+    outcomes: Iterator[tuple[Outcome, bool]], driver: Driver
+) -> Iterator[tuple[Outcome, bool]]:
+    """The outcomes, until a long step is given up at the time limit."""
+    with suppress(Overdue, StopIteration):
+        while True:
+            with enforced(driver.time_left()):
+                outcome = next(outcomes)
+            yield outcome
 
 
 def _joins_objective(constraint: Constraint, one: Reduction, zero: Reduction) -> bool:

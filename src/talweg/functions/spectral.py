@@ -8,6 +8,7 @@ import numpy as np
 
 from talweg.arrays import EPSILON, Array, PerEntry
 from talweg.functions.base import Curvature, Facts, OfArray, Sign, Slope, convex
+from talweg.linear.lengthy import decomposed
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class OfMatrix(OfArray):
 
     def derivatives(self, u: Array) -> tuple[Array, Callable[[Array], Array]]:
         """The gradient, and multiplication by the Hessian."""
-        values, vectors = np.linalg.eigh(self._symmetric(u))
+        values, vectors = decomposed(np.linalg.eigh, self._symmetric(u))
         rounding = len(values) * EPSILON * abs(values).max()
         if self.of_singular_values:
             values[abs(values) <= rounding] = 0.0

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from talweg.arrays import EPSILON, Array
+from talweg.linear.lengthy import decomposed
 from talweg.linear.maps import LinearMap
 
 #: Entries are read from the factors if the matrix is larger than this, and they are this rare.
@@ -68,7 +69,7 @@ def spectral_norm_bound(matrix: Any) -> float:
     wide = (matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T) / largest
     gram = dense(wide @ wide.T)
     error = np.sqrt(sum(matrix.shape)) * EPSILON * np.trace(gram)
-    return largest * float(np.sqrt(np.linalg.eigvalsh(gram)[-1] + error))
+    return largest * float(np.sqrt(decomposed(np.linalg.eigvalsh, gram)[-1] + error))
 
 
 class Reader(ABC):

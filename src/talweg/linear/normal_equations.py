@@ -14,6 +14,7 @@ from scipy.linalg import lapack
 from talweg.arrays import EPSILON, Array, PerEntry, pick, spread
 from talweg.linear.conjugate_gradients import centred_product, conjugate_gradient, jacobi_diagonal
 from talweg.linear.design import Design, is_constant
+from talweg.linear.lengthy import decomposed, dpotrf
 from talweg.linear.matrices import Sparse
 from talweg.linear.outputs import Coupled, diagonal_of
 from talweg.linear.semidefinite import symmetric_lu
@@ -102,7 +103,7 @@ def cholesky(gram: Array, worst_condition: float) -> tuple[Array, float]:
     if not lengths.all():
         raise la.LinAlgError("A column is zero.")
     balanced = gram / lengths / lengths[:, None]
-    factor, failed = lapack.dpotrf(balanced.T)
+    factor, failed = dpotrf(balanced.T)
     reciprocal = 0.0 if failed else lapack.dpocon(factor, abs(balanced).sum(axis=0).max())[0]
     if not reciprocal * worst_condition > 1:
         raise la.LinAlgError("The Gram matrix is too close to singular.")
@@ -127,7 +128,9 @@ def triangular_factor(read: Any, count: int, width: int) -> Array:
 
 
 def _qr(rows: Array) -> Array:
-    return rows if len(rows) <= rows.shape[1] else np.asarray(np.linalg.qr(rows, mode="r"))
+    return (
+        rows if len(rows) <= rows.shape[1] else np.asarray(decomposed(np.linalg.qr, rows, mode="r"))
+    )
 
 
 def weighted_rows(design: Design, weights: PerEntry) -> Any:
@@ -237,7 +240,7 @@ class _Orthogonal(NormalEquations):
         factor = np.vstack([factor, ridge_rows])
         lengths = np.linalg.norm(factor, axis=0)
         self.lengths = np.where(lengths > 0, lengths, 1.0)
-        _, values, basis = la.svd(factor / self.lengths, full_matrices=False, check_finite=False)
+        _, values, basis = decomposed(np.linalg.svd, factor / self.lengths, full_matrices=False)
         # On data with few distinct values, QR's errors add up over the rows instead of cancelling.
         kept = values > values[0] * EPSILON * (8 + 2 * design.width**0.5 + design.count / 4)
         self.values, self.basis = values[kept], basis[kept] * (lengths > 0)
@@ -246,7 +249,9 @@ class _Orthogonal(NormalEquations):
         if not self.full_rank:
             # Householder QR copes with rows of very different sizes when the largest come first.
             self.order = np.argsort(-lengths)
-            self.row_space = la.qr((self.basis * lengths).T[self.order], mode="economic")
+            self.row_space = decomposed(
+                la.qr, (self.basis * lengths).T[self.order], mode="economic"
+            )
 
     def refinements(self) -> list[NormalEquations]:
         # A step along a weak direction cancels, and leaves new error along the strong ones.

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from talweg.arrays import Array, spread
+from talweg.linear.lengthy import dpotrf
 from talweg.linear.matrices import Dense, Matrix, Sparse, side_by_side
 from talweg.linear.threads import over_blocks
 
@@ -57,7 +58,7 @@ def diagonal_of(weights: Any) -> Any:
     return weights.diagonal if isinstance(weights, Coupled) else weights
 
 
-def _own_weights(weights: Any) -> Any:
+def own_weights(weights: Any) -> Any:
     """Each row's weight on itself."""
     if isinstance(weights, Coupled):
         return weights.diagonal * (1 - weights.shares.ravel())
@@ -76,8 +77,16 @@ class PerOutput(Matrix):
         """data @ W, for a matrix W in C order."""
         return PerOutput(data, outputs, *np.divmod(np.arange(data.shape[1] * outputs), outputs))
 
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether the coordinates are those of `of`."""
+        places = self.column * self.outputs + self.output
+        return np.array_equal(places, np.arange(self.data.shape[1] * self.outputs))
+
     def apply(self, x: Array) -> Array:
         batch, (count, width) = x.shape[:-1], self.data.shape
+        if self.is_complete and batch in ((), (1,)):
+            return self.data.apply_to_columns(x.reshape(width, self.outputs)).reshape(*batch, -1)
         coefficients = np.zeros((*batch, self.outputs, width))
         coefficients[..., self.output, self.column] = x
         product = self.data.apply(coefficients.reshape(int(np.prod(batch)) * self.outputs, width))
@@ -85,6 +94,8 @@ class PerOutput(Matrix):
 
     def adjoint(self, y: Array) -> Array:
         batch, (count, width) = y.shape[:-1], self.data.shape
+        if self.is_complete and batch in ((), (1,)):
+            return self.data.adjoint_to_columns(y.reshape(count, self.outputs)).reshape(*batch, -1)
         by_output = y.reshape(*batch, count, self.outputs).swapaxes(-1, -2).reshape(-1, count)
         product = self.data.adjoint(by_output).reshape(*batch, self.outputs, width)
         return product[..., self.output, self.column]
@@ -135,13 +146,15 @@ class PerOutput(Matrix):
         if centred:
             return self.written_out.moments(weights, centred)
         return np.zeros(self.shape[1]), self._squared.adjoint(
-            spread(_own_weights(weights), self.shape[0])
+            spread(own_weights(weights), self.shape[0])
         )
 
-    def gram(self, weights: Any, centre: Array | None = None, first: int = 0) -> Array:
+    def gram(
+        self, weights: Any, centre: Array | None = None, first: int = 0, single: bool = False
+    ) -> Array:
         if centre is not None:
             return self.written_out.gram(weights, centre, first)
-        diagonal = _own_weights(weights)
+        diagonal = own_weights(weights)
         gram = self._coupling(weights) if isinstance(weights, Coupled) else None
         gram = np.zeros((self.shape[1],) * 2) if gram is None else np.negative(gram, out=gram)
         shared = self.data.gram(diagonal) if isinstance(diagonal, float) else None
@@ -160,11 +173,11 @@ class PerOutput(Matrix):
         count, width = self.data.shape
         if width > min(count / 10, 1000) or self.shape[1] < width * self.outputs:
             return None
-        each = spread(_own_weights(weights), self.shape[0]).reshape(count, -1)
+        each = spread(own_weights(weights), self.shape[0]).reshape(count, -1)
         gram = self.data.gram(each @ np.full(self.outputs, 1 / self.outputs))
         diagonal = gram.diagonal() * (1 + 1e-9) + np.bincount(self.column, ridge) / self.outputs
         np.fill_diagonal(gram, np.where(diagonal > 0, diagonal, np.inf))
-        factor, failed = lapack.dpotrf(gram)
+        factor, failed = dpotrf(gram)
 
         def solve(residual: Array) -> Array:
             arranged = np.empty((width, self.outputs))

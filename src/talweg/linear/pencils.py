@@ -1,7 +1,7 @@
 """The lowest eigenvalues of a symmetric matrix in a metric, and proofs that none lies lower."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 from talweg.arrays import EPSILON, Array
+from talweg.linear.lengthy import LONG_FACTORS, dpotrf
 from talweg.linear.ordering import fills_in
 from talweg.linear.semidefinite import symmetric_lu
 
@@ -28,13 +29,13 @@ def definite_solver(matrix: Any) -> Solve | None:
     """Division by a symmetric matrix; None unless that is positive definite."""
     if not (matrix.diagonal() > 0).all():
         return None
-    try:
-        if sp.issparse(matrix):
+    if sp.issparse(matrix):
+        try:
             return symmetric_lu(matrix).solve
-        factor = la.cho_factor(matrix.T, lower=True, check_finite=False)
-    except np.linalg.LinAlgError:
-        return None
-    return lambda target: la.cho_solve(factor, target, check_finite=False)
+        except np.linalg.LinAlgError:
+            return None
+    factor, failed = dpotrf(matrix.T, lower=True, clean=False)
+    return None if failed else partial(la.cho_solve, (factor, True), check_finite=False)
 
 
 def symmetric_solver(matrix: Any) -> tuple[Solve, int] | None:
@@ -154,11 +155,17 @@ class Pencil:
         elif self._only_multiplies(count):
             vectors = self._by_products(count, expired)
         else:
-            metric = None if self.metric.is_identity else written_out(self.metric.matrix)
-            wanted = None if 4 * count > self.side else (0, count - 1)
-            pairs = la.eigh(written_out(self.matrix), metric, subset_by_index=wanted)
-            vectors = pairs[1][:, :count]
+            # LAPACK's reduction cannot be interrupted, and is slow for a few vectors of many.
+            is_long = self.side > max(LONG_FACTORS, 50 * count)
+            vectors = self._by_inversion(count, expired) if is_long else None
+            if vectors is None and not (is_long and expired()):
+                vectors = self._by_reduction(count)
         return None if vectors is None else self.ritz(self.metric.orthonormal(vectors))
+
+    def _by_reduction(self, count: int) -> Array:
+        metric = None if self.metric.is_identity else written_out(self.metric.matrix)
+        wanted = None if 4 * count > self.side else (0, count - 1)
+        return la.eigh(written_out(self.matrix), metric, subset_by_index=wanted)[1][:, :count]
 
     def _only_multiplies(self, count: int) -> bool:
         return not self.can_factor and 4 * count < self.side

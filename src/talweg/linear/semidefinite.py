@@ -7,6 +7,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from talweg.arrays import EPSILON, Array
+from talweg.linear.lengthy import decomposed, splu
 
 #: The longest side of a sparse matrix that is treated as dense.
 _DENSE_SIDE = 600
@@ -53,7 +54,7 @@ def _dense_root(unit: Array, rounding: float) -> Array | None:
     ):
         return root
     # Pivoting can magnify rounding; eigenvalues cannot.
-    values, vectors = np.linalg.eigh(unit)
+    values, vectors = decomposed(np.linalg.eigh, unit)
     if values[0] < -rounding:
         return None
     return (vectors * np.sqrt(np.maximum(values, 0.0)))[:, values > rounding].T
@@ -61,8 +62,6 @@ def _dense_root(unit: Array, rounding: float) -> Array | None:
 
 def symmetric_lu(matrix: Any, *, definite: bool = True) -> Any:
     """SuperLU's factors of a sparse symmetric matrix, with no pivoting off the diagonal."""
-    from scipy.sparse.linalg import splu
-
     try:
         lu = splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
     except RuntimeError:

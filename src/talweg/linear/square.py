@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from talweg.arrays import Array
+from talweg.linear.lengthy import splu
 
 #: A band is factored as one if it stores at most this many times the part's entries.
 _BAND_WASTE = 60
@@ -64,8 +65,6 @@ class SquarePart:
         return None if singular else solve
 
     def _general(self, values: Array) -> Solve | None:
-        from scipy.sparse.linalg import splu
-
         places = self._rank[self._rows], self._columns
         try:
             factors = splu(sp.csc_array((values, places), shape=(self.size, self.size)))

@@ -12,9 +12,12 @@ from functools import cache
 from typing import Any
 
 from talweg.arrays import Array
+from talweg.interrupts import Watch
 
 #: Multiplications that make waking another thread worthwhile.
 WORTH_SHARING = 3_000_000
+#: Work that the time limit may cut short.
+_LONG = 100_000_000
 
 
 @cache
@@ -76,7 +79,7 @@ def over_blocks(
         return task(slice(0, length))
     share = -(-length // workers)
     step = share if block is None else -(-share // -(-share // block))
-    abandoned = False
+    abandoned, watch = False, Watch()
 
     def run_share(first: int) -> Array | None:
         total = None
@@ -84,6 +87,8 @@ def over_blocks(
         for start in range(first, last, step):
             if abandoned:
                 break
+            if work > _LONG:
+                watch()
             total = _accumulate(total, task(slice(start, min(start + step, last))))
         return total
 

@@ -39,6 +39,8 @@ class Driver:
         self.finished = 0
         #: The callback sees each iteration, and ends the solve by returning True.
         self.seed, self.callback, self.stopped = seed, callback, False
+        #: The last point recorded, which is the answer if a long step has to be given up.
+        self.latest: Array | None = None
         self._bar: Any = None
 
     @cached_property
@@ -73,6 +75,8 @@ class Driver:
     def record(self, objective: float, gap: float = math.nan, x: Array | None = None) -> None:
         """Count an iteration on the current problem. `x` is on the model's coordinates."""
         seconds = self.elapsed()
+        if x is not None:
+            self.latest = x
         self.history.append(Iterate(len(self.history) + 1, seconds, objective, gap))
         if self.callback is not None:
             try:

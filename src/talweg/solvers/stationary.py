@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from talweg.arrays import EPSILON, Array
 from talweg.forms.smooth import LocalAnswer, Smooth
+from talweg.linear.lengthy import splu
 from talweg.results.certificate import Status
 from talweg.solvers.driver import Driver
 
@@ -51,8 +52,6 @@ class _Point:
 
 def _factorised(matrix: Any) -> tuple[Callable[[Array], Array], Array]:
     """A solver, and the scale of each unknown."""
-    from scipy.sparse.linalg import splu
-
     scales = np.ones(matrix.shape[0])
     for _ in range(8):
         largest = abs(matrix).max(axis=1).toarray()

@@ -14,6 +14,8 @@ from talweg.forms import recession
 from talweg.forms.composite import Composite, Point
 from talweg.forms.duality import Balance, Survey
 from talweg.functions.penalty import Strength
+from talweg.interrupts import Overdue
+from talweg.solvers import smooth_fit
 from talweg.solvers.driver import Driver
 from talweg.solvers.models.choice import GRAM_SIZE
 from talweg.solvers.models.columns import ColumnModel
@@ -62,7 +64,8 @@ class WorkingSet:
         if form.equalities is not None:
             self.permanent |= form.equalities.is_slack[: design.features]
         features = penalty.whole_groups((self.permanent | (x[: design.features] != 0)).nonzero()[0])
-        self.part = form.restrict(features)
+        is_whole = len(features) == design.features and not penalty.grouped
+        self.part = form.whole() if is_whole else form.restrict(features)
         self.x = x[self.part.coordinates]
         if start is None and design.intercept:
             self.x = self._cold_start()
@@ -93,26 +96,29 @@ class WorkingSet:
         if not (self.exact or np.count_nonzero(self.form.penalty.kinks)):
             self.accuracy = self.driver.tol * 1e-4  # Without kinks, the gap is of second order too.
         first = self.strengths.part(slice(1))
-        survey = Survey(self.form, self.part, self.x[None], first)
+        survey = self._head_start(first) or Survey(self.form, self.part, self.x[None], first)
+        if self.is_ahead and (points := self._judge(survey, rough=False)):
+            self.driver.record(points[0].objective, points[0].gap)
+            yield points[0]
+            return
         if not survey.is_finite:  # Perhaps only the user's start overflows.
             self.x = self._cold_start()
             survey = Survey(self.form, self.part, self.x[None], first)
         if not survey.is_finite:
             yield from [Point(self.part.coordinates, self.x, np.nan, -np.inf, np.inf)] * self.total
             return
-        index, rough = 0, bool(self.total == 1)
+        index, rough, overdue = 0, bool(self.total == 1), False
         while self.done < self.total:
             strengths = self.strengths.part(slice(self.done, self.done + self.lookahead))
-            joined = self._revise(survey, index, float(strengths.l1[-1, 0]))
-            rough = rough and joined > int(np.count_nonzero(self.x)) / (
-                4 if self.form.penalty.grouped else 8
-            )
-            rough = rough and not self.newton.is_cheap(self.pass_size)
-            size = abs(survey.loss_value[index]) + abs(survey.penalty_value[index])
-            known = self._known(survey, index)
-            x, multipliers = self.newton.solve(
-                self.x, known, strengths, self.accuracy * size, _ROUGH * rough
-            )
+            try:
+                if not overdue:
+                    x, multipliers, rough = self._advance(survey, index, strengths, rough)
+            except Overdue:  # The model is half made, so the point is certified as it stands.
+                if self.form.equalities is not None:
+                    raise
+                overdue = True
+            if overdue:
+                x, multipliers = np.tile(self.x, (len(strengths.l1), 1)), None
             survey = Survey(
                 self.form, self.part, x, strengths, self._balance(rough), None, multipliers
             )
@@ -129,6 +135,34 @@ class WorkingSet:
             self.x = x[index]
             wanted = self.lookahead * 3 // 2 + 1 if len(points) == len(x) else len(points) + 1
             self.lookahead = min(max(wanted, self.lookahead * 2 // 3), self.widest)
+
+    def _advance(
+        self, survey: Survey, index: int, strengths: Strength, rough: bool
+    ) -> tuple[Array, Array | None, bool]:
+        """Revise the set and solve on it: points, multipliers, and whether they are rough."""
+        joined = self._revise(survey, index, float(strengths.l1[-1, 0]))
+        rough = rough and joined > int(np.count_nonzero(self.x)) / (
+            4 if self.form.penalty.grouped else 8
+        )
+        rough = rough and not self.newton.is_cheap(self.pass_size)
+        size = abs(survey.loss_value[index]) + abs(survey.penalty_value[index])
+        known = self._known(survey, index)
+        solved = self.newton.solve(self.x, known, strengths, self.accuracy * size, _ROUGH * rough)
+        return *solved, rough
+
+    def _head_start(self, strength: Strength) -> Survey | None:
+        """Move to where a quicker method ends, if there is one for this form."""
+        self.is_ahead = False
+        if self.exact or self.total > 1:
+            return None
+        x = smooth_fit.head_start(self.form, self.x, float(strength.l2[0, 0]), self.driver)
+        if x is None:
+            return None
+        survey = Survey(self.form, self.part, x[None], strength, self._balance(rough=False))
+        if not survey.is_finite:
+            return None
+        self.x, self.is_ahead = x, True
+        return survey
 
     def _cold_start(self) -> Array:
         """The point nearest zero, with the intercept that centres the loss's argument."""

@@ -9,6 +9,7 @@ from talweg.arrays import EPSILON, Array
 from talweg.forms.low_rank.costs import Ball, Boxed, Cost
 from talweg.forms.low_rank.fit import Fit, Point
 from talweg.forms.low_rank.nuclear import Answer
+from talweg.linear.lengthy import decomposed
 from talweg.linear.low_rank import dense
 from talweg.results.certificate import ROUNDING, relative_gap
 
@@ -53,7 +54,7 @@ class Ranked:
         """The objective as NumPy would compute it, beside a bound that the caller has proved."""
         fit = self.fit
         point = Point(fit.clipped(dense(point.matrix)), point.effects)
-        values = np.linalg.svd(dense(point.matrix), compute_uv=False)
+        values = decomposed(np.linalg.svd, dense(point.matrix), compute_uv=False)
         rank = int(np.count_nonzero(values > values[0] * max(fit.reader.shape) * EPSILON))
         u = fit.rows(point)
         sizes = self.price * rank + self.weight * float(values.sum())

@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 from talweg.arrays import Array, PerEntry
 from talweg.forms.optimality.face import Face
 from talweg.forms.optimality.tangent import Saddle, Tangent, largest, reciprocal, scaled
+from talweg.linear.lengthy import decomposed
 from talweg.linear.ordering import fills_in
 
 _MOST_PRODUCTS = 5000
@@ -121,7 +122,9 @@ class _Dense(Curvature):
             rest = inverse[:, rank:].T @ reduced @ inverse[:, rank:]
             balance = np.sqrt(reciprocal(largest(rest, 0)))
             balance *= np.sqrt(reciprocal(largest(rest * balance * balance[:, None], 0)))
-            values, vectors = np.linalg.eigh(np.nan_to_num(rest * balance * balance[:, None]))
+            values, vectors = decomposed(
+                np.linalg.eigh, np.nan_to_num(rest * balance * balance[:, None])
+            )
             if values[0] < -1e-8:
                 lowest = balance * vectors[:, 0]
                 self.negative = directions[:, rank:] @ (lowest / abs(lowest).max())

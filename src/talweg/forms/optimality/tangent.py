@@ -9,6 +9,7 @@ from scipy.linalg import qr, solve_triangular
 from talweg.arrays import Array, PerEntry
 from talweg.linear.compressed import by_row
 from talweg.linear.ldl import SparseLDL
+from talweg.linear.lengthy import decomposed
 
 
 def scaled(matrix: Any, rows: Array, columns: Array) -> Any:
@@ -93,7 +94,7 @@ class Tangent:
         self.rows = scaled(rows, self.row_scales, np.ones(len(lengths)))
         self._saddle = None
         if isinstance(jacobian, np.ndarray):
-            left, values, right = np.linalg.svd(self.rows, full_matrices=False)
+            left, values, right = decomposed(np.linalg.svd, self.rows, full_matrices=False)
             rank = np.count_nonzero(values > max(1e-10, 100 * precision))
             self._span = right[:rank] * (lengths > 0)
             self._inverse = (self._span.T / values[:rank]) @ left[:, :rank].T

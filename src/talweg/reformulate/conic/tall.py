@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from talweg.arrays import Array
+from talweg.linear.lengthy import dpotrf
 from talweg.linear.threads import own_threads
 from talweg.reformulate.conic.blocks import Block
 from talweg.reformulate.conic.rows import Rows
@@ -32,7 +33,7 @@ def _triangular(u: Rows, columns: Array) -> Rows:
     lengths = np.sqrt(gram.diagonal())
     if not (lengths.all() and np.isfinite(lengths).all()):
         return u
-    factor, failed = lapack.dpotrf(gram / lengths / lengths[:, None])
+    factor, failed = dpotrf(gram / lengths / lengths[:, None])
     if failed or lapack.dtrcon(factor)[0] < _LEAST_RCOND:
         return u
     factor *= lengths

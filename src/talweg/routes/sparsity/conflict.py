@@ -17,7 +17,10 @@ from talweg.routes.conflicts import conflict_of
 from talweg.routes.sparsity.refits import Refits
 from talweg.solvers.driver import Driver
 from talweg.solvers.sparsity.effort import aside
-from talweg.solvers.sparsity.supports import PATIENCE, Stopped, SupportSearch
+from talweg.solvers.sparsity.supports import Stopped, SupportSearch, Trial
+
+#: The work of refits after which the conflict is left as it is.
+_PATIENCE = 20_000.0
 
 
 def least_conflict(counts: Counts, driver: Driver) -> tuple[Conflict, bool]:
@@ -28,14 +31,14 @@ def least_conflict(counts: Counts, driver: Driver) -> tuple[Conflict, bool]:
     for each in model.conditions:
         kept[each.first_row : each.first_row + each.excess.size] = True
     kept[counts.limit_rows[~counts.binds]] = False
-    inner = aside(driver)
-    inner.time_limit = min(driver.time_left(), PATIENCE / 4)
+    inner, work_left = aside(driver), _PATIENCE
     blocks = [kept.nonzero()[0]]
     with suppress(Stopped):
         while blocks:
             fewer = kept.copy()
             fewer[blocks[-1]] = False
-            is_spare, block = _is_infeasible(counts, fewer, inner), blocks.pop()
+            is_spare, work = _is_infeasible(counts, fewer, inner, work_left)
+            block, work_left = blocks.pop(), work_left - work
             if is_spare:
                 kept = fewer
             elif len(block) > 1:
@@ -44,8 +47,10 @@ def least_conflict(counts: Counts, driver: Driver) -> tuple[Conflict, bool]:
     return conflict_of(model, weights[:rows], weights[rows:].reshape(2, -1)), not blocks
 
 
-def _is_infeasible(counts: Counts, kept: Array, driver: Driver) -> bool:
-    """With only the `kept` members."""
+def _is_infeasible(
+    counts: Counts, kept: Array, driver: Driver, most_work: float
+) -> tuple[bool, float]:
+    """With only the `kept` members; and the work that it took to find out."""
     conditions = []
     for each in counts.rest.conditions:
         if len(own := kept[each.first_row : each.first_row + each.excess.size].nonzero()[0]):
@@ -57,8 +62,15 @@ def _is_infeasible(counts: Counts, kept: Array, driver: Driver) -> bool:
         rest.box = rest.box._replace(limits=np.where(sides, rest.box.limits, [[-np.inf], [np.inf]]))
     (costs, usage, capacity), applies = counts.budget, kept[counts.limit_rows[counts.binds]]
     budget = Budget(0 * costs, usage[applies], capacity[applies])
-    search = SupportSearch(budget, Refits(fewer, None, driver), driver, lambda _: None)
+    refits = Refits(fewer, None, driver)
+
+    def refit(allowed: Array, near: Trial | None) -> Trial:
+        if refits.work > most_work:
+            raise Stopped
+        return refits(allowed, near)
+
+    search = SupportSearch(budget, refit, driver, lambda _: None)
     search.branch_and_bound(math.inf, 0.0)
-    if driver.out_of_time():
+    if driver.out_of_time() or refits.work > most_work:
         raise Stopped
-    return search.bound == math.inf
+    return search.bound == math.inf, refits.work

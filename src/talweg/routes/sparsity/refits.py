@@ -26,6 +26,8 @@ from talweg.solvers.sparsity.effort import aside
 from talweg.solvers.sparsity.supports import Trial
 
 _BOUNDED = Status.OPTIMAL, Status.LIMIT, Status.INFEASIBLE, Status.UNATTAINED
+#: Preparing a refit costs about as much as this many of its iterations.
+_SETTING_UP = 10
 
 
 def is_convex(model: Model) -> bool:
@@ -46,6 +48,11 @@ class Refits:
         self.convex, self.lengths = is_convex(rest), _row_lengths(counts)
         #: Where an item that comes back begins, since zero is often a saddle of a nonlinear model.
         self.start = start if self.convex else _defined(rest, start)
+        #: The iterations of every refit, each weighed by the model's size. The smallest counts one.
+        self.work = 0.0
+        forms = [each.excess for each in rest.conditions] + [a for c in rest.calls for a in c.args]
+        stored = sum(linear.stored_size() for form in forms for linear in form.terms.values())
+        self._iteration_work = 1 + stored / 2e5 + (rest.layout.size + counts.rows.size) / 200
         self.objective = rest.objective
         if self.convex and not rest.objective.terms and counts.size:
             # Any feasible point will do, so ask for one that is likely to be sparse.
@@ -121,6 +128,7 @@ class Refits:
                 outcome = unless_conflicting(plan.solve(start, driver), plan, driver)
             except ModelError as undefined:  # As the logarithm of an entry that is held at zero.
                 return Outcome.failed(str(undefined))
+            self.work += (len(driver.history) + _SETTING_UP) * self._iteration_work
             if outcome.status not in (Status.LIMIT, Status.FAILED) or driver.out_of_time():
                 return outcome
             outcomes.append(outcome)

@@ -10,6 +10,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.sparsity import SubsetFit
+from talweg.interrupts import Overdue
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.smooth.lowering import limits
 from talweg.reformulate.sparsity import subsets
@@ -25,12 +26,15 @@ from talweg.routes.sparsity.refits import Refits, is_convex, plans
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
 from talweg.solvers.sparsity.effort import ALWAYS, deadline, subsets_up_to
-from talweg.solvers.sparsity.supports import PATIENCE, Stopped, SupportSearch, Trial
+from talweg.solvers.sparsity.supports import Stopped, SupportSearch, Trial
 
 #: With more items than `ALWAYS` but no more than this, a tree of refits is tried for a while.
 _WIDEST, _UNASKED_REFITS = 100, 500
 #: A nonconvex model is fitted on every support, if it has no more than this many.
 _FEW_SUPPORTS = 200
+#: The work of refits after which a search that nobody has asked to go on settles for what it has.
+#: It is counted rather than timed, so that every run gives the same answer.
+_PATIENCE = 80_000
 
 
 class SubsetSearch(CountingPlan):
@@ -150,11 +154,10 @@ class SubsetSearch(CountingPlan):
 
         search = SupportSearch(self.counts.budget, refit, driver, report)
         search.bound, descended = bound, False
-        search.end = deadline(driver)
-        will_close = refit.convex and self.counts.size <= ALWAYS
-        if driver.time_limit is None and not (self.insists or will_close):
-            search.end = driver.elapsed() + PATIENCE
-        with suppress(Stopped):
+        end, will_close = deadline(driver), refit.convex and self.counts.size <= ALWAYS
+        most = math.inf if end < math.inf or self.insists or will_close else _PATIENCE
+        search.has_done_enough = lambda: refit.work > most or driver.elapsed() > end
+        with suppress(Stopped, Overdue):
             if (verdict := self._descend(search, refit, start)) is not None:
                 return verdict
             descended = True

@@ -14,7 +14,8 @@ import time
 from contextlib import suppress
 from typing import IO, Any
 
-from talweg.solvers.conic.backends import GRACE_SECONDS, OUT_OF_TIME, Backend, Effort
+from talweg.interrupts import GRACE_SECONDS
+from talweg.solvers.conic.backends import OUT_OF_TIME, Backend, Effort
 from talweg.solvers.conic.program import Claim, Program, Proposal
 
 #: The arguments are this process's import path, so that the other finds the same packages.

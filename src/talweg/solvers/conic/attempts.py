@@ -9,14 +9,16 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.conic_certificate import BALANCED
+from talweg.interrupts import Overdue
 from talweg.solvers.conic.apart import run_apart
 from talweg.solvers.conic.backends import (
     OUT_OF_TIME,
+    TOO_LONG,
     Backend,
     Effort,
     clarabel,
 )
-from talweg.solvers.conic.choice import NAMES, choose, is_deaf
+from talweg.solvers.conic.choice import NAMES, choose, has_long_blocks, is_deaf
 from talweg.solvers.conic.cholesky import cholesky
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim, Program, Proposal
@@ -66,12 +68,16 @@ class Budget:
                 driver.record(objective / unit, gap)
             return driver.stopped
 
-        effort = Effort(accuracy, max(driver.time_left(), 0), left, report)
+        effort = Effort(accuracy, max(driver.time_left(), 0), left, report, attended=True)
         try:
-            apart = is_deaf(backend, program)
-            proposal = run_apart(backend, program, effort) if apart else backend(program, effort)
+            proposal = None if is_deaf(backend, program) else backend(program, effort)
+            if proposal is None or proposal.outcome == TOO_LONG:
+                effort = effort._replace(seconds=max(driver.time_left(), 0), attended=False)
+                proposal = run_apart(backend, program, effort)
         except (KeyboardInterrupt, SystemExit):
             raise
+        except Overdue:
+            proposal = Proposal(Claim.UNFINISHED, OUT_OF_TIME)
         except BaseException as error:  # A panic in Rust is not an Exception.
             proposal = Proposal(Claim.UNFINISHED, f"{type(error).__name__} ({error})")
         self.spent += proposal.iterations
@@ -81,8 +87,8 @@ class Budget:
         return proposal
 
     def repaired(self, program: Program, x: Array, duals: Array) -> tuple[Array, Array]:
-        """The result of `repair`, whose factorisations are as long as Clarabel's."""
-        if not is_deaf(clarabel, program):
+        """The result of `repair`, which factors semidefinite blocks as Clarabel does."""
+        if not has_long_blocks(program):
             return repair(program, x, duals, self.out_of_time)
         effort = Effort(0.0, max(self.driver.time_left(), 0), None, lambda *_: False)
         done = run_apart(partial(_repair_as_backend, x, duals), program, effort)

@@ -13,14 +13,17 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.entries import Entries
+from talweg.interrupts import GRACE_SECONDS
 from talweg.solvers.conic.program import Claim, Program, Proposal
 
 #: A program with fewer nonzeros is over before anyone could interrupt it.
 BRIEF = 2000
-#: How long after the time limit an iteration may end.
-GRACE_SECONDS = 0.5
 #: The outcome of a run that has no time for another iteration.
 OUT_OF_TIME = "MaxTime"
+#: The outcome of an attended run that was not begun, because each iteration would take too long.
+TOO_LONG = "TooLong"
+#: The entries of sparse factors that may take most of a second to work out.
+_LONG_FILL = 5_000_000
 
 
 class Effort(NamedTuple):
@@ -31,6 +34,8 @@ class Effort(NamedTuple):
     iterations: int | None
     #: Told the objective and the gap after each iteration of a long run. True ends the run.
     report: Callable[[float, float], bool]
+    #: Whether it runs in the user's process, and so must not go long without listening.
+    attended: bool = False
 
 
 @contextmanager
@@ -219,6 +224,9 @@ def clarabel(program: Program, effort: Effort) -> Proposal:
     solver, order, signs = _clarabel_solver(program, effort)
     height, width = program.height, program.width
     last, late = time.perf_counter(), False
+    may_fill = effort.attended and program.nonzeros > BRIEF
+    if may_fill and solver.get_info().linsolver.nnzL > _LONG_FILL:
+        return Proposal(Claim.UNFINISHED, TOO_LONG)
     if program.nonzeros < BRIEF and not program.curved.matrices:
         solution = solver.solve()
     else:

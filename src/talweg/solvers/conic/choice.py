@@ -42,6 +42,12 @@ def is_deaf(backend: Backend, program: Program) -> bool:
         return program.nonzeros > _UNINTERRUPTED or (
             _may_fill(program) and fill(program).supernodal
         )
+    # HiGHS does not listen while it presolves or finds a basis, nor Clarabel while it orders.
+    is_vast = backend is not cholesky and program.nonzeros > _UNINTERRUPTED
+    return is_vast or has_long_blocks(program)
+
+
+def has_long_blocks(program: Program) -> bool:
     blocks = [rows.stop - rows.start for rows, _ in program.curved.matrices]
     return sum(size**3 / 3 for size in blocks) > _LONG_FACTORISATION
 

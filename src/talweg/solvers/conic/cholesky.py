@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from scipy.linalg import blas, lapack
 
 from talweg.arrays import Array
+from talweg.linear.lengthy import dpotrf
 from talweg.solvers.conic.backends import Effort
 from talweg.solvers.conic.program import Claim, Program, Proposal
 from talweg.solvers.conic.substitution import Substitution
@@ -77,14 +78,14 @@ class _Normal:
         if self.curvature is not None:
             matrix[self.curvature.rows, self.curvature.columns] += self.curvature.values
         np.fill_diagonal(matrix, (matrix.diagonal() + totals[height:]) * (1 + 1e-14) + 1e-10)
-        if lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)[1]:
+        if dpotrf(matrix, lower=True, clean=False, overwrite_a=True)[1]:
             return False
         if not self.equalities.size:
             return True
         self.coupling = blas.dtrsm(1.0, matrix, self.equalities, lower=True)
         schur = self.coupling.T @ self.coupling
         np.fill_diagonal(schur, schur.diagonal() * (1 + 1e-12))
-        self.schur, failure = lapack.dpotrf(schur, lower=True)
+        self.schur, failure = dpotrf(schur, lower=True)
         return not failure
 
     def solve(self, top: Array, bottom: Array) -> tuple[Array, Array]:

@@ -1,6 +1,5 @@
 """Prove a form infeasible, and reduce the proof to a minimal set of the user's constraints."""
 
-import time
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -11,14 +10,16 @@ from talweg.arrays import Array
 from talweg.forms.conic import Cones, Conic
 from talweg.forms.conic_certificate import SUSPECT, Dual, Judge
 from talweg.solvers.conic.attempts import Attempt, Budget, attempts
+from talweg.solvers.conic.backends import BRIEF
 from talweg.solvers.conic.evidence import Evidence
 from talweg.solvers.conic.narrow import elastic, magnified, reweighted, without_objective
 from talweg.solvers.conic.presolve import Presolved
 from talweg.solvers.conic.program import Claim, flush
 from talweg.solvers.conic.repair import admissible
 
-#: With no time limit, the reduction gives up after this long.
-_PATIENCE_SECONDS = 30.0
+#: With no time limit, the reduction gives up once its programs have had this many nonzeros in all.
+#: Work is counted rather than timed, so that every run gives the same conflict.
+_PATIENCE = 10_000_000
 
 
 class Refutation(NamedTuple):
@@ -173,7 +174,7 @@ def minimise(form: Conic, found: Refutation, budget: Budget) -> Refutation:
     own = np.arange(width) < form.unknowns
     optional = np.concatenate((form.stated, own, own))
     needed, undecided = np.zeros((2, len(optional)), bool)
-    started, batch = time.perf_counter(), len(optional)
+    spent, batch = 0, len(optional)
     found = _at_vertex(form, found, budget)
     while not found.minimal:
         duals, prices = found.proof.duals, found.proof.prices
@@ -182,8 +183,7 @@ def minimise(form: Conic, found: Refutation, budget: Budget) -> Refutation:
         doubtful = (members & ~needed).nonzero()[0]
         if not len(doubtful):
             return found._replace(minimal=not (members & undecided).any())
-        waited = time.perf_counter() - started
-        if budget.exhausted() or (budget.driver.time_limit is None and waited > _PATIENCE_SECONDS):
+        if budget.exhausted() or (budget.driver.time_limit is None and spent > _PATIENCE):
             break
         batch = max(min(batch, len(doubtful) // 2), 1)
         dropped = doubtful[weights[doubtful].argsort()[:batch]]
@@ -192,6 +192,7 @@ def minimise(form: Conic, found: Refutation, budget: Budget) -> Refutation:
         lower = np.where(kept[height : height + width], form.lower, -np.inf)
         upper = np.where(kept[height + width :], form.upper, np.inf)
         rest = replace(form, lower=lower, upper=upper)
+        spent += BRIEF + form.matrix.nnz * np.count_nonzero(kept[:height]) // max(height, 1)
         smaller, feasible = _refute_part(rest, kept[:height], budget)
         if smaller:
             found, batch = smaller, 2 * batch

@@ -29,7 +29,7 @@ def solve(form: Conic, driver: Driver) -> ConicAnswer:
     if answer.status not in (Status.LIMIT, Status.FAILED):
         return answer
     with np.errstate(all="ignore"):
-        if (far := horizon(form, budget)) is None:
+        if budget.out_of_time() or (far := horizon(form, budget)) is None:
             return answer
         quiet = Budget(Driver(driver.tol, driver.time_left(), driver.max_iter, False), budget.spent)
         if (found := _at_horizon(far, quiet)) is None:

@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 
 from talweg.arrays import Array
 from talweg.forms.entries import Entries
+from talweg.linear.lengthy import decomposed, splu
 
 _DENSE_SIZE = 200
 #: With this much damping the matrix is quasi-definite enough for any order of pivots.
@@ -80,13 +81,11 @@ class Saddle:
 def _dense_factors(matrix: Array) -> Solve:
     if not len(matrix):
         return lambda right: right
-    factors, pivots, _ = lapack.dgetrf(matrix, overwrite_a=True)
+    factors, pivots, _ = decomposed(lapack.dgetrf, matrix, overwrite_a=True)
     return lambda right: lapack.dgetrs(factors, pivots, right)[0]
 
 
 def _sparse_factors(matrix: Any, pivoting: bool) -> Solve:
-    from scipy.sparse.linalg import splu
-
     try:
         if pivoting:
             return splu(matrix, "COLAMD", 0.1).solve
@@ -97,8 +96,6 @@ def _sparse_factors(matrix: Any, pivoting: bool) -> Solve:
 
 def _vertex_factors(rows: Any) -> Solve | None:
     """As many independent equations as coordinates need no damping, and half the matrix."""
-    from scipy.sparse.linalg import splu
-
     try:
         factors, count = splu(sp.csc_array(rows)), rows.shape[0]
     except RuntimeError:

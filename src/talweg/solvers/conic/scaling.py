@@ -5,6 +5,7 @@ Unlike equilibration by norms, that has one solution, so equivalent models becom
 Scales are powers of two, which change no digits.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from talweg.arrays import Array
+from talweg.interrupts import Watch
 from talweg.solvers.conic.program import Program
 
 #: The weight of a limit or a cost, against one for an entry of the matrix.
@@ -20,6 +22,8 @@ _SIDE_WEIGHT = 0.25
 _OUTLIER = 8.0
 _FAR = 1e6
 _DENSE_SIZE = 150
+#: From this many entries, the time limit may fall while units are being worked out.
+_MANY_ENTRIES = 200_000
 
 
 class Units(NamedTuple):
@@ -70,7 +74,7 @@ class _Links(NamedTuple):
     def misfit(self, levels: Array) -> Array:
         return self.logs + self.powers * levels[self.plus] - levels[self.minus]
 
-    def fit(self, weights: Array) -> Array:
+    def fit(self, weights: Array, watch: Callable[[], None]) -> Array:
         """The levels with the least weighted squares of misfit."""
         plus, minus, powers, logs, size = self
         heavy = weights * powers
@@ -104,6 +108,7 @@ class _Links(NamedTuple):
         for _ in range(200):
             if abs(step).max() < 0.02:
                 break
+            watch()
             image = product(direction)
             length = energy / (direction @ image)
             levels += length * direction
@@ -117,6 +122,7 @@ class _Links(NamedTuple):
 def natural_units(program: Program) -> Units:
     """Units in which the data is as near to one as it can be."""
     rows, columns, values, (height, width) = program.entries
+    watch = Watch() if len(values) > _MANY_ENTRIES else lambda: None
     groups = width + _row_groups(program)
     objective, one = width + height, width + height + 1
     every = bent = np.arange(width)
@@ -140,8 +146,9 @@ def natural_units(program: Program) -> Units:
         weights[real],
     )
 
-    levels = links.fit(weights)
+    levels = links.fit(weights, watch)
     for _ in range(3):
+        watch()
         misfit = links.misfit(levels)
         # A few odd entries of the matrix are outvoted; an odd limit or cost has fewer rivals.
         odd = weights[abs(misfit) > _OUTLIER]
@@ -159,7 +166,7 @@ def natural_units(program: Program) -> Units:
         doubt = np.minimum(misfit - limit * least, 0.0)
         loose = (real >= len(logs) - 2 * width) & ~forcing
         doubt[loose] = misfit[loose] - least
-        levels, previous = links.fit(weights / (1 + (2 * doubt / _OUTLIER) ** 4)), levels
+        levels, previous = links.fit(weights / (1 + (2 * doubt / _OUTLIER) ** 4), watch), levels
         if abs(levels - previous).max() < 2:
             break
     scales = np.exp2(np.rint(levels))

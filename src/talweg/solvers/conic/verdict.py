@@ -9,6 +9,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms.conic import Conic, ConicAnswer
 from talweg.forms.conic_certificate import SUSPECT, Judge
+from talweg.interrupts import Overdue
 from talweg.results.certificate import Status
 from talweg.solvers.conic.attempts import Attempt, Budget, attempts
 from talweg.solvers.conic.conflict import Refutation, contradiction, minimise, refute, refute_near
@@ -32,45 +33,53 @@ _UNBOUNDED = (
 def verdict(form: Conic, budget: Budget) -> ConicAnswer:
     """Try libraries, accuracies and units until a certificate holds or nothing is left to try."""
     with np.errstate(all="ignore"):  # Infinities and NaNs fail the certificate by themselves.
-        judge, driver = Judge(form), budget.driver
+        judge = Judge(form)
         presolved = Presolved(judge)
         if len(presolved.crossed) and (found := contradiction(judge, presolved)):
             return _infeasible(form, found, budget)
 
         evidence = Evidence(judge, budget)
-        doubted = fading = False
-        inside: Evidence | None = None
-        proposals = attempts(presolved, budget, own=True)
-        for count, attempt in enumerate(proposals):
-            if hopeful := attempt.proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
-                evidence.weigh(attempt)
-                if (falling := _fading(attempt, evidence)) is not None:
-                    fading = fading or can_vanish(
-                        judge, falling, budget, _pinned(attempt, evidence)
-                    )
-                    evidence.receding |= fading
-            driver.record(evidence.primal.objective if evidence.primal else math.nan, evidence.gap)
-            if evidence.proved and (found := _hidden_conflict(evidence)):
-                return _infeasible(form, found, budget)
-            if evidence.proved and not evidence.receding and _is_loose(evidence):
-                return _tightened(evidence, proposals)._replace(fading=fading)
-            if evidence.proved or (evidence.receding and evidence.feasible):
+        try:
+            return _pursued(presolved, evidence)
+        except Overdue:
+            budget.overdue = True
+            return _best(evidence, budget)
+
+
+def _pursued(presolved: Presolved, evidence: Evidence) -> ConicAnswer:
+    judge, budget = evidence.judge, evidence.budget
+    form, driver = judge.form, budget.driver
+    doubted = fading = False
+    inside: Evidence | None = None
+    proposals = attempts(presolved, budget, own=True)
+    for count, attempt in enumerate(proposals):
+        if hopeful := attempt.proposal.claim in (Claim.SOLVED, Claim.UNFINISHED):
+            evidence.weigh(attempt)
+            if (falling := _fading(attempt, evidence)) is not None:
+                fading = fading or can_vanish(judge, falling, budget, _pinned(attempt, evidence))
+                evidence.receding |= fading
+        driver.record(evidence.primal.objective if evidence.primal else math.nan, evidence.gap)
+        if evidence.proved and (found := _hidden_conflict(evidence)):
+            return _infeasible(form, found, budget)
+        if evidence.proved and not evidence.receding and _is_loose(evidence):
+            return _tightened(evidence, proposals)._replace(fading=fading)
+        if evidence.proved or (evidence.receding and evidence.feasible):
+            break
+        # Whatever the library said, a point or bound that stays missing may not exist.
+        complete = evidence.feasible and math.isfinite(evidence.gap) and not _is_loose(evidence)
+        if not (doubted or complete) and (count or not hopeful):
+            doubted = True
+            if answer := _without_optimum(evidence, budget):
+                return answer
+            if judge.curved.size and math.isfinite(evidence.gap) and not evidence.feasible:
+                inside = _feasible_point(evidence, budget)
+        if inside is not None and inside.primal is not None and inside.feasible:
+            evidence.draw_towards(inside.primal.x)
+            if evidence.proved and not _is_loose(evidence):
                 break
-            # Whatever the library said, a point or bound that stays missing may not exist.
-            complete = evidence.feasible and math.isfinite(evidence.gap) and not _is_loose(evidence)
-            if not (doubted or complete) and (count or not hopeful):
-                doubted = True
-                if answer := _without_optimum(evidence, budget):
-                    return answer
-                if judge.curved.size and math.isfinite(evidence.gap) and not evidence.feasible:
-                    inside = _feasible_point(evidence, budget)
-            if inside is not None and inside.primal is not None and inside.feasible:
-                evidence.draw_towards(inside.primal.x)
-                if evidence.proved and not _is_loose(evidence):
-                    break
-        if doubted and not (evidence.feasible or budget.exhausted()):
-            evidence.excuse_rounding()
-        return _best(evidence, budget)._replace(fading=fading)
+    if doubted and not (evidence.feasible or budget.exhausted()):
+        evidence.excuse_rounding()
+    return _best(evidence, budget)._replace(fading=fading)
 
 
 def conflict_near(form: Conic, x: Array, driver: Driver) -> ConicAnswer | None:

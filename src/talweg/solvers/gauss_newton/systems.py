@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 
 from talweg.arrays import EPSILON, Array
 from talweg.forms.residuals import Linearised
+from talweg.linear.lengthy import dpotrf
 from talweg.linear.normal_equations import triangular_factor
 
 Solve = Callable[[Array], Array]
@@ -63,7 +64,7 @@ class DenseSystem(System):
             matrix.ravel()[:: len(matrix) + 1] = diagonal
         if free is not None:
             matrix, diagonal = matrix.take(free, 0).take(free, 1), diagonal[free]
-        factor, failed = lapack.dpotrf(matrix)
+        factor, failed = dpotrf(matrix)
         if failed or not (factor.diagonal() ** 2 / diagonal).min() > _WEAK_PIVOT:
             return None
         return lambda force: lapack.dpotrs(factor, force)[0]

@@ -10,6 +10,7 @@ from talweg.arrays import EPSILON, Array, PerEntry, spread
 from talweg.forms.low_rank.costs import Boxed
 from talweg.forms.low_rank.fit import Fit, Point
 from talweg.linear import algebra
+from talweg.linear.lengthy import decomposed
 from talweg.linear.low_rank import LowRank, Measuring, Reader, Sampling, dense
 from talweg.linear.maps import LinearMap, Selection
 from talweg.linear.matrices import Matrix
@@ -87,7 +88,7 @@ class Squares:
         return matrix if self.basis is None else self.basis @ matrix
 
     def spectrum(self) -> tuple[Array, Array, Array]:
-        left, values, right = np.linalg.svd(self.target, full_matrices=False)
+        left, values, right = decomposed(np.linalg.svd, self.target, full_matrices=False)
         return left, values, right.T
 
     def point(self, left: Array, right: Array) -> Point:
@@ -132,12 +133,12 @@ def _decomposed(design: Array) -> tuple[Array, Array, Array]:
     """A thin singular value decomposition, whose rank is decided with equilibrated columns."""
     lengths = np.linalg.norm(design, axis=0)
     lengths[lengths == 0] = 1.0
-    left, values, right = np.linalg.svd(design / lengths, full_matrices=False)
+    left, values, right = decomposed(np.linalg.svd, design / lengths, full_matrices=False)
     kept = values > max(design.shape) * EPSILON * values[0]
     core = values[kept, None] * right[kept] * lengths
     # With the long columns first, the small singular values keep their relative accuracy.
     order = np.argsort(-lengths)
-    turn, values, right = np.linalg.svd(core[:, order], full_matrices=False)
+    turn, values, right = decomposed(np.linalg.svd, core[:, order], full_matrices=False)
     return left[:, kept] @ turn, values, right.T[np.argsort(order)]
 
 

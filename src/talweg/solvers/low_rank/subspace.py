@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from talweg.arrays import Array
+from talweg.linear.lengthy import decomposed
 from talweg.linear.low_rank import LowRank, dense
 
 #: Squaring the singular values loses the ratio of the largest to the threshold in accuracy.
@@ -37,7 +38,7 @@ class Subspace:
         """The spectral norm of the part of a matrix in the basis."""
         tall = matrix if self.is_tall else matrix.T
         part = dense(tall) if self.basis is None else tall @ self.basis
-        return float(np.sqrt(max(np.linalg.eigvalsh(part.T @ part)[-1], 0.0)))
+        return float(np.sqrt(max(decomposed(np.linalg.eigvalsh, part.T @ part)[-1], 0.0)))
 
     def shrink(
         self, factors: LowRank | None, rest: Any, threshold: Callable[[Array], float]
@@ -73,9 +74,9 @@ class Subspace:
     def _decomposed(self, image: Array) -> tuple[Array, Array]:
         """Singular values in falling order, and right singular vectors."""
         if self.spread > _MOST_SPREAD or self.side <= _SHORT:
-            _, values, turn = np.linalg.svd(np.linalg.qr(image, mode="r"))
+            _, values, turn = decomposed(np.linalg.svd, decomposed(np.linalg.qr, image, mode="r"))
             return values, turn.T
-        squares, turn = np.linalg.eigh(image.T @ image)
+        squares, turn = decomposed(np.linalg.eigh, image.T @ image)
         return np.sqrt(np.maximum(squares[::-1], 0.0)), np.ascontiguousarray(turn[:, ::-1])
 
     @staticmethod

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from talweg.arrays import EPSILON, Array, PerEntry, spread
 from talweg.forms.composite import Restriction
 from talweg.functions.penalty import Penalty, Strength
 from talweg.linear.conjugate_gradients import centred_product, conjugate_gradient, jacobi_diagonal
+from talweg.linear.lengthy import dpotrf
 from talweg.linear.matrices import Dense, Matrix
 from talweg.linear.normal_equations import row_inverse
 from talweg.linear.outputs import Coupled, PerOutput
@@ -28,7 +28,7 @@ def triangular_root(gram: Array) -> Array:
     diagonal = gram.diagonal().copy()
     for damping in 10.0 ** np.arange(-12, 1, 3):
         np.fill_diagonal(gram, np.where(diagonal > 0, diagonal * (1 + damping), 1.0))
-        factor, failed = lapack.dpotrf(gram.T)
+        factor, failed = dpotrf(gram.T)
         if not failed:
             return factor * (diagonal > 0)
     return np.diag(np.sqrt(abs(diagonal)))

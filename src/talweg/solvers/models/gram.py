@@ -1,11 +1,11 @@
 """The model for supports whose Gram matrix fits."""
 
 import numpy as np
-from scipy.linalg import lapack
 
 from talweg.arrays import Array, PerEntry
 from talweg.forms.composite import Restriction
 from talweg.functions.penalty import Strength
+from talweg.linear.lengthy import dpotrf
 from talweg.linear.matrices import Matrix
 from talweg.solvers.driver import Driver
 from talweg.solvers.models.base import QuadraticModel
@@ -135,7 +135,7 @@ class GramModel(QuadraticModel):
             hessian = np.empty((len(moving), len(moving)))
             _copy_principal(self.gram, moving, hessian)
             np.fill_diagonal(hessian, curvature[moving] * (1 + damping))
-            lower, failed = lapack.dpotrf(hessian.T, lower=True, overwrite_a=True, clean=False)
+            lower, failed = dpotrf(hessian.T, lower=True, overwrite_a=True, clean=False)
             if not failed:
                 self.count = len(moving)
                 self.factor[: self.count, : self.count] = lower.T

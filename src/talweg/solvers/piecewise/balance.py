@@ -4,6 +4,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.piecewise import Piecewise
+from talweg.linear.lengthy import decomposed
 
 #: The repair uses the rows with most room: this many entries, or a few rows for each column.
 _ENTRIES = 1_000_000
@@ -23,7 +24,7 @@ def balanced(form: Piecewise, duals: Array) -> Array:
     lengths[lengths == 0] = 1.0
     if not np.isfinite(lengths).all():
         return y
-    inverse = np.linalg.pinv(block / lengths, rcond=1e-14)
+    inverse = decomposed(np.linalg.pinv, block / lengths, rcond=1e-14)
     for _ in range(3):
         imbalance = columns.adjoint(y) + form.penalty.linear[free]
         y[rows] -= roots * (imbalance / lengths @ inverse)

@@ -5,6 +5,7 @@ import scipy.linalg as la
 
 from talweg.arrays import EPSILON, Array
 from talweg.forms.piecewise import AS_GIVEN
+from talweg.linear.lengthy import decomposed
 from talweg.solvers.piecewise.interior import InteriorPoint
 
 #: A guess is wrong if it leaves a dual, a row or a force this far from where it should be.
@@ -17,7 +18,7 @@ _AFFORDABLE = 2e8
 class _PseudoInverse:
     def __init__(self, matrix: Array, scale: float) -> None:
         """Singular values count as zero if they are rounding error beside `scale`."""
-        left, values, right = np.linalg.svd(matrix, full_matrices=False)
+        left, values, right = decomposed(np.linalg.svd, matrix, full_matrices=False)
         kept = values > 8 * EPSILON * max(matrix.shape) ** 0.5 * scale
         self.left, self.values, self.right = left[:, kept], values[kept], right[kept]
 

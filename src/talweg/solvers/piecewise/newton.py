@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import LinAlgError, lapack
 
 from talweg.arrays import EPSILON, Array
+from talweg.linear.lengthy import dpotrf
 from talweg.solvers.piecewise.standard import Standard
 
 
@@ -42,7 +43,7 @@ class Cholesky:
         diagonal = np.where(diagonal > 0, diagonal, 1.0)
         for lift in 4 * EPSILON * 100.0 ** np.arange(6):
             np.fill_diagonal(gram, diagonal * (1 + lift))
-            self.factor, failed = lapack.dpotrf(gram.T, lower=True, clean=False)
+            self.factor, failed = dpotrf(gram.T, lower=True, clean=False)
             if not failed:
                 return
         raise LinAlgError("Newton's equations are not positive definite.")

@@ -8,6 +8,7 @@ from scipy.linalg import LinAlgError
 
 from talweg.arrays import EPSILON, Array
 from talweg.forms.piecewise import Piecewise
+from talweg.interrupts import Overdue
 from talweg.solvers.driver import Driver
 from talweg.solvers.piecewise import finish
 from talweg.solvers.piecewise.interior import InteriorPoint
@@ -41,7 +42,7 @@ def proposals(
         previous = iterate.heading
         try:
             iterate.step()
-        except LinAlgError:
+        except (LinAlgError, Overdue):
             break
         objective = iterate.objective()
         gap = iterate.complementarity / max(abs(objective), 1e6 * EPSILON * first)

@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 
 from talweg.arrays import Array
 from talweg.linear.ldl import SparseLDL
+from talweg.linear.lengthy import splu
 
 #: Up to this order LAPACK wins whatever the pattern; above it, from this share of nonzeros.
 _SMALL, _FULL = 120, 0.15
@@ -132,7 +133,6 @@ class SparseSaddle:
     def pivoted(self, shift: Array) -> Solve | None:
         """An LU factorisation with pivoting: slower and blind to inertia, but stable as it is."""
         from scipy.sparse.csgraph import reverse_cuthill_mckee
-        from scipy.sparse.linalg import splu
 
         if self._band is None:
             pattern = sp.csr_array((np.ones(self.upper.nnz), self.upper.indices, self.upper.indptr))

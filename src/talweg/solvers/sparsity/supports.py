@@ -16,8 +16,6 @@ from talweg.solvers.driver import Driver
 _WINDOW = 5
 #: The most refits that a descent takes.
 _MOST_REFITS = 1000
-#: Seconds after which a search that nobody has asked to go on settles for what it has.
-PATIENCE = 20.0
 
 
 class Trial(NamedTuple):
@@ -60,8 +58,8 @@ class SupportSearch:
         self.value, self.bound = math.inf, -math.inf
         #: The error in `value`, which `report` may set.
         self.rounding = 0.0
-        #: By the driver's clock, when the search settles for the best that it has.
-        self.end = math.inf
+        #: Whether it is time to settle for the best that the search has.
+        self.has_done_enough: Callable[[], bool] = lambda: False
         self._seen: dict[bytes, Trial] = {}
 
     def value_of(self, trial: Trial) -> float:
@@ -76,7 +74,7 @@ class SupportSearch:
     def fit(self, allowed: Array, near: Trial | None = None) -> Trial:
         key = np.packbits(allowed).tobytes()
         if key not in self._seen:
-            is_over = self.best is not None and self.driver.elapsed() > self.end
+            is_over = self.best is not None and self.has_done_enough()
             if is_over or (self.refits and self.driver.limit_reached()):
                 raise Stopped
             if len(self._seen) * self.size > 1e6:

@@ -8,6 +8,7 @@ from scipy.linalg import qr
 
 from talweg.arrays import Array
 from talweg.forms.sparsity import Budget, SubsetFit, Subsets
+from talweg.linear.lengthy import decomposed
 from talweg.solvers.driver import Driver
 from talweg.solvers.sparsity.effort import ALWAYS, deadline, subsets_up_to
 from talweg.solvers.sparsity.swaps import without_idle
@@ -90,7 +91,7 @@ def _effort(form: Subsets, width: int, free: int, most: int, asked: bool, driver
 
 
 def _triangle(rows: Array) -> Array:
-    return np.asarray(np.linalg.qr(rows, mode="r"))
+    return np.asarray(decomposed(np.linalg.qr, rows, mode="r"))
 
 
 class _Tree:
