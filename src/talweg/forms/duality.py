@@ -9,13 +9,14 @@ until the penalty can absorb it. A balance within the rounding of its own dot pr
 import math
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from talweg.arrays import Array, PerEntry, pick, spread
 from talweg.forms.composite import Composite, Point, Restriction
 from talweg.functions.penalty import Penalty, Strength
+from talweg.functions.weighted import Loss
 from talweg.linear.normal_equations import NormalEquations, factorise
 from talweg.linear.outputs import diagonal_of
 from talweg.results.certificate import MOST_CANCELLATION, ROUNDING, relative_gap
@@ -31,6 +32,33 @@ class Balance(IntEnum):
     UNPENALISED = 1
     #: Also those off their L1 kinks, for penalties so slight that rounding outweighs them.
     MOVING = 2
+
+
+class Sizes(NamedTuple):
+    """What sets the rounding error at each point of a batch. Lengths are weighted by the loss."""
+
+    #: The lengths of the columns, and of the dual vector.
+    columns: Array
+    dual: Array
+    #: The lengths of the offsets and of the arguments, over the rows that have curvature.
+    offset: Array
+    argument: Array
+    #: The largest curvature, and `Loss.magnitude`.
+    curvature: Array
+    magnitude: Array
+
+
+def rows_gap(loss: Loss, u: Array, slopes: Array) -> Any:
+    """The rows' Fenchel-Young gaps, added up. It may write over `slopes`."""
+    if loss.is_quadratic:
+        slopes -= u
+        slopes -= u
+        return loss.total(slopes * slopes) / 4
+    terms = loss.function.value(u) + loss.function.conjugate(slopes) - u * slopes
+    if loss.has_target:
+        low, high = loss.function.slope_range()
+        terms[(slopes < low) | (slopes > high)] = np.inf
+    return loss.total(terms)
 
 
 class Survey:
@@ -143,23 +171,16 @@ class Survey:
             x = np.concatenate((np.zeros((len(x), len(others))), x), axis=1)
         return coordinates, penalty, x, self.gradient.take(coordinates, axis=1)
 
-    def _gap_at(self, scale: Array, gradient: Array) -> Array:
-        _, penalty, x, _ = self._live
+    def _rows_gap(self, scale: Array) -> Any:
         loss = self.form.loss
         slopes = scale * self.slopes
         if loss.has_target:
             slopes += (1 - scale) * loss.target
-        low, high = loss.function.slope_range()
-        if loss.is_quadratic:
-            slopes -= self.u
-            slopes -= self.u
-            rows = loss.total(slopes * slopes) / 4
-        else:
-            terms = loss.function.value(self.u) + loss.function.conjugate(slopes) - self.u * slopes
-            if loss.has_target:
-                terms[(slopes < low) | (slopes > high)] = np.inf
-            rows = loss.total(terms)
-        gap = rows + penalty.fenchel_gap(x, gradient, self.strength, scale)
+        return rows_gap(loss, self.u, slopes)
+
+    def _gap_at(self, scale: Array, gradient: Array) -> Array:
+        _, penalty, x, _ = self._live
+        gap = self._rows_gap(scale) + penalty.fenchel_gap(x, gradient, self.strength, scale)
         if self.part.equalities is not None and self.multipliers is not None:
             gap += abs(self.multipliers * self.part.equalities.residual(self.x)).sum(axis=-1)
         return np.where(gap == gap, np.maximum(gap, 0.0), np.inf)
@@ -194,15 +215,26 @@ class Survey:
             relative = np.where(self.violations <= FEASIBLE, relative, np.inf)
         return self.objective - gap, relative
 
-    def _rounding(self) -> tuple[Array, Array]:
-        """The rounding error of each live coordinate's gradient, and of each objective."""
-        coordinates, penalty, x, _ = self._live
+    def _sizes(self, coordinates: Array) -> Sizes:
         form, loss = self.form, self.form.loss
         chosen = self.part.design
         if len(coordinates) > chosen.width:
             chosen = form.design.select(coordinates[coordinates < form.design.features])
-        lengths = chosen.column_norms(loss.curvature_weights)
-        dual_length = np.sqrt(loss.total(self.slopes**2 + loss.target**2))
+        felt = diagonal_of(self.curvatures) != 0
+        return Sizes(
+            chosen.column_norms(loss.curvature_weights),
+            np.sqrt(loss.total(self.slopes**2 + loss.target**2)),
+            np.sqrt(loss.total(felt * spread(loss.offset, chosen.count) ** 2)),
+            np.sqrt(loss.total(felt * self.u**2)),
+            np.max(diagonal_of(self.curvatures) * np.ones(self.u.shape), axis=-1),
+            loss.magnitude(self.u),
+        )
+
+    def _rounding(self) -> tuple[Array, Array]:
+        """The rounding error of each live coordinate's gradient, and of each objective."""
+        coordinates, penalty, x, _ = self._live
+        form = self.form
+        lengths, dual_length, offset, argument, curvature, magnitude = self._sizes(coordinates)
         slack = ROUNDING * (dual_length[:, None] * lengths + abs(penalty.linear))
         priced = 0.0
         if form.equalities is not None and self.multipliers is not None:
@@ -211,12 +243,8 @@ class Survey:
             priced = (prices * abs(x)).sum(axis=-1) * (self.violations <= ROUNDING)
 
         # A perfect fit leaves the square of the rounding error in its predictions.
-        felt = diagonal_of(self.curvatures) != 0
-        offset = np.sqrt(loss.total(felt * spread(loss.offset, chosen.count) ** 2))
-        visible = offset + np.sqrt(loss.total(felt * self.u**2))
-        terms = np.minimum(abs(x) @ lengths + offset, MOST_CANCELLATION * visible)
-        curvature = np.max(diagonal_of(self.curvatures) * np.ones(self.u.shape), axis=-1)
-        sizes = loss.magnitude(self.u) + abs(x * penalty.linear).sum(-1) + abs(self.penalty_value)
+        terms = np.minimum(abs(x) @ lengths + offset, MOST_CANCELLATION * (offset + argument))
+        sizes = magnitude + abs(x * penalty.linear).sum(-1) + abs(self.penalty_value)
         noise = (
             ROUNDING * (sizes + priced + abs(form.constant))
             + curvature * (ROUNDING * terms) ** 2 / 2

@@ -19,13 +19,13 @@ from talweg.linear.matrices import Dense
 from talweg.linear.normal_equations import factorise
 from talweg.linear.outputs import Coupled
 
-_DRIFTING = -0.5
+DRIFTING = -0.5
 #: Below this argument a row weighs too little for Newton's method to notice it.
-_SATURATED = -20.0
+SATURATED = -20.0
 #: Below this offset a row has already receded.
 _GONE = -1e6
 #: A row moves if its change is this share of the largest, and holds still under the square of it.
-_MOVES = 1e-5
+MOVES = 1e-5
 #: Limits on the linear program that settles doubtful cases.
 _MOST_ENTRIES, _MOST_SECONDS = 5e5, 5.0
 
@@ -37,7 +37,7 @@ class Separation(NamedTuple):
 
 
 def _drifting(survey: Survey) -> Array:
-    return survey.form.loss.contrast(np.broadcast_to(survey.drift, survey.u.shape)) < _DRIFTING
+    return survey.form.loss.contrast(np.broadcast_to(survey.drift, survey.u.shape)) < DRIFTING
 
 
 def is_drifting(survey: Survey, receding: Array) -> Array:
@@ -48,7 +48,7 @@ def is_drifting(survey: Survey, receding: Array) -> Array:
 def separated_rows(form: Composite, direction: Array) -> Array:
     """The rows that recede along a direction from `find_direction`."""
     change = form.loss.contrast(form.loss.scale * form.design.apply(direction))
-    return change < _MOVES * change.min()
+    return change < MOVES * change.min()
 
 
 def _with_rows(design: Design, weights: Array, rows: Array) -> tuple[Design, Array]:
@@ -72,7 +72,7 @@ def find_direction(survey: Survey, index: int, receding: Array) -> Separation | 
     coupled = isinstance(survey.curvatures, Coupled)
     if part.equalities is not None and coupled:
         usable &= ~part.equalities.matrix.any(axis=0)
-    saturated = receding & (form.loss.contrast(survey.u[index]) < _SATURATED)
+    saturated = receding & (form.loss.contrast(survey.u[index]) < SATURATED)
     if not ((drifting | saturated).any() and usable.any()):
         return None
     part, centre = _centred(part)
@@ -129,13 +129,13 @@ def _verified(
         largest = abs(change[falling]).max()
         limit = np.where(direction > 0, penalty.upper[chosen], penalty.lower[chosen])
         lengths = seen.column_norms(1.0) * abs(direction)
-        blocked = np.isfinite(limit) & (lengths > _MOVES**2 * lengths.max())
-        separated = falling & (change < -_MOVES * largest)
+        blocked = np.isfinite(limit) & (lengths > MOVES**2 * lengths.max())
+        separated = falling & (change < -MOVES * largest)
         if blocked.any():
             usable[chosen[blocked]] = False
         elif (separated != falling).any():
             falling = separated
-        elif abs(change[held]).max(initial=0.0) > _MOVES**2 * largest:
+        elif abs(change[held]).max(initial=0.0) > MOVES**2 * largest:
             return None
         else:
             ray = np.zeros(form.design.width)
