@@ -90,6 +90,31 @@ def column_moments(
 
 
 @kernel
+def moments_by_rows(
+    starts: Array, columns: Array, data: Array, weights: Array, total: float, out: Array
+) -> bool:
+    """The same for CSR, in the first two of five columns of zeros; False if an entry is repeated."""
+    for row in range(len(starts) - 1):
+        for k in range(uint64(starts[row]), uint64(starts[row + 1])):
+            j = uint64(columns[k])
+            if out[j, 4] == row + 1:
+                return False
+            out[j, 0] += weights[row] * data[k]
+            out[j, 2] += weights[row]
+            out[j, 3] += 1.0
+            out[j, 4] = row + 1
+    for column in range(len(out)):
+        mean = out[column, 0] = out[column, 0] / total if total > 0.0 else 0.0
+        if out[column, 3] < len(weights):
+            out[column, 1] = max(total - out[column, 2], 0.0) * mean * mean
+    for row in range(len(starts) - 1):
+        for k in range(uint64(starts[row]), uint64(starts[row + 1])):
+            j = uint64(columns[k])
+            out[j, 1] += weights[row] * (data[k] - out[j, 0]) ** 2
+    return True
+
+
+@kernel
 def add_gram(
     starts: Array, columns: Array, data: Array, first: int, last: int, weights: Array, out: Array
 ) -> None:

@@ -44,6 +44,14 @@ class Matrix(LinearMap):
     @abstractmethod
     def transposed(self) -> "Matrix": ...
 
+    def apply_to_columns(self, columns: Array) -> Array:
+        """self @ columns."""
+        return self.apply(columns.T).T
+
+    def adjoint_to_columns(self, columns: Array) -> Array:
+        """self.T @ columns."""
+        return self.adjoint(columns.T).T
+
     def row_block(self) -> int:
         return max(256, _BLOCK_ENTRIES // max(1, self.shape[1]))
 
@@ -81,8 +89,18 @@ class Matrix(LinearMap):
             total *= weights
         return np.zeros(self.shape[1]) if centre is None else centre, total
 
-    def gram(self, weights: PerEntry, centre: Array | None = None, first: int = 0) -> Array:
-        """Rows `first` onward of C.T @ diag(weights) @ C, where C = self - centre."""
+    def gram(
+        self, weights: PerEntry, centre: Array | None = None, first: int = 0, single: bool = False
+    ) -> Array:
+        """Rows `first` onward of C.T @ diag(weights) @ C, where C = self - centre.
+
+        `single` allows products in single precision, which take half the time.
+        """
+        count, width = self.shape
+        if single and not first and width > 2 * _NARROW:
+            gram = self._single_gram(weights, centre)
+            if gram is not None:
+                return gram
 
         def product(block: slice) -> Array:
             rows = self._weighted_rows(block, weights, centre)
@@ -91,11 +109,38 @@ class Matrix(LinearMap):
             # `@` reads strided rows in place, but holds the GIL while its result is small.
             return rows[:, first:].T @ rows if first or width > 22 else np.dot(rows.T, rows)
 
-        count, width = self.shape
         work = count * width * (1 + (width - first) / 16)
         total = over_blocks(product, count, work, max(self.row_block(), 1024))
         if isinstance(weights, float) and weights != 1:
             total *= weights
+        return total
+
+    def _single_gram(self, weights: PerEntry, centre: Array | None) -> Array | None:
+        """None if the numbers are out of single precision's range."""
+        (count, width), heaviest = self.shape, float(np.max(weights))
+        roots = np.sqrt(spread(weights, count) / heaviest).astype(np.float32)[:, None]
+
+        def product(block: slice) -> Array:
+            rows = self.rows(block)
+            short = np.empty_like(rows, np.float32)
+            with np.errstate(all="ignore"):
+                np.subtract(rows, 0.0 if centre is None else centre, out=short, casting="same_kind")
+                if not isinstance(weights, float):
+                    short *= roots[block]
+                return (short.T @ short).astype(float)
+
+        block = max(self.row_block(), 1024, 2 * width)
+        total = over_blocks(product, count, count * width * (1 + width / 32), block)
+        squares = total.diagonal()
+        faint = np.flatnonzero(squares < 1e-28)
+        if not squares.max() < 1e36 or 2 * len(faint) > width:
+            return None
+        total *= heaviest
+        if len(faint):  # Mostly columns of zeros.
+            total[faint] = total[:, faint] = 0.0
+            part = None if centre is None else centre[faint]
+            if self.select(faint).gram(weights, part).any():
+                return None
         return total
 
 
@@ -216,10 +261,16 @@ class Sparse(Matrix):
         self.by_column = matrix.format == "csc"
 
     def apply(self, x: Array) -> Array:
-        return self._product(x, self.shape[0], gathers=not self.by_column)
+        return _transposed(self.apply_to_columns(np.atleast_2d(x).T), x.ndim)
 
     def adjoint(self, y: Array) -> Array:
-        return self._product(y, self.shape[1], gathers=self.by_column)
+        return _transposed(self.adjoint_to_columns(np.atleast_2d(y).T), y.ndim)
+
+    def apply_to_columns(self, columns: Array) -> Array:
+        return self._product(columns, self.shape[0], gathers=not self.by_column)
+
+    def adjoint_to_columns(self, columns: Array) -> Array:
+        return self._product(columns, self.shape[1], gathers=self.by_column)
 
     def _over_lines(self, task: Callable[..., Array | None], work: float) -> Any:
         """task(starts, indices, data, first line, last line), on even shares of the entries."""
@@ -234,7 +285,7 @@ class Sparse(Matrix):
     def _product(self, vectors: Array, length: int, gathers: bool) -> Array:
         from talweg.kernels.sparse import gather, scatter
 
-        columns = np.ascontiguousarray(np.atleast_2d(vectors).T, float)
+        columns = np.ascontiguousarray(vectors, float)
         product = np.zeros((length, columns.shape[1]))
         product_kernel: Any = gather if gathers else scatter
 
@@ -244,7 +295,7 @@ class Sparse(Matrix):
             return None if gathers else out
 
         self._over_lines(multiply, self.stored_size() * (3 + columns.shape[1]))
-        return product[:, 0] if vectors.ndim == 1 else np.ascontiguousarray(product.T)
+        return product
 
     def matrix(self) -> Any:
         return (sp.csc_array if self.by_column else sp.csr_array)(self.stored, dtype=float)
@@ -299,11 +350,15 @@ class Sparse(Matrix):
         return columns
 
     def moments(self, weights: PerEntry, centred: bool) -> tuple[Array, Array]:
-        from talweg.kernels.sparse import column_moments
+        from talweg.kernels.sparse import column_moments, moments_by_rows
 
-        stored, weights = self.by_columns, spread(weights, self.shape[0])
-        out = np.empty((2, self.shape[1]))
+        stored, weights = self.stored, spread(weights, self.shape[0])
         total = float(weights.sum()) if centred else 0.0
+        if not (self.by_column or "by_columns" in vars(self)):  # Converting takes several passes.
+            out = np.zeros((self.shape[1], 5))
+            if moments_by_rows(stored.indptr, stored.indices, stored.data, weights, total, out):
+                return out[:, 0].copy(), out[:, 1].copy()
+        stored, out = self.by_columns, np.empty((2, self.shape[1]))
         column_moments(stored.indptr, stored.indices, stored.data, weights, total, out)
         return out[0], out[1]
 
@@ -311,10 +366,12 @@ class Sparse(Matrix):
         """About how many multiplications `gram` takes, if rows are of even length."""
         return self.stored_size() * (1 + 0.75 * self.stored_size() / self.shape[0])
 
-    def gram(self, weights: PerEntry, centre: Array | None = None, first: int = 0) -> Array:
+    def gram(
+        self, weights: PerEntry, centre: Array | None = None, first: int = 0, single: bool = False
+    ) -> Array:
         count, width = self.shape
         if self.stored_size() > count * width / 6:
-            return super().gram(weights, centre, first)
+            return super().gram(weights, centre, first, single)
         from talweg.kernels.sparse import add_gram
 
         weights = spread(weights, count)
@@ -339,6 +396,10 @@ class Sparse(Matrix):
             if j >= first:
                 gram[j - first] = products
         return gram
+
+
+def _transposed(columns: Array, ndim: int) -> Array:
+    return columns[:, 0] if ndim == 1 else np.ascontiguousarray(columns.T)
 
 
 def as_matrix(data: Any) -> Matrix:

@@ -1,0 +1,174 @@
+"""Rough inverses of a ridged fit's Hessian, and estimates of what they cost, in nanoseconds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from talweg.arrays import Array, spread
+from talweg.linear import lengthy
+from talweg.linear.design import Design, is_constant
+from talweg.linear.matrices import Dense, Matrix, Sparse
+from talweg.linear.outputs import Coupled, PerOutput, own_weights
+
+Inverse = Callable[[Array], Array]
+
+#: The most entries in the factors of all the outputs.
+_MOST_FACTORED = 25e6
+#: A pivot under this share of its diagonal entry is too small for a single-precision Gram matrix.
+_SINGLE_PIVOT = 3e-5
+#: Rows that estimate the columns' lengths well enough.
+_ROWS_FOR_LENGTHS = 400
+
+
+@dataclass
+class Preconditioner:
+    """For coefficients in a table: a row for each column of `data`, and a column for each output.
+
+    Unless `level` is zero, a last row belongs to a constant column of that value. It is eliminated
+    by centring, which also keeps a Gram matrix accurate far from the origin.
+    """
+
+    data: Matrix
+    level: float
+    ridge: Array
+    #: Whether Gram matrices are formed in single precision.
+    single: bool = False
+
+    @staticmethod
+    def of(design: Design, ridge: Array) -> "Preconditioner | None":
+        """None if the coordinates form no such table."""
+        blocks, outputs, level = design.blocks, 1, float(design.intercept)
+        if isinstance(blocks[0], PerOutput):
+            outputs = blocks[0].outputs
+            blocks = [
+                block.data
+                for block in blocks
+                if isinstance(block, PerOutput) and block.outputs == outputs and block.is_complete
+            ]
+            if design.intercept or len(blocks) < len(design.blocks):
+                return None
+        if len(blocks) == 2 and blocks[1].shape[1] == 1 and not level:
+            column = blocks[1].rows(slice(None))
+            if column[0, 0] and (column == column[0, 0]).all():
+                blocks, level = blocks[:1], float(column[0, 0])
+        if len(blocks) > 1 or not isinstance(blocks[0], Dense | Sparse):
+            return None
+        return Preconditioner(blocks[0], level, ridge.reshape(-1, outputs), not design.is_sparse)
+
+    def pass_cost(self) -> float:
+        """One product with the data."""
+        outputs = self.ridge.shape[1]
+        if isinstance(self.data, Sparse):
+            return self.data.stored_size() * (0.6 + 0.4 * outputs)
+        return self.data.stored_size() * (0.4 + 0.08 * outputs)
+
+    def factor_cost(self, rows: float) -> float:
+        (count, width), outputs = self.data.shape, self.ridge.shape[1]
+        if outputs * width**2 > _MOST_FACTORED:
+            return np.inf
+        each = width * (2 + width * (0.012 if self.single else 0.024))
+        if isinstance(self.data, Sparse):
+            each = min(each, self.data.gram_work() / count * 2 + 20)
+        return rows * each + outputs * width**2 * (8 + 0.01 * width) + 1e5
+
+    def diagonal(self, weights: Any) -> Inverse:
+        by_row, shares = self._by_row(weights)
+        if isinstance(self.data, Sparse):
+            centre, squares = self.data.moments(by_row, bool(self.level))
+            # A ridge's equal eigenvalues are worth keeping together, and wide data has many.
+            squares *= min(max(len(by_row) / len(centre) / 30, 0.01), 1.0)
+        else:
+            part, part_weights = self._sample(by_row, _ROWS_FOR_LENGTHS)
+            centre, squares = part.moments(part_weights, bool(self.level))
+            if is_constant(centre, squares, by_row.sum()).any():
+                centre, squares = self.data.moments(by_row, bool(self.level))
+            elif self.level:
+                centre = self.data.means(by_row)
+        squares[is_constant(centre, squares, by_row.sum())] = 0.0
+        curvatures = squares[:, None] * shares + self.ridge[: len(centre)]
+        scaling, totals = 1 / np.where(curvatures > 0, curvatures, np.inf), by_row.sum() * shares
+        return self._with_level(lambda table: scaling * table, centre, totals, weights)
+
+    def factored(self, weights: Any, rows: int) -> Inverse | None:
+        """From the Gram matrix of about so many rows, which serves every output."""
+        by_row, shares = self._by_row(weights)
+        part, part_weights = self._sample(by_row, rows)
+        centre = part.means(part_weights) if self.level else np.zeros(part.shape[1])
+        gram = part.gram(part_weights, centre if self.level else None, single=self.single)
+        flat = is_constant(centre, gram.diagonal(), by_row.sum())
+        gram[flat] = gram[:, flat] = 0.0
+        if flat.any() and rows < len(by_row):  # The sample may have missed a rare column.
+            chosen = self.data.select(flat.nonzero()[0])
+            gram[flat, flat] = chosen.moments(by_row, bool(self.level))[1]
+            flat = is_constant(centre, gram.diagonal(), by_row.sum())
+        totals, factors = by_row.sum() * shares, []
+        for output, share in enumerate(shares):
+            hessian, ridge = share * gram, self.ridge[:, output]
+            if self.level and ridge[-1]:  # A penalised constant takes up only part of the centre.
+                rest = 1 / (1 / totals[output] + self.level**2 / ridge[-1])
+                hessian += np.outer(rest * centre, centre)
+            diagonal = hessian.diagonal() * (1 + 1e-12) + ridge[: len(centre)]
+            np.fill_diagonal(
+                hessian, np.where(flat & (ridge[: len(centre)] == 0), np.inf, diagonal)
+            )
+            factor, failed = lengthy.dpotrf(hessian.T, overwrite_a=True, clean=False)
+            if self.single and (
+                failed or (factor.diagonal() ** 2 < _SINGLE_PIVOT * diagonal).any()
+            ):
+                self.single = False
+                return self.factored(weights, rows)
+            if failed:
+                return None
+            factors.append(factor)
+
+        def solve(table: Array) -> Array:
+            pairs = zip(factors, table.T, strict=True)
+            return np.column_stack([lapack.dpotrs(factor, column)[0] for factor, column in pairs])
+
+        return self._with_level(solve, centre, totals, weights)
+
+    def _by_row(self, weights: Any) -> tuple[Array, Array]:
+        """Weights for the rows, and factors on them for the outputs."""
+        count, outputs = self.data.shape[0], self.ridge.shape[1]
+        table = spread(own_weights(weights), count * outputs).reshape(count, outputs)
+        totals = np.ones(count) @ table
+        return table @ np.ones(outputs), totals / totals.sum()
+
+    def _sample(self, weights: Array, rows: int) -> tuple[Matrix, Any]:
+        """Rows drawn in proportion to their weight, and weights that make up for the rest."""
+        count = len(weights)
+        if rows < count / 2 and isinstance(self.data, Dense):
+            cumulative = np.cumsum(weights)
+            marks = (np.arange(rows) + np.random.default_rng(0).random(rows)) / rows
+            drawn = np.bincount(cumulative[:-1].searchsorted(marks * cumulative[-1]))
+            chosen = drawn.nonzero()[0]
+            return self.data.take_rows(chosen), drawn[chosen] * (cumulative[-1] / rows)
+        chosen = np.flatnonzero(weights > 1e-8 * weights.mean())
+        if len(chosen) < count / 2:
+            return self.data.take_rows(chosen), weights[chosen]
+        return self.data, weights
+
+    def _with_level(self, solve: Inverse, centre: Array, totals: Array, weights: Any) -> Inverse:
+        """Extend an inverse for the centred columns to all the coordinates."""
+        level, ridge = self.level, self.ridge
+        curvatures = level**2 * totals + ridge[-1]
+        shares = level * totals / curvatures
+        # Only the ridge resists a shift of all the classes, and the optimum has none.
+        is_balanced = isinstance(weights, Coupled) and (ridge == ridge[:, :1]).all()
+        means = np.full((ridge.shape[1], 1), 1 / ridge.shape[1])
+
+        def inverse(gradient: Array) -> Array:
+            table = gradient.reshape(ridge.shape)
+            if is_balanced:
+                table = table - table @ means
+            if level:
+                step = solve(table[:-1] - np.outer(centre, shares * table[-1]))
+                step = np.vstack([step, table[-1] / curvatures - shares * (centre @ step)])
+            else:
+                step = solve(table)
+            return (step - step @ means if is_balanced else step).ravel()
+
+        return inverse

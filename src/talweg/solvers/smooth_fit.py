@@ -1,0 +1,239 @@
+"""A head start for large fits without kinks or bounds: preconditioned L-BFGS.
+
+A step takes two passes over the data, and its line search none. Newton's method would take a Gram
+matrix, which pays only when the steps are slow; so one is formed, as a preconditioner, once they
+have cost about as much. The working-set engine certifies the point, and goes on from it if need be.
+"""
+
+import math
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from talweg.arrays import Array
+from talweg.forms.composite import Composite
+from talweg.linear import lengthy
+from talweg.linear.design import Design
+from talweg.linear.matrices import Dense
+from talweg.linear.outputs import Coupled, PerOutput, diagonal_of
+from talweg.linear.preconditioner import Inverse, Preconditioner
+from talweg.solvers.driver import Driver
+
+#: On fewer entries Newton's method is quick, and gives more digits.
+_LARGE = 1e5
+_MOST_PAIRS, _MOST_STEPS = 60, 3000
+#: The steps that are still needed after a new Gram matrix, typically.
+_STEPS_AFTER = 4
+#: A line search ends when this share of the first slope is left.
+_FLAT = 0.1
+#: Below this argument a logistic or Poisson row may be on its way to infinity.
+_SATURATED = -30.0
+
+
+def head_start(form: Composite, x: Array, l2_factor: float, driver: Driver) -> Array | None:
+    """A point that is probably within the tolerance, or None if the method does not suit."""
+    penalty = form.penalty
+    if form.design.stored_size() < _LARGE or penalty.bounded or penalty.tilted:
+        return None
+    if form.equalities is not None or penalty.grouped or penalty.kinks.any():
+        return None
+    table = Preconditioner.of(form.design, l2_factor * penalty.l2)
+    if table is None:
+        return None
+    count, width = table.data.shape
+    ridge = table.ridge[:width]
+    is_wide = isinstance(table.data, Dense) and 1.5 * count < width and count <= 5000
+    if not (is_wide and ridge.all() and (ridge == ridge[:, :1]).all()):
+        return Descent(form, table, driver).run(x, math.inf)[0]
+    cost = count**2 * (0.024 * width + 0.02 * count)
+    if cost > 50 * table.pass_cost():
+        found, is_done = Descent(form, table, driver).run(x, cost)
+        if is_done or found is None or driver.out_of_time():
+            return found
+        x = found
+    return _on_rows(form, table, x, driver)
+
+
+def _on_rows(form: Composite, table: Preconditioner, x: Array, driver: Driver) -> Array | None:
+    """The ridge keeps wide data's coefficients in the span of its rows, so solve on that."""
+    data, (count, width), outputs = table.data, table.data.shape, table.ridge.shape[1]
+    variances = 1 / table.ridge[:width, 0]
+    gram = data.transposed().gram(variances)
+    diagonal = gram.diagonal()
+    np.fill_diagonal(gram, diagonal * (1 + 1e-13) + 1e-16 * diagonal.max())
+    root, failed = lengthy.dpotrf(gram.T, overwrite_a=True)
+    if failed:
+        return None
+    block = PerOutput.of(Dense(root.T), outputs) if outputs > 1 else Dense(root.T)
+    design = Design([block, *form.design.blocks[1:]], form.design.intercept)
+    ridge = np.vstack([np.ones((count, outputs)), table.ridge[width:]])
+    x = x.reshape(-1, outputs)
+    near = solve_triangular(root, data.apply_to_columns(x[:width]), "T", check_finite=False)
+    descent = Descent(
+        replace(form, design=design), Preconditioner(Dense(root.T), table.level, ridge), driver
+    )
+    found = descent.run(np.vstack([near, x[width:]]).ravel(), math.inf)[0]
+    if found is None:
+        return None
+    found = found.reshape(-1, outputs)
+    duals = solve_triangular(root, found[:count], check_finite=False)
+    return np.vstack([variances[:, None] * data.adjoint_to_columns(duals), found[count:]]).ravel()
+
+
+class Descent:
+    """Of the form it reads the design, the loss and the constant; the ridge is the table's."""
+
+    def __init__(self, form: Composite, table: Preconditioner, driver: Driver) -> None:
+        self.form, self.loss, self.table, self.driver = form, form.loss, table, driver
+        self.ridge = table.ridge.ravel()
+        self.variances = 1 / np.where(self.ridge > 0, self.ridge, np.inf)
+        count, width = table.data.shape
+        self.step_cost = (
+            2 * table.pass_cost() + 10 * (form.design.count + 2 * len(self.ridge)) + 1e5
+        )
+        #: The rows of the next Gram matrix.
+        self.rows = (
+            count if not isinstance(table.data, Dense) else min(max(25 * width, 1500), count)
+        )
+        self.may_recede = np.any(self.loss.function.recedes) and not table.ridge[:width].all()
+        # As many pairs as add a third to a step. For squares, one gives conjugate gradients.
+        memory = int(min(self.step_cost / (12 * len(self.ridge) + 3e4), _MOST_PAIRS))
+        memory = max(memory, 5) if memory > 15 or not self.loss.is_quadratic else 1
+        self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
+        #: How far each step since the last preconditioner lowered the objective.
+        self.falls: list[float] = []
+        self.factors, self.scaling = 0, 1.0
+        self.inverse: Inverse
+
+    def run(self, x: Array, rival_cost: float) -> tuple[Array | None, bool]:
+        """The last point, and whether it converged before another method would have been quicker."""
+        loss, design, ridge, tol = self.loss, self.form.design, self.ridge, self.driver.tol
+        u = loss.argument(design.apply(x))
+        slopes, curvatures = loss.function.derivatives(u)
+        gradient = design.adjoint(loss.dual(slopes)) + ridge * x
+        objective = self._objective(x, u)
+        if not math.isfinite(objective + gradient.sum()):
+            return None, False
+        if self.table.factor_cost(self.rows) > 2 * self.step_cost or not self._factor(
+            u, curvatures
+        ):
+            self.inverse = self.table.diagonal(self._weights(u, curvatures))
+        if isinstance(curvatures, Coupled):  # Newton's method would see how the classes interact.
+            rival_cost = min(rival_cost, 0.3 * len(u) / curvatures.outputs * len(x) ** 2)
+        for steps in range(_MOST_STEPS):
+            direction = self._direction(gradient)
+            slope = float(gradient @ direction)
+            if not -slope > 1e-26 * abs(objective) or self.driver.out_of_time():
+                break
+            # The duality gap, unless some coefficient has no ridge; then it is near -slope.
+            gap = float(gradient @ (self.variances * gradient)) / 2
+            excess = max(2 * gap, -1e3 * slope) / (tol * abs(objective) or 1.0)
+            rate = self._rate(-slope / 2)
+            if rate < 0.05 and excess * rate < 0.3:
+                return x + direction, True  # The certificate will make this step's passes.
+            if excess <= 1:
+                break
+            left = math.log(excess) / -math.log(rate) if 0 < rate < 1 else math.inf
+            if min(left, 4 * steps - 8) * self.step_cost > rival_cost:
+                return x, False
+            if self._is_worth_factoring(left) and self._factor(u, curvatures):
+                direction = self._direction(gradient)
+                slope = float(gradient @ direction)
+            change = loss.scale * design.apply(direction)
+            found = self._line_search(x, direction, u, change, slope, curvatures)
+            if found is None:
+                return x, False
+            length, u, slopes, curvatures = found
+            if self.may_recede and u.min() < _SATURATED:
+                return None, False  # Newton's steps show whether there is a minimiser.
+            step = length * direction
+            x, previous = x + step, gradient
+            gradient = design.adjoint(loss.dual(slopes)) + ridge * x
+            self._remember(step, gradient - previous, length)
+            self.falls.append(-slope * length / 2)
+            if self.falls[-1] > 0.01 * abs(objective):
+                objective = self._objective(x, u)
+            else:
+                objective -= self.falls[-1]
+        return x, True
+
+    def _objective(self, x: Array, u: Array) -> float:
+        return float(self.loss.value(u) + x @ (self.ridge * x) / 2 + self.form.constant)
+
+    def _rate(self, coming: float) -> float:
+        """The factor by which the falls are shrinking, or one if that is not known."""
+        span = min(len(self.falls), 1 + len(self.falls) // 3)
+        return float((coming / self.falls[-span]) ** (1 / span)) if span else 1.0
+
+    def _is_worth_factoring(self, steps_left: float) -> bool:
+        cost = self.table.factor_cost(self.rows) / self.step_cost
+        # One Gram matrix for all the classes gains little from being renewed.
+        wait = cost * 2.0**self.factors if self.table.ridge.shape[1] > 1 else cost
+        if not self.factors:
+            wait = max(cost / 2, 3)
+        elif self.loss.is_quadratic and self.rows == self.table.data.shape[0] and self.factors > 1:
+            return False
+        return len(self.falls) >= wait and steps_left > cost + _STEPS_AFTER
+
+    def _weights(self, u: Array, curvatures: Any) -> Any:
+        """A loss with straight pieces may have no curvature at all, far from its minimum."""
+        diagonal = diagonal_of(curvatures)
+        if np.ndim(diagonal) and np.count_nonzero(diagonal) < len(u):
+            share = 1e-10 if self.falls and diagonal.any() else 1.0
+            safe = self.loss.function.safe_curvature(u)
+            curvatures = self.loss.function.like(diagonal + share * (safe - diagonal))
+        return self.loss.curvature_weights * curvatures
+
+    def _factor(self, u: Array, curvatures: Any) -> bool:
+        inverse = self.table.factored(self._weights(u, curvatures), self.rows)
+        self.factors += 1
+        self.rows = min(2 * self.rows, self.table.data.shape[0])
+        self.falls = self.falls[-1:] if inverse is None else []
+        if inverse is not None:
+            self.inverse, self.scaling = inverse, 1.0
+            self.pairs.clear()
+        return inverse is not None
+
+    def _remember(self, step: Array, turn: Array, length: float) -> None:
+        curvature = float(step @ turn)
+        if curvature > 0:
+            self.pairs.append((step, turn, curvature))
+            self.scaling = curvature / float(turn @ self.inverse(turn))
+
+    def _direction(self, gradient: Array) -> Array:
+        rest, shares = -gradient, []
+        for step, turn, curvature in reversed(self.pairs):
+            shares.append(step @ rest / curvature)
+            rest -= shares[-1] * turn
+        direction = self.scaling * self.inverse(rest)
+        for step, turn, curvature in self.pairs:
+            direction += (shares.pop() - turn @ direction / curvature) * step
+        return direction
+
+    def _line_search(
+        self, x: Array, direction: Array, u: Array, change: Array, slope: float, curvatures: Any
+    ) -> tuple[float, Array, Array, Any] | None:
+        """Newton's method on the slope, within a bracket: a length, and the loss's state there."""
+        loss, pull = self.loss, self.ridge * direction
+        ridge_slope, ridge_curvature = x @ pull, direction @ pull
+        weighted = loss.weights * change
+        ridge_slope -= np.sum(weighted * loss.target) if loss.has_target else 0.0
+        low, high, length, now, moved = 0.0, math.inf, 0.0, slope, math.inf
+        for _ in range(60):
+            curvature = weighted @ (curvatures * change) + ridge_curvature
+            newton = length - now / curvature if curvature > 0 else math.nan
+            if high == math.inf:
+                newton = min(newton, 10 * max(low, 1.0)) if newton > low else 2 * max(low, 0.5)
+            elif not low < newton < high or abs(newton - length) > moved / 2:
+                newton = (low + high) / 2 if low else high / 4
+            length, moved = newton, abs(newton - length)
+            trial = u + length * change
+            slopes, curvatures = loss.function.derivatives(trial)
+            now = weighted @ slopes + ridge_slope + length * ridge_curvature
+            if abs(now) <= -_FLAT * slope:
+                return length, trial, slopes, curvatures
+            low, high = (length, high) if now < 0 else (low, length)
+        return None
