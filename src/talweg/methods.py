@@ -10,6 +10,7 @@ from talweg.solvers.descent.settings import (
     Newton,
 )
 from talweg.solvers.multistart import Multistart
+from talweg.solvers.stochastic.settings import Stochastic
 
 __all__ = [
     "BFGS",
@@ -20,4 +21,5 @@ __all__ = [
     "GradientDescent",
     "Multistart",
     "Newton",
+    "Stochastic",
 ]

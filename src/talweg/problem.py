@@ -7,16 +7,18 @@ import numpy as np
 
 from talweg.continuum.solving import Continuum
 from talweg.errors import ModelError
+from talweg.expectations.solving import Expectation
 from talweg.explanation import Explanation
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.data import describe
-from talweg.expressions.expression import CONTINUOUS, Expression, in_order
+from talweg.expressions.expression import CONTINUOUS, Expression
 from talweg.expressions.fields import Function, named
 from talweg.expressions.leaves import Parameter, Variable, as_expression
 from talweg.results.result import Path, Result, preformatted, table
 from talweg.results.snapshot import Snapshot
 from talweg.running import driving, warn_unfinished
 from talweg.solvers.method import Method
+from talweg.solvers.stochastic.settings import Stochastic
 from talweg.solving import Instance, Statement
 from talweg.sweeping import Sweep
 
@@ -119,7 +121,10 @@ class Problem:
                 instance = Instance(self._statement, values)
                 if callback is not None:
                     driver.callback = instance.reporter(callback)
-                result = instance.solve(method, start, driver)
+                if isinstance(method, Stochastic) and method.is_expectation:
+                    result = Expectation(instance, method, driver).solve(start)
+                else:
+                    result = instance.solve(method, start, driver)
         warn_unfinished([result])
         return result
 
@@ -198,9 +203,7 @@ class Problem:
         return Relaxation(Recipe.checked(self, terms, drop, loosen))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Pickling nodes from the leaves up keeps its recursion shallow, however deep the graph.
-        nodes = in_order([self.objective, *(c.excess for c in self.constraints)])
-        return _restore, (nodes, self.objective, self.maximizes, self.constraints)
+        return _restore, (self.objective, self.maximizes, self.constraints)
 
     def __repr__(self) -> str:
         return table(self._lines())
@@ -219,7 +222,7 @@ class Problem:
         return preformatted(repr(self))
 
 
-def _restore(_: Any, objective: Expression, maximizes: bool, constraints: Any) -> Problem:
+def _restore(objective: Expression, maximizes: bool, constraints: Any) -> Problem:
     return Problem(**{"maximize" if maximizes else "minimize": objective}, subject_to=constraints)
 
 

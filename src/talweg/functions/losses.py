@@ -20,6 +20,9 @@ class SmoothLoss(Elementwise):
     recedes: ClassVar[bool] = False
     #: If the derivative is exp(u) / (1 + s * exp(u)), that s: small paths then run compiled.
     saturation: ClassVar[float | None] = None
+    #: If the derivative is s * u, clipped to `slope_range`, that s. With this or a `saturation`,
+    #: SGD and Adam run compiled.
+    steepness: ClassVar[float | None] = None
 
     @abstractmethod
     def derivatives(self, u: Array) -> tuple[Array, PerEntry]:
@@ -55,6 +58,7 @@ class SmoothLoss(Elementwise):
 class Square(SmoothLoss):
     name, model = "square", "least squares"
     facts = convex(Slope.AWAY_FROM_ZERO)
+    steepness = 2.0
 
     def value(self, u: Array) -> Array:
         return u * u
@@ -136,6 +140,7 @@ class Huber(SmoothLoss):
     delta: float
     name, model = "huber", "Huber regression"
     facts = convex(Slope.AWAY_FROM_ZERO)
+    steepness = 1.0
 
     def __post_init__(self) -> None:
         if not self.delta > 0:
@@ -164,6 +169,7 @@ class SquaredHinge(SmoothLoss):
 
     name, model = "squared hinge", "squared-hinge classification"
     facts = convex(Slope.INCREASING)
+    steepness = 2.0
 
     def value(self, u: Array) -> Array:
         return np.maximum(u, 0.0) ** 2

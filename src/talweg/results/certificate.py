@@ -58,6 +58,23 @@ class Certificate:
         )
 
 
+@dataclass(frozen=True, kw_only=True)
+class SampledCertificate(Certificate):
+    """For an expectation: its value at the solution, estimated from batches that had no say in it."""
+
+    interval: tuple[float, float]
+    confidence: float
+    standard_error: float
+    batches: int
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        return (
+            f"{self.kind}: {100 * self.confidence:g}% confidence, {low:.7g} to {high:.7g}, "
+            f"from {self.batches:,} fresh batches"
+        )
+
+
 class Iterate(NamedTuple):
     """One line of a result's history. `gap` is NaN where it was not worth computing."""
 

@@ -12,6 +12,7 @@ from talweg.routes.plan import Plan
 from talweg.routes.sparsity.exact import Segmentation, Thresholding
 from talweg.routes.sparsity.search import BranchAndBound, SubsetSearch
 from talweg.routes.splitting import Splitting
+from talweg.routes.stochastic import StochasticRoute
 from talweg.solvers.method import Method
 
 #: The routes that prove a global optimum, fastest first.
@@ -39,6 +40,7 @@ LOCAL: Routes = (
     multistart.MultistartRoute,
     stationary.StationaryRoute,
     BranchAndBound,
+    StochasticRoute,
 )
 
 

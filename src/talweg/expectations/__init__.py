@@ -1,0 +1,1 @@
+"""Objectives that are expectations over batches of random data, which parameters hold."""

@@ -1,0 +1,206 @@
+"""Minimise an expectation, and estimate its value at the answer from fresh batches."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from talweg.arrays import Array
+from talweg.errors import ModelError, UnsupportedModelError
+from talweg.expectations.source import Batch, Source, entries_of
+from talweg.functions.penalty import Strength
+from talweg.reformulate import affine, batches
+from talweg.reformulate.curvature import Convexity
+from talweg.reformulate.given_start import Start, starting_point
+from talweg.reformulate.model import Declined, Model
+from talweg.reformulate.normalise import Forms
+from talweg.reformulate.smooth.lowering import differentiable, limits
+from talweg.reformulate.smooth.start import defined_start
+from talweg.reformulate.steps.point import Values as Evaluated
+from talweg.reformulate.steps.reduction import worst_violation
+from talweg.results.certificate import SampledCertificate, Status
+from talweg.results.result import Result, Values, value_of
+from talweg.routes.conflicts import evident_conflict
+from talweg.routes.plan import Outcome
+from talweg.routes.stochastic import NO_POINT, within
+from talweg.solvers.driver import Driver
+from talweg.solvers.stochastic.settings import Stochastic
+from talweg.solvers.stochastic.stepper import Stepper
+from talweg.solvers.stochastic.watch import Diverged, Watch
+from talweg.solving import Instance
+
+#: A pool of batches has about this many entries for each unknown, within these limits.
+_POOLED_EACH, _MOST_POOLED, _FEWEST_BATCHES, _MOST_BATCHES = 100_000, 1e7, 4, 4000
+#: Unless `batches` is given, steps take this many from a sampler, and at most so many of a stream.
+_STEPS, _MOST_STREAMED = 2000, 20_000
+#: Past the time limit, judging the point may take this many seconds more.
+_GRACE = 0.3
+_SOLVED = Status.OPTIMAL, Status.LOCAL, Status.STATIONARY, Status.BEST_FOUND
+
+
+class Expectation:
+    def __init__(self, instance: Instance, settings: Stochastic, driver: Driver) -> None:
+        self.instance, self.statement, self.driver = instance, instance.statement, driver
+        self.source = Source(self.statement, settings, driver.random)
+        drawn = self.source.for_fitting()
+        self.first = next(drawn)
+        self.drawn = itertools.chain([self.first], drawn)
+        analysis = self.statement.analysis
+        changed = {id(node) for p in self.source.parameters for node in analysis.dependents(p)[0]}
+        self.changing = [node for node in analysis.changing if id(node) in changed]
+        self.model = self._model(self.first)
+        self.is_convex = not self.model.remember(Convexity).obstacle
+        if settings.prescribed:
+            settings = settings.using("sgd")
+        elif settings.stream is not None and not (self.is_convex or self.model.conditions):
+            settings = settings.using("adam")  # A mean of local minima need not be near any.
+        self.settings, self.used = settings.using("sample-average"), 0
+        #: Whether a limit ended the search before its batches did.
+        self.is_cut_short = False
+
+    def solve(self, start: Start) -> Result:
+        self.statement.analysis.check_designs()
+        try:
+            pools = self.settings.algorithm == "sample-average"
+            found = self._by_pools(start) if pools else self._by_steps(start)
+        except Diverged as cause:
+            found = Outcome.failed(str(cause))
+        except Declined as reason:
+            raise UnsupportedModelError(f"{reason}. Leave `algorithm` out.") from None
+        if not isinstance(found, Outcome):
+            return self._judged(found)
+        return self._result(found)
+
+    def _result(self, outcome: Outcome) -> Result:
+        name, values = str(self.settings.algorithm), self.instance.values
+        return replace(self.statement.result(outcome, name, values, self.driver), _inference=None)
+
+    def _forms(self, batch: Batch) -> Forms:
+        values = self.instance.values | batch
+        return self.statement.analysis.update(self.instance.forms, self.changing, values)
+
+    def _model(self, batch: Batch) -> Model:
+        return self.statement.model(self._forms(batch))
+
+    def _taken(self, default: int) -> Iterator[Batch]:
+        most = self.settings.batches or (default if self.settings.sampler else _MOST_STREAMED)
+        for batch in itertools.islice(self.drawn, most):
+            self.used += 1
+            yield batch
+            if self.driver.limit_reached() and self.used < most:
+                self.is_cut_short = True
+                return
+
+    def _by_pools(self, start: Start) -> Array | Outcome:
+        """Solve the mean of each pool of batches, and average the solutions of a convex model."""
+        driver, layout = self.driver, self.statement.layout
+        wanted = min(_POOLED_EACH * layout.size, _MOST_POOLED) / max(entries_of(self.first), 1)
+        size = int(np.clip(wanted, _FEWEST_BATCHES, _MOST_BATCHES))
+        if not self.is_convex and self.settings.sampler:
+            size = self.settings.batches or size
+        taken, mean, weight = self._taken(size), np.zeros(layout.size), 0
+        while pool := self._pool(taken, size):
+            found = self._solved(pool, start)
+            if found.status not in _SOLVED:
+                self.is_cut_short |= driver.out_of_time()
+                # The odd batches at the end may well be too few to have a minimum.
+                if weight and (len(pool) < size or driver.out_of_time()):
+                    self.used = weight
+                    break
+                if not (driver.out_of_time() and found._values is not None):
+                    return _without_solution(found, len(pool))
+            assert found._values is not None
+            weight += len(pool)
+            if self.is_convex:
+                mean += (found._values.flat() - mean) * (len(pool) / weight)
+            elif 2 * len(pool) > size or weight == len(pool):
+                mean = found._values.flat()
+            start = found
+            driver.record(self.statement.sense * found.objective, x=mean.copy())
+        return np.clip(mean, *limits(self.model))
+
+    def _pool(self, taken: Iterator[Batch], size: int) -> list[affine.Affine]:
+        """The batches' objectives. Most of the time that is left is kept for solving them."""
+        pool, deadline = [], 0.75 * self.driver.time_left()
+        for batch in itertools.islice(taken, size):
+            pool.append(self._model(batch).objective)
+            if self.driver.time_left() < deadline:
+                break
+        return pool
+
+    def _solved(self, pool: list[affine.Affine], start: Start) -> Result:
+        driver = self.driver
+        instance = Instance(self.statement, self.instance.values, self.instance.forms)
+        instance.model.objective = affine.combine([(1 / len(pool), each) for each in pool], 1)
+        left = None if driver.time_limit is None else max(driver.time_left(), 0.0)
+        return instance.solve(None, start, Driver(driver.tol, left, None, False, seed=driver.seed))
+
+    def _by_steps(self, start: Start) -> Array | Outcome:
+        settings, model, layout = self.settings, self.model, self.statement.layout
+        if (conflict := evident_conflict(model, {})) is not None:
+            return Outcome.infeasible(conflict)
+        plane, bounds = batches.plane_of(model), limits(model)
+        x = within(plane, defined_start(model, starting_point(layout, start)), *bounds)
+        if x is None:
+            return Outcome.failed(NO_POINT)
+        stepper, first = Stepper(x, settings, plane), differentiable([model.objective], layout)
+        watch = Watch(settings, x, float(first.at(x).value[0]), float(first.at(x).magnitudes()[0]))
+        for number, batch in enumerate(self._taken(_STEPS)):
+            objective, penalty = batches.split_penalty(self._model(batch))
+            rate = settings.rate(number) if settings.prescribed else None
+            cost = penalty.value(stepper.x, Strength(1.0, 1.0))
+            value = stepper.step(differentiable([objective], layout), penalty, rate) + cost
+            watch.see_batch(value, number)
+            self.driver.record(value, x=stepper.point)
+        watch.best()
+        return np.clip(stepper.point, *bounds)
+
+    def _judged(self, x: Array) -> Result:
+        from scipy.special import stdtrit
+
+        statement, settings, driver = self.statement, self.settings, self.driver
+        point, values = Values(statement.layout.slots, x), []
+        notes = [f"The point comes from {self.used:,} batches."]
+        if self.is_cut_short:
+            notes.insert(0, driver.stop_message())
+        elif self.source.ended_short:
+            notes.append("The stream's last batch was short, and was left out.")
+        elif settings.stream is not None and not (settings.batches or self.source.is_spent):
+            notes.append("The stream had more: raise `batches` to use them.")
+        for batch in self.source.fresh():
+            values.append(value_of(statement.objective, point, self.instance.values | batch))
+            if len(values) >= 2 and driver.time_left() < -_GRACE:
+                break
+        if len(values) < 2:
+            raise ModelError("The stream left no batches to judge the point with. Lower `batches`.")
+        mean, error = float(np.mean(values)), float(np.std(values, ddof=1)) / math.sqrt(len(values))
+        if not math.isfinite(mean + error):
+            cause = "On fresh batches, the objective is not finite at the point that was found."
+            return self._result(Outcome.failed(f"{cause} Add bounds that keep it defined."))
+        status = Status.LIMIT if self.is_cut_short else Status.BEST_FOUND
+        outcome = Outcome(status, statement.sense * mean, -np.inf, np.inf, x)
+        result = self._result(outcome._replace(message=" ".join(notes)))
+        width = error * float(stdtrit(len(values) - 1, (1 + settings.confidence) / 2))
+        certificate = SampledCertificate(
+            "confidence interval",
+            result.certificate.bound,
+            np.inf,
+            worst_violation(self.model.conditions, Evaluated(self.model, x)),
+            interval=(mean - width, mean + width),
+            confidence=settings.confidence,
+            standard_error=error,
+            batches=len(values),
+        )
+        return replace(result, certificate=certificate)
+
+
+def _without_solution(found: Result, count: int) -> Outcome:
+    """Only the constraints are the same for a sample as for the expectation."""
+    if found.status == Status.INFEASIBLE:
+        return Outcome.infeasible(found.conflict, found.message)
+    return Outcome.failed(
+        f"The mean over {count:,} batches has no usable solution: its status is {found.status!r}. "
+        f"{found.message}".strip()
+    )

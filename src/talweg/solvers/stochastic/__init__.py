@@ -1,0 +1,1 @@
+"""Methods that see a few rows, or one batch of random data, at a time."""
