@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from talweg.arrays import Array, spread
 from talweg.forms.composite import Composite, Restriction
 from talweg.forms.duality import Survey
+from talweg.functions.weighted import Loss
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense
 from talweg.linear.normal_equations import factorise
@@ -102,9 +103,8 @@ def _centred(part: Restriction) -> tuple[Restriction, Array]:
     return part._replace(design=Design([Dense(rows - centre)], intercept=True)), centre
 
 
-def _matters(form: Composite) -> Array:
-    loss = form.loss
-    return (spread(loss.curvature_weights, form.design.count) > 0) & (loss.offset > _GONE)
+def rows_that_matter(loss: Loss, count: int) -> Array:
+    return (spread(loss.curvature_weights, count) > 0) & (loss.offset > _GONE)
 
 
 def _verified(
@@ -115,7 +115,7 @@ def _verified(
     while falling.any() and usable.any():
         chosen = np.flatnonzero(usable)
         seen = design = part.design.select(chosen[chosen < part.design.features])
-        held = _matters(form) & ~falling
+        held = rows_that_matter(form.loss, form.design.count) & ~falling
         weights = form.loss.function.like(held * spread(scale, len(held)) ** 2)
         if part.equalities is not None and not isinstance(weights, Coupled):
             seen, weights = _with_rows(design, weights, part.equalities.matrix[:, chosen])
@@ -158,7 +158,7 @@ def _by_linear_program(
     if np.count_nonzero(rows) > _MOST_ENTRIES:
         return None
     units = 1 / np.where(rows.any(axis=0), abs(rows).max(axis=0), 1.0)
-    fixed = rows[_matters(form) & ~receding]
+    fixed = rows[rows_that_matter(form.loss, form.design.count) & ~receding]
     if part.equalities is not None:
         fixed = np.vstack([fixed, part.equalities.matrix[:, chosen]])
     count, penalty = int(receding.sum()), part.penalty
