@@ -93,7 +93,7 @@ def column_moments(
 def moments_by_rows(
     starts: Array, columns: Array, data: Array, weights: Array, total: float, out: Array
 ) -> bool:
-    """The same for CSR, in the first two of five columns of zeros; False if an entry is repeated."""
+    """The same for CSR, in the first two of five columns of zeros. False if an entry repeats."""
     for row in range(len(starts) - 1):
         for k in range(uint64(starts[row]), uint64(starts[row + 1])):
             j = uint64(columns[k])

@@ -1,29 +1,23 @@
-"""A head start for large fits without kinks or bounds: preconditioned L-BFGS.
+"""Preconditioned L-BFGS, for a large fit without kinks or bounds.
 
 A step takes two passes over the data, and its line search none. Newton's method would take a Gram
 matrix, which pays only when the steps are slow; so one is formed, as a preconditioner, once they
-have cost about as much. The working-set engine certifies the point, and goes on from it if need be.
+have cost about as much.
 """
 
 import math
 from collections import deque
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from talweg.arrays import Array
 from talweg.forms.composite import Composite
-from talweg.linear import lengthy
-from talweg.linear.design import Design
 from talweg.linear.matrices import Dense
-from talweg.linear.outputs import Coupled, PerOutput, diagonal_of
+from talweg.linear.outputs import Coupled, diagonal_of
 from talweg.linear.preconditioner import Inverse, Preconditioner
 from talweg.solvers.driver import Driver
 
-#: On fewer entries Newton's method is quick, and gives more digits.
-_LARGE = 1e5
 _MOST_PAIRS, _MOST_STEPS = 60, 3000
 #: The steps that are still needed after a new Gram matrix, typically.
 _STEPS_AFTER = 4
@@ -31,56 +25,6 @@ _STEPS_AFTER = 4
 _FLAT = 0.1
 #: Below this argument a logistic or Poisson row may be on its way to infinity.
 _SATURATED = -30.0
-
-
-def head_start(form: Composite, x: Array, l2_factor: float, driver: Driver) -> Array | None:
-    """A point that is probably within the tolerance, or None if the method does not suit."""
-    penalty = form.penalty
-    if form.design.stored_size() < _LARGE or penalty.bounded or penalty.tilted:
-        return None
-    if form.equalities is not None or penalty.grouped or penalty.kinks.any():
-        return None
-    table = Preconditioner.of(form.design, l2_factor * penalty.l2)
-    if table is None:
-        return None
-    count, width = table.data.shape
-    ridge = table.ridge[:width]
-    is_wide = isinstance(table.data, Dense) and 1.5 * count < width and count <= 5000
-    if not (is_wide and ridge.all() and (ridge == ridge[:, :1]).all()):
-        return Descent(form, table, driver).run(x, math.inf)[0]
-    cost = count**2 * (0.024 * width + 0.02 * count)
-    if cost > 50 * table.pass_cost():
-        found, is_done = Descent(form, table, driver).run(x, cost)
-        if is_done or found is None or driver.out_of_time():
-            return found
-        x = found
-    return _on_rows(form, table, x, driver)
-
-
-def _on_rows(form: Composite, table: Preconditioner, x: Array, driver: Driver) -> Array | None:
-    """The ridge keeps wide data's coefficients in the span of its rows, so solve on that."""
-    data, (count, width), outputs = table.data, table.data.shape, table.ridge.shape[1]
-    variances = 1 / table.ridge[:width, 0]
-    gram = data.transposed().gram(variances)
-    diagonal = gram.diagonal()
-    np.fill_diagonal(gram, diagonal * (1 + 1e-13) + 1e-16 * diagonal.max())
-    root, failed = lengthy.dpotrf(gram.T, overwrite_a=True)
-    if failed:
-        return None
-    block = PerOutput.of(Dense(root.T), outputs) if outputs > 1 else Dense(root.T)
-    design = Design([block, *form.design.blocks[1:]], form.design.intercept)
-    ridge = np.vstack([np.ones((count, outputs)), table.ridge[width:]])
-    x = x.reshape(-1, outputs)
-    near = solve_triangular(root, data.apply_to_columns(x[:width]), "T", check_finite=False)
-    descent = Descent(
-        replace(form, design=design), Preconditioner(Dense(root.T), table.level, ridge), driver
-    )
-    found = descent.run(np.vstack([near, x[width:]]).ravel(), math.inf)[0]
-    if found is None:
-        return None
-    found = found.reshape(-1, outputs)
-    duals = solve_triangular(root, found[:count], check_finite=False)
-    return np.vstack([variances[:, None] * data.adjoint_to_columns(duals), found[count:]]).ravel()
 
 
 class Descent:
@@ -109,7 +53,7 @@ class Descent:
         self.inverse: Inverse
 
     def run(self, x: Array, rival_cost: float) -> tuple[Array | None, bool]:
-        """The last point, and whether it converged before another method would have been quicker."""
+        """The last point, and whether it converged before a rival method would have."""
         loss, design, ridge, tol = self.loss, self.form.design, self.ridge, self.driver.tol
         u = loss.argument(design.apply(x))
         slopes, curvatures = loss.function.derivatives(u)

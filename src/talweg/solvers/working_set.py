@@ -5,6 +5,7 @@ features for all those penalties in one matrix product. Features that fail the c
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from talweg.forms.composite import Composite, Point
 from talweg.forms.duality import Balance, Survey
 from talweg.functions.penalty import Strength
 from talweg.interrupts import Overdue
-from talweg.solvers import smooth_fit
+from talweg.solvers import head_start
 from talweg.solvers.driver import Driver
 from talweg.solvers.models.choice import GRAM_SIZE
 from talweg.solvers.models.columns import ColumnModel
@@ -96,11 +97,11 @@ class WorkingSet:
         if not (self.exact or np.count_nonzero(self.form.penalty.kinks)):
             self.accuracy = self.driver.tol * 1e-4  # Without kinks, the gap is of second order too.
         first = self.strengths.part(slice(1))
-        survey = self._head_start(first) or Survey(self.form, self.part, self.x[None], first)
-        if self.is_ahead and (points := self._judge(survey, rough=False)):
-            self.driver.record(points[0].objective, points[0].gap)
-            yield points[0]
+        if point := self._head_start(first):
+            self.driver.record(point.objective, point.gap)
+            yield point
             return
+        survey = Survey(self.form, self.part, self.x[None], first)
         if not survey.is_finite:  # Perhaps only the user's start overflows.
             self.x = self._cold_start()
             survey = Survey(self.form, self.part, self.x[None], first)
@@ -150,19 +151,20 @@ class WorkingSet:
         solved = self.newton.solve(self.x, known, strengths, self.accuracy * size, _ROUGH * rough)
         return *solved, rough
 
-    def _head_start(self, strength: Strength) -> Survey | None:
-        """Move to where a quicker method ends, if there is one for this form."""
-        self.is_ahead = False
-        if self.exact or self.total > 1:
+    def _head_start(self, strength: Strength) -> Point | None:
+        """The answer, if a quicker method finds it. Otherwise the engine goes on from its point."""
+        form, part, driver = self.form, self.part, self.driver
+        if self.exact or self.total > 1 or part.design is not form.design:
             return None
-        x = smooth_fit.head_start(self.form, self.x, float(strength.l2[0, 0]), self.driver)
-        if x is None:
-            return None
-        survey = Survey(self.form, self.part, x[None], strength, self._balance(rough=False))
-        if not survey.is_finite:
-            return None
-        self.x, self.is_ahead = x, True
-        return survey
+        with suppress(Overdue):
+            x = head_start.propose(form, self.x, float(strength.l2[0, 0]), driver)
+            if x is None:
+                return None
+            survey = Survey(form, part, x[None], strength, self._balance(rough=False))
+            if survey.is_finite:
+                self.x = x
+                return next(iter(self._judge(survey, rough=False, is_trial=True)), None)
+        return None
 
     def _cold_start(self) -> Array:
         """The point nearest zero, with the intercept that centres the loss's argument."""
@@ -259,7 +261,7 @@ class WorkingSet:
         self.newton.move_to(self.part, kept, self.total == 1 and violators > support)
         return violators
 
-    def _judge(self, survey: Survey, rough: bool) -> list[Point]:
+    def _judge(self, survey: Survey, rough: bool, is_trial: bool = False) -> list[Point]:
         """The leading points of the batch that are finished. Otherwise, tighten the next solve."""
         driver, tol = self.driver, self.driver.tol
         last = self._last_iteration()
@@ -281,6 +283,8 @@ class WorkingSet:
                 return self._unattained(survey, found.direction, found.rows)
             finished &= found is None
         count = len(gaps) if finished.all() else int(finished.argmin())
+        if is_trial:
+            return survey.points(count, bounds, gaps)
         if count:
             self._forget_stalls()
         elif last or self.stalls >= _PATIENCE or self.unproved >= 10 * _PATIENCE:
