@@ -32,6 +32,11 @@ class Frame:
     def is_square(self) -> bool:
         return self.is_orthogonal and self.shape[0] == self.shape[1]
 
+    @cached_property
+    def units(self) -> Array:
+        """The natural size of each row's entries, as a column."""
+        return self.metric.matrix.diagonal()[:, None] ** -0.5
+
     def paired(self, left: Array, right: Array) -> Array:
         """The part of left.T @ right that the constraints see: symmetric, or only its diagonal."""
         if not self.is_orthogonal:
@@ -50,7 +55,7 @@ class Frame:
 
     def nearest(self, columns: Array, random: np.random.Generator) -> Array:
         """A point near any matrix. What that leaves open, as zero and NaN do, is drawn."""
-        drawn = random.standard_normal(self.shape)
+        drawn = random.standard_normal(self.shape) * self.units
         drawn = self.metric.basis(drawn) if self.is_orthogonal else self.restored(drawn)
         columns = np.nan_to_num(columns)
         sizes = abs(columns).max(axis=0)

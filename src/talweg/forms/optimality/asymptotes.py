@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.forms.optimality.terrain import Probe
+from talweg.forms.optimality.terrain import Probe, Terrain
 from talweg.forms.optimality.walks import Walk, Walker
 
 #: Terms that are 10,000 times what they add up to have this many times the curvature.
@@ -49,6 +49,20 @@ def tails(walker: Walker) -> list[Array]:
     return [way * face.lengths / face.unit**0.5 for way in ways if abs(way).max() > 1e-6]
 
 
+def is_in_a_pole(terrain: Terrain) -> bool:
+    """Whether a coordinate is lost in the others' last bits, yet the objective needs it nonzero.
+
+    A likelihood's scale shrinks towards zero until rounding in its location stops the fall.
+    """
+    face = terrain.face
+    blur = face.rounding(0.0, face.stiffness)
+    if blur <= 1e-9 * abs(face.point.value[0]):
+        return False
+    terms = face.diagonal * face.x**2
+    lost, undefined = (terms > 0) & (terms < 1e6 * blur), terrain.undefined
+    return bool(lost.any()) and not terrain.at(-face.x * lost) and terrain.undefined > undefined
+
+
 def is_out_of_range(walker: Walker) -> bool:
     """Whether a coordinate has slid along a flat direction until the number range stopped it."""
     face = walker.face
@@ -71,7 +85,7 @@ def has_merged(walker: Walker) -> bool:
         largest = (terms * traded).max()
         if largest > _CANCELLATION * face.noise:
             without = walker.terrain.at(-face.x * (traded & (terms > 1e-6 * largest)))
-            if without is not None and without.higher and largest > _CANCELLATION * without.height:
+            if without is not None and largest > _CANCELLATION * without.height:
                 return not _is_mere_offset(walker, traded)
     return False
 
@@ -80,13 +94,15 @@ def _is_mere_offset(walker: Walker, traded: Array) -> bool:
     """A model of differences alone has huge terms too, but can be moved to the origin freely."""
     face = walker.face
     part = face.x * traded
+    # The huge terms' own rounding error must not excuse a change that the user would notice.
+    allowed = face.tol * abs(face.point.value[0]) + 30 * face.rounding(0.0, face.stiffness)
     # A projection would also turn a figure that is free to rotate, so a plain shift comes first.
     shift = np.sign(part) * np.median(abs(part[traded]))
     for way in shift, *_nearest_flats(walker, [part]):
         left = (face.x - way) * traded
         if (face.diagonal * left) @ left < 0.9 * (face.diagonal * part) @ part:
             probe = _on_floor(walker, way, -1.0)
-            if probe is not None and not probe.higher:
+            if probe is not None and probe.height <= min(30 * probe.noise, allowed):
                 return True
     return not _can_project(walker)
 

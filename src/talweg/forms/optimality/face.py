@@ -208,7 +208,10 @@ class Face:
         self.noise += ROUNDING * priced
         slack = np.where(met & ~equal, values, 0.0)
         self.complementarity = float(abs(slack) @ abs(multipliers)) / (self.energy + priced or 1.0)
-        self.tangent = self.tangent_to(self.held_rows, self.held)
+        self._hold(self.held_rows, self.held)
+
+    def _hold(self, rows: Array, held: Array) -> None:
+        self.tangent, self._tangent_rows = self.tangent_to(rows, held), rows.copy()
 
     def tangent_to(self, rows: Array, held: Array) -> Tangent | None:
         if not rows.any():
@@ -238,7 +241,7 @@ class Face:
         unequal, pinned = ~self.form.is_equality, self.at_lower & self.at_upper
         for attempt in range(8):
             multipliers = np.where(rows, guess, 0.0)
-            self.tangent, self._tangent_rows = self.tangent_to(rows, held), rows.copy()
+            self._hold(rows, held)
             if self.tangent is not None:
                 remainder = self.gradient + multipliers @ self.jacobian
                 multipliers[rows] += self.tangent.multipliers(remainder)

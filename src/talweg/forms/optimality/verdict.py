@@ -7,6 +7,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.derivatives.base import Evaluation
+from talweg.forms.optimality.asymptotes import is_in_a_pole
 from talweg.forms.optimality.curvature import Curvature, curvature_on
 from talweg.forms.optimality.face import Face, share
 from talweg.forms.optimality.probes import Search
@@ -24,6 +25,10 @@ PLATEAU = (
     "The objective levels off along some direction instead of turning upward, so this is a "
     "plateau or an asymptote and no minimum has been shown. Parameters may be running off towards "
     "a limit that no values attain: start elsewhere, add bounds, or simplify the model."
+)
+_POLE = (
+    "The point is next to where the objective is undefined or infinite: a pole, perhaps. "
+    "Add bounds that keep the variables away from it."
 )
 
 
@@ -138,6 +143,8 @@ def _examine(face: Face, expired: Callable[[], bool]) -> _Finding:
         zero = terrain.at(-face.x)
         arrived = zero is not None and zero.height <= 0 and (zero.point.x != face.x).any()
         return _Finding(Status.LIMIT, PLATEAU, zero.point if zero and arrived else None)
+    if is_in_a_pole(terrain):
+        return _Finding(Status.LIMIT, _POLE)
     if (landing := face.landing()) is not None:
         landed = terrain.at(landing)
         if landed is not None and not landed.higher:
@@ -166,6 +173,9 @@ def _examine(face: Face, expired: Callable[[], bool]) -> _Finding:
         restored = terrain.at(np.zeros(len(newton)))
         if restored is not None and (restored.point.x != face.x).any():
             return _Finding(Status.LIMIT, "The constraints are not met exactly.", restored.point)
+        priced = abs(face.point.value[1:]) @ abs(face.weights[1:])
+        if priced > face.tol * abs(face.point.value[0]) + 30 * face.noise:
+            return _Finding(Status.LIMIT, "Constraints that carry a price cannot all be met here.")
     search = Search(terrain, curvature, smooth=not kink)
     found = search.descent(newton)
     if found is not None:
@@ -230,10 +240,7 @@ def _without_descent(search: Search, kink: str) -> _Finding:
         message = f"The point is on a kink of {kink}, where derivatives cannot show a minimum."
         return _Finding(Status.STATIONARY if balanced else Status.LIMIT, message)
     if search.walker.cut_off:
-        message = (
-            "The point is next to where the objective is undefined or infinite: a pole, perhaps."
-        )
-        return _Finding(Status.LIMIT, f"{message} Add bounds that keep the variables away from it.")
+        return _Finding(Status.LIMIT, _POLE)
     if search.plateau:
         return _Finding(Status.LIMIT, PLATEAU)
     if not balanced:

@@ -118,8 +118,13 @@ class Walker:
 
     def cancels(self, direction: Array) -> bool:
         """Whether terms of the curvature cancel along it, as they do along a symmetry."""
-        terms = (self.face.diagonal * direction) @ direction
-        return bool(abs(direction @ self.face.product(direction)) < 1e-3 * terms)
+        face = self.face
+        terms = (face.diagonal * direction) @ direction
+        if face.count:  # Priced rows may cancel each other, leaving a diagonal of rounding errors.
+            prices = abs(face.weights[1:])
+            pull = prices @ (face.steepness @ abs(direction))
+            terms += 1e-6 * pull**2 / (face.energy + prices @ face.row_sizes or 1.0)
+        return bool(abs(direction @ face.product(direction)) < 1e-3 * terms)
 
     def fades(self, walk: Walk) -> bool | None:
         """Tell a plateau from a line of minima. None if the objective shows no sign of either."""

@@ -1,5 +1,7 @@
 """The local routes for a form that has no expressions behind it."""
 
+from functools import partial
+
 from talweg.arrays import Array
 from talweg.errors import ModelError
 from talweg.forms.smooth import LocalAnswer, Smooth
@@ -8,6 +10,7 @@ from talweg.solvers.descent.loop import descend
 from talweg.solvers.descent.settings import NAMED, DescentMethod
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
+from talweg.solvers.specks import searched
 
 _SETTINGS: dict[str, Method] = {
     **NAMED,
@@ -33,9 +36,17 @@ def solve_black_box(
     if isinstance(settings, multistart.Multistart):
         return multistart.solve(form, start, settings, driver, local), settings.name
     if settings == "primal-dual" or (settings is None and constrained):
-        return primal_dual.solve(form, start, driver), "primal-dual"
+        search = partial(primal_dual.solve, form)
+        return searched(search, start, lambda: form, driver), "primal-dual"
     if constrained or not (settings in (None, "descent") or isinstance(settings, DescentMethod)):
         needs = "takes no constraints but bounds" if constrained else "needs a traced function"
         raise ModelError(f"The method {method!r} {needs}. Leave `method` out.")
-    answer, used = descend(form, start, None if isinstance(settings, str) else settings, driver)
-    return answer, used.name
+    tries = []
+
+    def descended(start: Array, driver: Driver) -> LocalAnswer:
+        answer, used = descend(form, start, None if isinstance(settings, str) else settings, driver)
+        tries.append((answer, used.name))
+        return answer
+
+    answer = searched(descended, start, lambda: form, driver)
+    return next(pair for pair in tries if pair[0] is answer)

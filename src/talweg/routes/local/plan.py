@@ -1,6 +1,7 @@
 """What the local routes share: the starting point, and the reading of an answer."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -8,13 +9,14 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms.smooth import LocalAnswer
 from talweg.reformulate.model import Model
-from talweg.reformulate.smooth.lowering import limits
+from talweg.reformulate.smooth.lowering import limits, lower
 from talweg.reformulate.smooth.start import defined_start
 from talweg.results.certificate import Status
 from talweg.routes.conflicts import evident_conflict
 from talweg.routes.plan import Outcome, Plan
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
+from talweg.solvers.specks import searched
 
 
 class LocalPlan(Plan):
@@ -40,7 +42,11 @@ class LocalPlan(Plan):
         if start is None or np.isnan(start).any():
             return self.outcome(self.search(defined_start(model, start), driver))
         # The solver evaluates a given start anyway, so that is looked into only if it fails.
-        answer = self.search(np.clip(start, *limits(model)), driver)
+        given = np.clip(start, *limits(model))
+        if self.automatic:
+            answer = searched(self.search, given, partial(model.remember, lower), driver)
+        else:
+            answer = self.search(given, driver)
         if answer.x is None:
             defined_start(model, start)
         return self.outcome(answer)

@@ -76,8 +76,7 @@ class Preconditioner:
         form, frame = point.form, point.form.frames[i]
         step = np.zeros(len(point.state))
         move = form.blocks(step)[i]
-        move[:] = self._random.standard_normal(frame.shape)
-        move /= np.sqrt(frame.metric.matrix.diagonal())[:, None]
+        move[:] = self._random.standard_normal(frame.shape) * frame.units
         image, slopes = form.blocks(point.bend(step))[i], form.blocks(point.gradient)[i]
         bend = np.vdot(image, frame.metric.solve(image)) / np.vdot(move, frame.metric.times(move))
         slope = np.vdot(slopes, frame.metric.solve(slopes)) / frame.shape[1]

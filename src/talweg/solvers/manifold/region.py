@@ -197,6 +197,9 @@ def _record(point: Point, driver: Driver) -> None:
 def is_balanced(point: Point, share: float) -> bool:
     """Whether the normals hold all but this share of each frame's gradient, and none is left."""
     form = point.form
-    pairs = zip(form.blocks(point.gradient), form.blocks(point.slopes), strict=True)
-    balanced = all(np.linalg.norm(left) <= share * np.linalg.norm(whole) for left, whole in pairs)
+    parts = zip(form.frames, form.blocks(point.gradient), form.blocks(point.slopes), strict=True)
+    balanced = all(
+        np.linalg.norm(left * frame.units) <= share * np.linalg.norm(whole * frame.units)
+        for frame, left, whole in parts
+    )
     return balanced and not point.gradient[form.spans[-1]].any()

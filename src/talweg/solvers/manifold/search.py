@@ -40,7 +40,7 @@ def placed(
         state = form.state(x)
         for frame, block in zip(form.frames, form.blocks(state), strict=True):
             if attempt:  # Logarithms and roots are the usual trouble, so half are positive.
-                block[:] = random.random(frame.shape) - 0.5 * (attempt % 2 == 0)
+                block[:] = (random.random(frame.shape) - 0.5 * (attempt % 2 == 0)) * frame.units
             block[:] = frame.nearest(block, random)
         point = Point(form, state, turns)
         if np.isfinite(point.value) and (tries == 1 or np.isfinite(point.slopes).all()):
@@ -130,6 +130,8 @@ class Search:
             return Found(point, Status.LIMIT, f"The point is on a kink of {kink}."), None
         precondition, random = self.preconditioner.at(point, renew=False), self.driver.random
         noise = random.standard_normal(len(point.state))
+        for frame, block in zip(self.form.frames, self.form.blocks(noise), strict=True):
+            block /= frame.units
         free = self.form.spans[-1]
         noise = point.projected(noise)
         # Give each block, and each free coordinate, a like share in the preconditioner's norm.

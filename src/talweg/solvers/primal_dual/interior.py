@@ -20,7 +20,7 @@ _STRAY = 1e10
 #: In the variables' lengths: a step that suggests a singular Hessian, a point that calls for new
 #: scales, and one that has run off.
 _WILD, _OUTGROWN, _DIVERGED = 1e4, 1e2, 1e20
-_MOST_STEPS, _MOST_FAILURES = 3000, 2
+MOST_STEPS, _MOST_FAILURES = 3000, 2
 #: Above this shift of the Hessian, the multipliers are no longer believed.
 _INFLATED = 1e8
 #: A fall of the barrier that tells active gaps from others, and the power of it that is clear.
@@ -43,7 +43,7 @@ class Path:
         self.now = _inside(program, point, push)
         self.barrier, self.filter = Barrier(program, 10 * push), Filter(program, self.now)
         self._measured = self.now.point.x
-        self._steps = 0
+        self.steps = 0
         #: The least shift of the Hessian, which grows while steps have to be cut back.
         self._damping = 0.0
         #: The shift for the next wild step. It falls while the steps that it gives are taken whole.
@@ -52,23 +52,23 @@ class Path:
 
     def advance(self, accuracy: float) -> Stop:
         """Take at least one step, and go on until the scaled KKT error is at most `accuracy`."""
-        program, barrier, first = self.program, self.barrier, self._steps
+        program, barrier, first = self.program, self.barrier, self.steps
         progress = Progress(program, self.now.point.x)
         while not self.driver.limit_reached():
             error, products = self._error(), self.now.gaps * self.duals
             whole = max(error, products.max(initial=0.0) / program.scales.objective)
-            if whole <= accuracy and self._steps > first:
+            if whole <= accuracy and self.steps > first:
                 return Stop.CONVERGED
             stuck = progress.is_stuck(self.now.point.x, whole)
             if (
-                self._steps >= _MOST_STEPS
+                self.steps >= MOST_STEPS
                 or progress.failures > _MOST_FAILURES
                 or not math.isfinite(whole)
             ):
                 # If it is far from feasible, find out which rows are to blame.
                 far = self.now.infeasibility > self.filter.nearly_feasible
                 return (far and self._restore(wholly=True)) or Stop.STALLED
-            self._steps += 1
+            self.steps += 1
             if len(products) and barrier.steer(error, products, accuracy):
                 self.filter.entries.clear()
             if not stuck and (taken := self._search(error, accuracy)):
@@ -112,7 +112,7 @@ class Path:
         if (size > _OUTGROWN * self.program.scales.variables).any():
             return True
         # Lesser changes are looked for ever more rarely, since the filter has to begin anew.
-        if self._steps == 1 or self._steps.bit_count() > 1:
+        if self.steps == 1 or self.steps.bit_count() > 1:
             return False
         before = abs(self._measured)
         return bool(np.count_nonzero((size > 3 * before) | (3 * size < before)) > len(size) / 5)

@@ -11,7 +11,7 @@ from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.results.certificate import Status
 from talweg.solvers.driver import Driver
 from talweg.solvers.primal_dual.finish import finish
-from talweg.solvers.primal_dual.interior import Path, Stop
+from talweg.solvers.primal_dual.interior import MOST_STEPS, Path, Stop
 from talweg.solvers.primal_dual.launch import launched
 from talweg.solvers.primal_dual.program import Program
 
@@ -59,7 +59,7 @@ class _Search:
             cause = "The objective or a constraint is not finite at the start. Give another start."
             return LocalAnswer(Status.FAILED, None, None, message=cause)
         point = point if nearby else launched(program, point, self.driver)
-        kicks, fallback = list(_KICKS), None
+        kicks, fallback, steps = list(_KICKS), None, 0
         for _ in range(_MOST_ESCAPES):
             path = Path(program, point, push, self.driver)
             stop, answer, escape = self._descend(path)
@@ -72,6 +72,8 @@ class _Search:
                 fallback or answer, answer, key=lambda each: shortfall(each, self.driver.tol)
             )
             assert answer.x is not None
+            if (steps := steps + path.steps) > 1.5 * MOST_STEPS and self.driver.max_iter is None:
+                break
             if escape is not None:
                 # The noise breaks every symmetry at once, where the escape may break only one.
                 size = min(program.reach(escape), 1.0) / 100
@@ -82,6 +84,11 @@ class _Search:
                 break
             program.rescale(point, point.jacobian())
         assert fallback is not None
+        if fallback.status == Status.FAILED and not self.driver.limit_reached():
+            # A path leaves a feasible set that has no inside, and may never come back to it.
+            answer = self._from_judge(self.start)
+            if answer.status != Status.LIMIT or violation(self.form, self.start) <= self.driver.tol:
+                return answer
         return fallback
 
     def _descend(self, path: Path) -> tuple[Stop, LocalAnswer, Array | None]:
@@ -113,16 +120,24 @@ class _Search:
                 last._replace(message=f"Stopped at {limit}. Raise the limit to go on."),
                 None,
             )
-        if (
-            last.violation > self.driver.tol * (1 if stop == Stop.INFEASIBLE else 1e3)
-            and stop != Stop.CONVERGED
-        ):
-            return stop, last._replace(status=Status.FAILED, message=_INFEASIBLE), None
+        # Even a violated row may lack only the sweeping out of rounding errors.
         verdict = self._judge(point, path.multipliers)
         answer = verdict.answer()
         if answer.status == Status.LIMIT:
+            allowed = self.driver.tol * (1 if stop == Stop.INFEASIBLE else 1e3)
+            if last.violation > allowed and stop != Stop.CONVERGED:
+                return stop, last._replace(status=Status.FAILED, message=_INFEASIBLE), None
             answer = answer._replace(message=f"The steps stopped making progress. {answer.message}")
         return stop, answer, verdict.escape
+
+    def _from_judge(self, point: Evaluation) -> LocalAnswer:
+        """Take the judge's own steps, which keep to the feasible set."""
+        for _ in range(_MOST_ESCAPES):
+            verdict = self._judge(point, np.zeros(len(self.program.void)))
+            if verdict.escape is None or self.driver.limit_reached():
+                break
+            point = self.program.at(point.x + verdict.escape)
+        return verdict.answer()
 
     def _judge(self, point: Evaluation, multipliers: Array) -> Verdict:
         driver = self.driver
