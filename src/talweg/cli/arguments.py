@@ -21,6 +21,7 @@ _FIT = """\
   talweg fit houses.csv --target price --penalty sparse-group --cv 5 \\
       --save model.json --plot path.png
   talweg fit patients.xlsx --target outcome --loss logistic --penalty l1 --alpha 0.01 --json
+  talweg fit trips/ --target fare --penalty l1 --cv 5 --scheduler tcp://HOST:8786
 """
 _PREDICT = """\
   talweg predict model.json new.csv
@@ -44,6 +45,8 @@ _MENDS = {
     "encoding": "Name its encoding with --encoding.",
     "row": "To leave a row out, give its number to --skip-rows.",
     "column": "To use a column under another name, give --rename OLD=NEW.",
+    "disagree": "If it has another name there, give --rename OLD=NEW; a fit can also --ignore it.",
+    "skip": "--skip-rows is for a single file.",
     "text": _WORDS,
     "mixed": _WORDS + " If the column is a category, give its name to --categorical.",
     "unseen": "Use --unseen baseline to predict without its effect, or --unseen drop for blanks.",
@@ -114,8 +117,9 @@ def _several(group: Any, flag: str, metavar: str, about: str, kind: Any = str) -
     )
 
 
-def _add_file(parser: Any, missing: Sequence[str]) -> None:
-    parser.add_argument("file", help="CSV, TSV, Excel, Parquet or LIBSVM; - for standard input")
+def _add_file(parser: Any, missing: Sequence[str], takes_folders: bool = True) -> None:
+    formats = "CSV, TSV, Excel, Parquet or LIBSVM" + ", or a folder of them" * takes_folders
+    parser.add_argument("file", help=f"{formats}; - for standard input")
     group = parser.add_argument_group("reading the file")
     add = group.add_argument
     add("--missing", choices=missing, default="error", help="what to do about a missing number")
@@ -130,6 +134,12 @@ def _add_file(parser: Any, missing: Sequence[str]) -> None:
     add("--encoding", type=_checked(_text_encoding, "an encoding"), help="such as cp1251")
     add("--sheet", help="a workbook's sheet (default: the first with the columns)")
     add("--no-header", action="store_true", help="call the columns x1, x2 and so on")
+
+
+def _add_scheduler(parser: Any) -> None:
+    address = _checked(lambda text: text.strip() or None, "an address such as tcp://HOST:8786")
+    about = "a Dask scheduler, whose workers can read the files at the same paths"
+    parser.add_argument("--scheduler", type=address, metavar="ADDRESS", help=about)
 
 
 def _text_encoding(name: str) -> str:
@@ -157,6 +167,9 @@ def _add_fit(parser: Any) -> None:
     add("--save", metavar="MODEL", help="write the model as JSON, for predict")
     add("--plot", metavar="PICTURE", help="draw the path, or the coefficients (.png, .svg, .pdf)")
     _add_solving(parser)
+    where = parser.add_mutually_exclusive_group()
+    _add_scheduler(where)
+    where.add_argument("--in-memory", action="store_true", help="fit a large table whole")
     group = parser.add_argument_group("the model")
     _several(group, "--columns", "COLUMN", "the only predictors to use")
     _several(group, "--ignore", "COLUMN", "columns to leave out")
@@ -185,11 +198,12 @@ def _add_predict(parser: Any) -> None:
     unseen = ["error", "baseline", "drop"]
     add("--unseen", choices=unseen, default="error", help="what to do about a new category")
     add("--json", action="store_true", help="print JSON instead of CSV")
+    _add_scheduler(parser)
     _add_file(parser, ["error", "drop", "mean"])
 
 
 def _add_curve(parser: Any) -> None:
-    _add_file(parser, ["error", "drop"])
+    _add_file(parser, ["error", "drop"], takes_folders=False)
     add = parser.add_argument
     add("formula", help='such as "y ~ a*exp(-b*x) + c"')
     start = _named(_FINITE, "NAME=VALUE")

@@ -1,19 +1,23 @@
 """`talweg fit`: a linear model or classifier."""
 
-import math
+import os
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from talweg import regression
 from talweg.cli import files, model_file, pictures, terminal
+from talweg.cli.cluster import workers_at
 from talweg.cli.model_file import Model
 from talweg.cli.sample import Sample, read_sample
-from talweg.errors import ModelError
-from talweg.regression import Fit, Specification, Validation
+from talweg.errors import ModelError, UnsupportedModelError
+from talweg.linear.matrices import as_matrix
+from talweg.regression import BlockData, Data, Fit, Specification, Validation
+from talweg.regression.moments import Moments
 from talweg.results.certificate import Status
 
 _FOLDS = 5
@@ -29,21 +33,23 @@ def run(options: Namespace) -> int:
     specification = _specification(options)
     files.check_outputs([options.save, options.plot], [options.file])
     pictures.check(options.plot)
-    sample = read_sample(options, specification)
-    specification = replace(specification, groups=sample.encoding.groups)
-    validation = None
-    if options.cv or (options.alpha is None and specification.penalty != "none"):
-        validation = _cross_validate(specification, sample, options)
-        fit = validation.fit
-    else:
-        fit = regression.fit(specification, sample.data, options.alpha or 0.0)
-    loss, intercept = str(specification.loss), np.asarray(fit.intercept)
-    model = Model(sample.target, loss, sample.classes, sample.encoding, fit.coefficients, intercept)
-    summary = _summary(specification, sample, fit, validation)
-    if options.save is not None:
-        files.write(options.save, model_file.dump(model, terminal.finite(summary)))
-    if options.plot is not None:
-        pictures.draw_fit(options.plot, specification, sample, fit, validation)
+    with workers_at(options.scheduler) as workers:
+        sample = read_sample(options, specification, workers)
+        specification = replace(specification, groups=sample.encoding.groups)
+        try:
+            fit, validation = _fit(specification, sample, options)
+        except UnsupportedModelError as refusal:
+            sample = _collected(sample, refusal, options)
+            fit, validation = _fit(specification, sample, options)
+        target, loss, intercept = sample.encoder.target, str(specification.loss), fit.intercept
+        model = Model(
+            target, loss, sample.classes, sample.encoding, fit.coefficients, np.asarray(intercept)
+        )
+        summary = _summary(specification, sample, fit, validation)
+        if options.save is not None:
+            files.write(options.save, model_file.dump(model, terminal.finite(summary)))
+        if options.plot is not None:
+            pictures.draw_fit(options.plot, specification, sample, fit, validation)
     if options.json:
         print(terminal.as_json(summary | model.by_name()))
     else:
@@ -51,6 +57,27 @@ def run(options: Namespace) -> int:
         print()
         terminal.show_table(_coefficients(model, specification), numeric=True)
     return 0 if fit.status in (Status.OPTIMAL, Status.BEST_FOUND) else 1
+
+
+def _fit(
+    specification: Specification, sample: Sample, options: Namespace
+) -> tuple[Fit, Validation | None]:
+    if options.cv or (options.alpha is None and specification.penalty != "none"):
+        validation = _cross_validate(specification, sample, options)
+        return validation.fit, validation
+    return regression.fit(specification, sample.data, options.alpha or 0.0), None
+
+
+def _collected(sample: Sample, refusal: UnsupportedModelError, options: Namespace) -> Sample:
+    """Only a single file is taken into memory without being asked."""
+    if not isinstance(sample.data, BlockData):
+        raise refusal
+    if options.scheduler is not None or os.path.isdir(options.file):
+        size = 8 * sample.data.count * sample.data.width / 1e6
+        instead = " in place of --scheduler" * (options.scheduler is not None)
+        raise ModelError(f"{refusal} To fit it whole ({size:,.0f} MB), give --in-memory{instead}.")
+    terminal.note(f"{refusal} The whole file is taken into memory.")
+    return sample.in_memory()
 
 
 def _specification(options: Namespace) -> Specification:
@@ -105,7 +132,7 @@ def _summary(
         "gap": float(fit.certificate.gap),
         "method": fit.method,
         "message": fit.message,
-        "target": sample.target,
+        "target": sample.encoder.target,
         "classes": sample.classes,
         "rows": sample.data.count,
         "loss": specification.loss,
@@ -116,14 +143,16 @@ def _summary(
     for name, (role, choices) in _SETTINGS.items():
         if getattr(specification, role) in choices:
             summary[name] = getattr(specification, name)
-    data = sample.data
-    fitted = regression.predict(specification.loss, data.X, fit.coefficients, fit.intercept)
     if sample.classes:
-        summary["accuracy"] = float(np.average(fitted == data.y, weights=data.weights))
-    elif specification.loss == "squared" and np.ptp(data.y):
-        spread = data.y - np.average(data.y, weights=data.weights)
-        left, whole = np.average([(data.y - fitted) ** 2, spread**2], 1, data.weights)
-        summary["r_squared"] = float(1 - left / whole) if whole else math.nan
+        summary["accuracy"] = float(
+            sample.data.reduce(partial(_agreement, specification, fit)).means[0]
+        )
+    elif specification.loss == "squared":
+        data = sample.data if validation is None else validation.folds.data
+        rows = getattr(data, "summary", None) or data
+        moments = rows.reduce(partial(_agreement, specification, fit))
+        if not moments.is_constant[1]:
+            summary["r_squared"] = float(1 - moments.mean_squares[0] / moments.variances[1])
     if validation is not None:
         errors = validation.errors[validation.chosen]
         summary["cross_validation"] = {
@@ -133,6 +162,13 @@ def _summary(
             "standard_error": float(errors.std(ddof=1) / len(errors) ** 0.5),
         }
     return summary
+
+
+def _agreement(specification: Specification, fit: Fit, data: Data) -> Moments:
+    """Of two columns: whether the class is right, or else the residual; and the response."""
+    fitted = regression.predict(specification.loss, data.X, fit.coefficients, fit.intercept)
+    first = fitted == data.y if specification.classifies else data.y - fitted
+    return Moments.of(as_matrix(np.array([first, data.y]).T), data.shares, data.total_weight)
 
 
 def _overview(summary: dict[str, Any], fit: Fit, model: Model) -> Iterator[tuple[str, str]]:

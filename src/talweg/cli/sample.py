@@ -1,160 +1,198 @@
-"""From the file that `talweg fit` is given to the rows that it fits."""
+"""From the table that `talweg fit` is given to the rows that it fits."""
 
 from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from talweg.arrays import Array
 from talweg.cli import files
+from talweg.cli.survey import Survey, survey
 from talweg.cli.terminal import note
 from talweg.errors import ModelError
-from talweg.regression import Data, Specification
-from talweg.tables import Encoding, Labels, Table, TableError
-from talweg.tables.cells import MISSING
+from talweg.linear.row_blocks import BLOCK_ENTRIES, RowBlocks
+from talweg.regression import BlockData, Data, Specification
+from talweg.tables import Encoding, Table, TableError
+from talweg.tables.census import Census
 from talweg.tables.encoding import sorted_levels
-from talweg.tables.sheet import Sheet
-from talweg.tables.table import BLANK, SparseColumns, as_labels, listing, quoted
+from talweg.tables.table import SparseColumns, as_labels, listing, quoted
+from talweg.tables.workers import Cluster, Workers
 
 #: More labels than this, if most rows have their own, are names or dates and not categories.
 _FEW_LABELS = 20
 #: A column is redundant if the others leave less than this share of its variance.
 _LEAST_NEW_SHARE, _MOST_CHECKED = 1e-13, 2000
+#: A design of more entries, from a table that was read in pieces, is fitted by blocks.
+MOST_IN_MEMORY = 2**23
 
 
-class Sample(NamedTuple):
+@dataclass(frozen=True)
+class Encoder:
+    """Turns rows of the table into a design, a response and any weights."""
+
     target: str
     classes: list[str] | None
     encoding: Encoding
+    weights: str | None
+
+    def arrays(self, runs: list[slice], *tables: Any) -> tuple[Any, ...]:
+        parts = [
+            t if run == slice(0, len(t)) and isinstance(t, Table) else t.take(run)
+            for t, run in zip(tables, runs, strict=True)
+        ]
+        table = Table.stacked(parts)
+        if self.classes is None:
+            response = table.numbers(self.target)
+        else:
+            labels, codes = (
+                as_labels(table[self.target]),
+                {c: at for at, c in enumerate(self.classes)},
+            )
+            response = labels.spread([codes.get(level, -1) for level in labels.levels])
+        design = self.encoding.transform(table, fill=True, allow_unseen=True)
+        return design, response, *([] if self.weights is None else [table.numbers(self.weights)])
+
+
+class Sample(NamedTuple):
+    encoder: Encoder
+    rows: Survey
     data: Data
 
+    @property
+    def encoding(self) -> Encoding:
+        return self.encoder.encoding
 
-def read_sample(options: Namespace, specification: Specification) -> Sample:
+    @property
+    def classes(self) -> list[str] | None:
+        return self.encoder.classes
+
+    def in_memory(self) -> "Sample":
+        return self._replace(data=_in_memory(self.encoder, self.rows))
+
+
+def read_sample(options: Namespace, specification: Specification, workers: Workers) -> Sample:
     target = options.target or "label"
     roles = [target] if options.weights is None else [target, options.weights]
     named = [*roles, *options.columns, *options.ignore, *options.categorical]
-    sheet = files.read_sheet(options, named, target)
-    if options.target is None and not isinstance(sheet.columns, SparseColumns):
-        columns = listing([quoted(name) for name in sheet.columns], 12)
+    dataset = files.open_dataset(options, named, target, workers)
+    sheet = dataset.sheet
+    if options.target is None and not (sheet and isinstance(sheet.columns, SparseColumns)):
+        columns = listing([quoted(name) for name in dataset.columns], 12)
         options.refuse(f"--target is required. The columns are {columns}")
-    sheet.require(named)
     left_out = {*roles, *options.ignore}
-    names = [
-        name for name in dict.fromkeys(options.columns or sheet.columns) if name not in left_out
-    ]
+    present = (name for columns in dataset.files.values() for name in columns)
+    names = [name for name in dict.fromkeys(options.columns or present) if name not in left_out]
+    dataset.require(roles + names, anywhere=named)
     if not names:
         raise ModelError(f"There is no column to predict {quoted(target)} from.")
-    table = _table(sheet, options, specification, roles, names)
+    rows = survey(dataset, options, specification, roles, names)
     # Unless a penalty shrinks them, all of a category's indicators would repeat the intercept.
     is_free = specification.penalty == "none" or options.alpha == 0
     drop_first = is_free or (specification.penalty in ("l0", "subset") and specification.intercept)
-    encoding = Encoding.learn(table, names, categorical=options.categorical, drop_first=drop_first)
+    encoding = rows.census.encoding(names, drop_first)
     if is_free and not specification.intercept:
         encoding = encoding.with_constant()
-    _review(encoding, table, options)
-    if specification.classifies:
-        classes, response = _classes(table, target)
+    _review(encoding, rows.census, options)
+    classes = _classes(rows.census, target) if specification.classifies else None
+    encoder = Encoder(target, classes, encoding, options.weights)
+    is_small = sheet is not None or rows.census.rows * len(encoding.names) <= MOST_IN_MEMORY
+    if (is_small or options.in_memory) and not isinstance(workers, Cluster):
+        data = _in_memory(encoder, rows)
     else:
-        classes, response = None, table.numbers(target)
-    if specification.loss == "poisson":
-        _refuse_negative(table, target, "a count")
-    weights = None if options.weights is None else _refuse_negative(table, roles[1], "a weight")
-    design = encoding.transform(table, fill=options.missing == "mean")
-    if is_free and (redundant := _redundant(design, specification.intercept)):
-        note(
-            "The coefficients are not unique, since other columns can stand in for "
-            f"{listing([quoted(encoding.names[at]) for at in redundant])}. Leave those out, or "
-            "add a penalty."
-        )
-    return Sample(target, classes, encoding, Data(design, response, weights))
+        data = _in_blocks(encoder, rows, workers)
+    if is_free and data.width <= _MOST_CHECKED:
+        data = data.summarised() if isinstance(data, BlockData) else data
+        _note_redundant(encoding, data, specification.intercept)
+    return Sample(encoder, rows, data)
 
 
-def _table(
-    sheet: Sheet, options: Namespace, model: Specification, roles: list[str], names: list[str]
-) -> Table:
-    """Typed, and without the rows that `--missing` drops."""
-    target, categorical = roles[0], set(options.categorical).intersection(names)
-    if model.classifies:
-        categorical.add(target)
-    try:
-        known = sheet.table(roles, numeric=roles[1:], categorical=categorical)
-    except TableError as fault:  # A quantity to predict is no category.
-        raise TableError(str(fault), fault.kind.replace("mixed", "text")) from None
-    table = sheet.table(names, categorical=categorical)
-    if isinstance(table.columns, SparseColumns):
-        return table
-    table = Table({**known.columns, **table.columns}, table.rows)
-    if isinstance(labels := table[target], Labels):
-        if not model.classifies:
-            raise ModelError(
-                f"The target {quoted(target)} holds text, such as {quoted(max(labels.used()))}. "
-                "To predict its classes, use --loss logistic."
-            )
-        labels = labels.renamed(
-            BLANK if each.lower() in MISSING else each for each in labels.levels
-        )
-        table = Table({**table.columns, target: labels}, table.rows)
-    numeric = [name for name in names if not isinstance(table[name], Labels)]
-    if empty := [quoted(name) for name, rows in table.gaps(numeric).items() if rows.all()]:
-        raise ModelError(f"Column {listing(empty)} has no values. Leave it out with --ignore.")
-    if options.missing == "drop":
-        return files.without_gaps(table, roles + numeric)
-    table.refuse_gaps(roles, "missing target")
-    return table
+def _in_memory(encoder: Encoder, rows: Survey) -> Data:
+    return Data(*encoder.arrays([slice(0, length) for length in rows.lengths], *rows.tables))
 
 
-def _review(encoding: Encoding, table: Table, options: Namespace) -> None:
+def _in_blocks(encoder: Encoder, rows: Survey, workers: Workers) -> BlockData:
+    width, client = len(encoder.encoding.names), getattr(workers, "client", False)
+    # A sparse design has one entry for each column of the table.
+    size = max(BLOCK_ENTRIES // min(width, 10 * len(encoder.encoding.features)), 1)
+    readers, lengths = [], []
+    for pieces, runs in _blocks(rows.lengths, size, join=not client):
+        read, tables = partial(encoder.arrays, runs), [rows.tables[at] for at in pieces]
+        if client:
+            from dask.delayed import delayed
+
+            readers.append(delayed(read, pure=False)(*tables))
+        else:
+            readers.append(partial(read, *tables))
+        lengths.append(sum(run.stop - run.start for run in runs))
+    shapes = [(width,), (), *([] if encoder.weights is None else [()])]
+    arrays = RowBlocks.from_readers(readers, lengths, shapes, client=client)
+    return BlockData(*arrays, classes=len(encoder.classes or ()) or None)  # type: ignore[misc]
+
+
+def _blocks(lengths: list[int], size: int, join: bool) -> Iterator[tuple[list[int], list[slice]]]:
+    """The pieces of each block, and their rows. Long pieces are cut, and short ones may `join`."""
+    pieces, runs, room = [], [], size
+    for at, length in enumerate(lengths):
+        step = -(-length // -(-length // size))
+        for first in range(0, length, step):
+            count = min(step, length - first)
+            if pieces and (count > room or not join):
+                yield pieces, runs
+                pieces, runs, room = [], [], size
+            pieces.append(at)
+            runs.append(slice(first, first + count))
+            room -= count
+    yield pieces, runs
+
+
+def _review(encoding: Encoding, census: Census, options: Namespace) -> None:
     """Refuse columns of names, and say what becomes of gaps."""
     categories = [feature for feature in encoding.features if feature.levels is not None]
     for feature in categories:
         count = len(feature.names) + (feature.reference is not None)
-        if count > max(_FEW_LABELS, len(table) / 2) and feature.name not in options.categorical:
+        if count > max(_FEW_LABELS, census.rows / 2) and feature.name not in options.categorical:
             raise ModelError(
-                f"Column {quoted(feature.name)} has {count:,} different texts in {len(table):,} "
+                f"Column {quoted(feature.name)} has {count:,} different texts in {census.rows:,} "
                 f"rows, such as {quoted(max(feature.levels or ()))}. Leave it out with --ignore, "
                 "or use --categorical if each is a category."
             )
     if not encoding.names:
         raise ModelError("Every predictor is the same in all the rows, so there is nothing to fit.")
-    if places := table.describe_gaps(feature.name for feature in categories):
+    if places := census.describe_gaps(feature.name for feature in categories):
         note(f"A blank is a category of its own in {places}.")
-    if options.missing == "mean" and (places := table.describe_gaps(encoding.numeric)):
+    if options.missing == "mean" and (places := census.describe_gaps(encoding.numeric)):
         note(f"The mean stands in for values missing from {places}.")
 
 
-def _redundant(design: Any, has_intercept: bool) -> list[int]:
-    """Columns that are combinations of the rest. A design that is slow to check passes."""
-    if sparse.issparse(design) or design.shape[1] > _MOST_CHECKED:
-        return []
+def _note_redundant(encoding: Encoding, data: Data, has_intercept: bool) -> None:
+    """Name the columns that are combinations of the rest. A sparse design is slow to check."""
+    design = (getattr(data, "summary", None) or data).X
+    if sparse.issparse(design):
+        return
     columns = design - design[0] if has_intercept else design  # A constant becomes exactly zero.
     if has_intercept:
         columns -= columns.mean(axis=0)
     gram = columns.T @ columns
     lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
     _, order, rank, _ = lapack.dpstrf(gram / np.outer(lengths, lengths), tol=_LEAST_NEW_SHARE)
-    return sorted((order[rank:] - 1).tolist())
+    if redundant := [quoted(encoding.names[at - 1]) for at in sorted(order[rank:])]:
+        note(
+            "The coefficients are not unique, since other columns can stand in for "
+            f"{listing(redundant)}. Leave those out, or add a penalty."
+        )
 
 
-def _classes(table: Table, target: str) -> tuple[list[str], Any]:
-    labels = as_labels(table[target])
-    classes = sorted_levels(labels)
+def _classes(census: Census, target: str) -> list[str]:
+    classes = sorted_levels(census.levels[target])
     if len(classes) < 2:
         raise TableError(f"The target {quoted(target)} has only one class, {quoted(classes[0])}.")
-    if len(classes) > max(_FEW_LABELS, len(table) / 10):
+    if len(classes) > max(_FEW_LABELS, census.rows / 10):
         raise TableError(
             f"The target {quoted(target)} has {len(classes):,} different values in "
-            f"{len(table):,} rows: too many for classes. For a quantity, use --loss squared."
+            f"{census.rows:,} rows: too many for classes. For a quantity, use --loss squared."
         )
-    codes = {label: code for code, label in enumerate(classes)}
-    return classes, labels.spread([codes.get(level, -1) for level in labels.levels])
-
-
-def _refuse_negative(table: Table, name: str, role: str) -> Array:
-    values = table.numbers(name)
-    if np.any(values < 0):
-        raise TableError(
-            f"Column {quoted(name)} is {role}, but negative in {table.where(values < 0)}."
-        )
-    return values
+    return classes

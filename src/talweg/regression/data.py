@@ -1,8 +1,10 @@
 """The rows that a model is fitted to."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +14,10 @@ from talweg.errors import ModelError
 from talweg.expressions.data import check_finite
 from talweg.linear.design import is_constant
 from talweg.linear.matrices import Matrix, as_matrix
+from talweg.linear.row_blocks import is_dask
+from talweg.regression.moments import Moments
+
+Summary = TypeVar("Summary")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +37,10 @@ class Data:
     classes: int | None = None
 
     def __post_init__(self) -> None:
+        if any(map(is_dask, (self.X, self.y, self.weights, self.offset))):
+            raise ModelError(
+                "Dask arrays are never collected unasked. Call .compute() if they fit."
+            )
         X: Any = self.X if sp.issparse(self.X) else np.asarray(self.X)
         if X.ndim != 2 or 0 in X.shape:
             raise ModelError(f"X has shape {X.shape}, but needs at least one row and one column.")
@@ -83,6 +93,29 @@ class Data:
         flat = is_constant(centre, squares, 1.0) if centred else squares == 0
         return np.sqrt(np.where(flat, 1.0, squares))
 
+    @property
+    def response(self) -> Moments:
+        columns = as_matrix(self.y.reshape(self.count, -1))
+        return Moments.of(columns, self.shares, self.total_weight)
+
+    @property
+    def class_totals(self) -> Array:
+        """The weight of each class."""
+        return np.bincount(self.y.astype(int), self.weights, self.class_count)
+
+    def reduce(
+        self,
+        task: Callable[["Data"], Summary],
+        combine: Callable[[Summary, Summary], Summary] = operator.add,
+    ) -> Summary:
+        """What `task` makes of the rows. If they are in blocks, its results are combined."""
+        return task(self)
+
+    def standardised(self, scales: Array) -> Self:
+        """With each column divided by its scale."""
+        X = self.X @ sp.diags_array(1 / scales) if sp.issparse(self.X) else self.X / scales
+        return replace(self, X=X)
+
     def take(self, rows: Array) -> Self:
         """Some rows. A run of consecutive ones is not copied."""
         is_run = len(rows) and rows[0] >= 0 and (np.diff(rows) == 1).all()
@@ -96,6 +129,9 @@ class Data:
 
     def reweighted(self, factors: Array) -> Self:
         return replace(self, weights=factors if self.weights is None else factors * self.weights)
+
+    def weighted_by_class(self, factors: Array) -> Self:
+        return self.reweighted(factors[self.y.astype(int)])
 
     def output(self, column: int) -> Self:
         return replace(self, y=self.y[:, column], offset=self._offset_of(column))

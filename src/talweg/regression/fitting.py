@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.errors import ModelError, NoValueError
+from talweg.errors import ModelError, NoValueError, UnsupportedModelError
 from talweg.expressions import atoms
 from talweg.expressions.leaves import Parameter
 from talweg.regression import shortcut, terms
+from talweg.regression.blocks import BlockData
 from talweg.regression.data import Data
 from talweg.regression.formulation import Formulation, separate_problems
 from talweg.regression.grid import grid
@@ -18,6 +19,7 @@ from talweg.regression.results import Fit, Fits, Start, side_by_side, warn_unpro
 from talweg.regression.specification import Specification, check_number
 from talweg.results.certificate import Status
 from talweg.results.result import Result
+from talweg.solvers.blockwise import obstacle
 
 #: The ridge on standardised coefficients that stands in for a minimiser at infinity.
 _SLIGHT_RIDGE = 1e-9
@@ -33,6 +35,7 @@ def fit(model: Specification, data: Data, alpha: Any = 0.0, start: Start = None)
 
     With several outputs, `alpha` may have a value for each.
     """
+    refuse_beyond_blocks(model, data)
     if parts := separate_problems(model, data):
         if np.shape(alpha) not in ((), (len(parts),)):
             raise ModelError(
@@ -58,6 +61,7 @@ def path(
     ratio: float | None = None,
 ) -> Fits:
     """Fits from the simplest model on: at `alphas`, or at `count` values that span `ratio`."""
+    refuse_beyond_blocks(model, data)
     fits = quiet_path(model, data, grid(model, data, alphas, count, ratio))
     warn_unproved(fits.doubts, " on the path")
     return fits
@@ -84,6 +88,20 @@ def quiet_path(model: Specification, data: Data, alphas: Array) -> Fits:
     )
 
 
+def refuse_beyond_blocks(model: Specification, data: Data) -> None:
+    """Before any pass is spent on them, and in the specification's own terms."""
+    if not isinstance(data, BlockData):
+        return
+    if model.classifies and model.joins_classes and data.class_count > 2:
+        cause = f"the {model.loss} loss takes two classes there, and these are {data.class_count}"
+    elif model.penalty in ("l0", "subset"):
+        cause = f"the search under the penalty {model.penalty!r} needs all the rows at hand"
+    else:
+        cause = obstacle(data.width + model.intercept)
+    if cause:
+        raise UnsupportedModelError(f"This model cannot be fitted by blocks of rows: {cause}.")
+
+
 def _options(model: Specification) -> dict[str, Any]:
     return {name: getattr(model, name) for name in ("tol", "time_limit", "max_iter", "progress")}
 
@@ -92,9 +110,8 @@ def _fit(
     model: Specification, factorised: dict[float, Any], data: Data, alpha: float, start: Start
 ) -> Fit:
     check_number(alpha, "alpha")
-    if shortcut.applies(model, data) and (
-        found := shortcut.fit(model, data, alpha, start, factorised)
-    ):
+    is_short = not isinstance(data, BlockData) and shortcut.applies(model, data)
+    if is_short and (found := shortcut.fit(model, data, alpha, start, factorised)):
         return found
     written = Formulation(model, data)
     given = None if start is None else written.start(*start)

@@ -10,9 +10,10 @@ from talweg.arrays import Array
 from talweg.errors import ModelError
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.data import check_finite
-from talweg.expressions.leaves import Parameter, Variable
+from talweg.expressions.leaves import Parameter, Variable, as_expression
 from talweg.problem import Problem
 from talweg.regression import terms
+from talweg.regression.blocks import BlockData
 from talweg.regression.data import Data
 from talweg.regression.specification import Specification
 from talweg.results.result import Result
@@ -41,11 +42,10 @@ class Formulation:
         self.is_penalised = model.penalty != "none" and bool(
             np.any(terms.factors_of(model, data.width))
         )
-        X, self.scales = data.X, None
+        self.scales = None
         if model.standardize and self.is_penalised:
             scales = data.scales(model.intercept)
-            X = X @ sp.diags_array(1 / scales) if sp.issparse(X) else X / scales
-            self.scales = self._by_row(scales)
+            data, self.scales = data.standardised(scales), self._by_row(scales)
         self.bounds = self._bound(model.lower, "lower"), self._bound(model.upper, "upper")
         lower, upper = (
             bound if bound is None or self.scales is None else bound * self.scales
@@ -57,21 +57,30 @@ class Formulation:
         is_plain = model.loss == "squared" and not (self.is_penalised or model.is_restricted)
         self.unit = WEIGHTLESS_UNIT if is_plain else 1.0
 
+        X, y, weights, offset = data.X, data.y, data.weights, data.offset
+        if isinstance(data, BlockData):
+            arrays = {name: as_expression(each, name) for name, each in data.arrays.items()}
+            X, y, weights, offset = map(arrays.get, ("X", "y", "weights", "offset"))
         scores = X @ self.coefficients
         if self.intercept is not None:
             scores = scores + (self.unit * self.intercept if is_plain else self.intercept)
-        if data.offset is not None:
-            scores = scores + data.offset
-        losses = (terms.class_losses if self.outputs else terms.row_losses)(model, scores, data.y)
-        self.loss = terms.weighted_sum(data.shares, losses)
+        if offset is not None:
+            scores = scores + offset
+        losses = (terms.class_losses if self.outputs else terms.row_losses)(model, scores, y)
+        shares = (1.0 if weights is None else weights) / self.data.total_weight
+        self.loss = terms.weighted_sum(shares, losses)
         self.constraints = list(self._constraints(model.constraints))
 
     def _check(self) -> None:
         data = self.data
-        check_finite(data.X, "X")
         if data.offset is not None and data.offset.shape[1:] != self.outputs:
             needed = (data.count, *self.outputs)
             raise ModelError(f"The offset has shape {data.offset.shape}, but needs {needed}.")
+        if isinstance(data, BlockData):  # Its first pass looks for NaN.
+            if self.model.loss == "poisson" and (least := data.least_response) < 0:
+                raise ModelError(f"The Poisson loss needs y >= 0, but y holds {least:g}.")
+            return
+        check_finite(data.X, "X")
         if self.model.loss == "poisson" and data.y.min() < 0:
             row = int(data.y.argmin())
             raise ModelError(f"The Poisson loss needs y >= 0, but y[{row}] is {data.y[row]:g}.")

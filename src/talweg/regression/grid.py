@@ -12,6 +12,7 @@ from talweg.errors import ModelError
 from talweg.expressions.data import check_finite
 from talweg.expressions.leaves import Parameter
 from talweg.regression import terms
+from talweg.regression.blocks import BlockData
 from talweg.regression.data import Data
 from talweg.regression.formulation import Formulation, separate_problems
 from talweg.regression.specification import Specification, check_number
@@ -61,12 +62,13 @@ def _largest(model: Specification, data: Data) -> float:
 
 def _largest_ridge(model: Specification, data: Data) -> float:
     """No ridge makes a coefficient zero; this one shrinks each about a thousandfold."""
-    check_finite(data.X, "X")
+    if not isinstance(data, BlockData):
+        check_finite(data.X, "X")
     variances = 1.0 if model.standardize else data.scales(model.intercept) ** 2
     factors = np.broadcast_to(terms.factors_of(model, data.width), data.width)
     curvature = 1.0
     if model.loss == "poisson":
-        curvature = float(np.average(data.y, weights=data.weights))
-    elif model.loss in _GROWING_LINEARLY and data.y.std() > 0:
-        curvature = 1 / float(data.y.std())
+        curvature = float(data.response.means[0])
+    elif model.loss in _GROWING_LINEARLY and not data.response.is_constant[0]:
+        curvature = 1 / float(data.response.scales(True)[0])
     return 1e3 * curvature * float((variances / np.where(factors > 0, factors, np.inf)).max())

@@ -44,7 +44,9 @@ def row_losses(model: Specification, scores: Any, y: Array) -> Any:
     return losses
 
 
-def poisson_constants(counts: Array) -> Array:
+def poisson_constants(counts: Any) -> Any:
+    if not isinstance(counts, np.ndarray):  # In blocks.
+        return atoms.xlogy(counts, counts) - counts
     return counts * (np.log(np.where(counts > 0, counts, 1.0)) - 1)
 
 

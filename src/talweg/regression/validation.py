@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from talweg.arrays import Array
 from talweg.errors import ModelError
-from talweg.expressions.data import check_finite
 from talweg.linear.threads import own_threads
 from talweg.regression import fitting, terms
+from talweg.regression.blocks import BlockData
 from talweg.regression.data import Data
-from talweg.regression.folds import Split, can_condense, condensed, joined, splits
+from talweg.regression.folds import Folds, divide
 from talweg.regression.grid import grid
 from talweg.regression.prediction import scores
 from talweg.regression.results import Fit, Fits, warn_unproved
@@ -21,30 +21,6 @@ from talweg.regression.specification import Specification
 
 #: The most coefficients, or scores, that are held at once while scoring a path.
 _BATCH = 4_000_000
-
-
-class Folds:
-    """The folds of some data. Where the loss allows, one pass condenses them for every fit."""
-
-    def __init__(self, model: Specification, data: Data, found: Sequence[Split]) -> None:
-        self.data, self.found = data, found
-        self.parts: list[Data] = []
-        if can_condense(model, data, found):
-            with own_threads, np.errstate(all="ignore"):
-                self.parts = [condensed(data.take(test)) for _, test in found]
-        #: Stands for all the rows.
-        self.whole = joined(self.parts) if self.parts else data
-
-    def __len__(self) -> int:
-        return len(self.found)
-
-    def training(self, fold: int) -> Data:
-        if self.parts:
-            return joined(self.parts[:fold] + self.parts[fold + 1 :])
-        return self.data.take(self.found[fold][0])
-
-    def held_out(self, fold: int) -> Data:
-        return self.parts[fold] if self.parts else self.data.take(self.found[fold][1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +75,7 @@ def cross_validate(
 ) -> Validation:
     """Fit a path to each fold's other rows, and score it by the mean loss on that fold.
 
-    `folds` is a number, pairs of rows to fit and to score, or an earlier validation's `folds`.
+    `folds` is whatever `divide` takes, or an earlier validation's `folds`.
     The rule "min" takes the least mean error, and "1se" the simplest model within one standard
     error of that. `jobs` is joblib's `n_jobs`. The squared loss is scored as the squared error.
     """
@@ -112,12 +88,15 @@ def cross_validate(
     if model.classifies:
         data = replace(data, classes=data.class_count)
     if not isinstance(folds, Folds):
-        check_finite(data.X, "X")  # Now, since a fold would number the rows differently.
-        folds = Folds(model, data, splits(folds, data, model.classifies, seed))
-    values = grid(model, folds.whole, alphas, count, ratio)
-    tasks = (delayed(_score_fold)(model, folds, fold, values) for fold in range(len(folds)))
+        fitting.refuse_beyond_blocks(model, data)
+        folds = divide(model, data, folds, seed)
+    values, sent = grid(model, folds.whole, alphas, count, ratio), folds.lightest()
+    tasks = (delayed(_score_fold)(model, sent, fold, values) for fold in range(len(folds)))
+    # Each pass over blocks is already spread, and is directed from here.
+    backend = "sequential" if isinstance(sent.data, BlockData) else None
+    scored = Parallel(jobs, backend, prefer="threads", return_as="generator")(tasks)
     columns, doubts = [], []
-    for errors, unproved in Parallel(jobs, prefer="threads", return_as="generator")(tasks):
+    for errors, unproved in scored:
         columns.append(errors)
         doubts += unproved
         if on_fold is not None:
@@ -127,7 +106,17 @@ def cross_validate(
 
 
 def _score_fold(model: Specification, folds: Folds, fold: int, alphas: Array) -> tuple[Array, Any]:
-    fits, test = fitting.quiet_path(model, folds.training(fold), alphas), folds.held_out(fold)
+    fits = fitting.quiet_path(model, folds.training(fold), alphas)
+    test = folds.held_out(fold)
+    sent = list(fits) if isinstance(test, BlockData) else fits
+    totals = test.reduce(partial(_total_losses, model, sent))
+    # A row of no weight may overflow, which leaves NaN.
+    found = np.nan_to_num(totals[:-1] / totals[-1], nan=np.inf, posinf=np.inf)
+    return found * (2 if model.loss == "squared" else 1), fits.doubts
+
+
+def _total_losses(model: Specification, fits: Fits | list[Fit], test: Data) -> Array:
+    """Each fit's weighted sum of losses, and last the sum of the weights."""
     is_multiclass = model.classifies and test.class_count > 2
     step = 1 if is_multiclass else max(1, _BATCH // max(test.X.shape))
     errors = []
@@ -140,9 +129,7 @@ def _score_fold(model: Specification, folds: Folds, fold: int, alphas: Array) ->
             else:
                 losses = terms.row_losses(model, _stacked_scores(test, batch), test.y)
             errors.append(np.average(losses, axis=1, weights=test.weights))
-    # A row of no weight may overflow, which leaves NaN.
-    found = np.nan_to_num(np.concatenate(errors), nan=np.inf, posinf=np.inf)
-    return found * (2 if model.loss == "squared" else 1), fits.doubts
+        return np.append(np.concatenate(errors), 1.0) * test.total_weight
 
 
 def _stacked_scores(test: Data, batch: Sequence[Fit]) -> Array:

@@ -1,6 +1,6 @@
 """How a table's columns become those of a design matrix, in fitting and again in prediction."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -12,6 +12,7 @@ from talweg.tables.frames import from_frame
 from talweg.tables.table import (
     BLANK,
     Labels,
+    Places,
     SparseColumns,
     Table,
     TableError,
@@ -35,6 +36,12 @@ class Feature(NamedTuple):
     reference: str | None = None
     #: What stands in for a missing number, where that is asked for.
     mean: float = 0.0
+
+    @classmethod
+    def category(cls, name: str, labels: Iterable[str], drop_first: bool) -> Self:
+        levels = sorted_levels(labels)
+        reference = levels.pop(0) if drop_first and levels else None
+        return cls(name, tuple(levels), reference)
 
     @property
     def names(self) -> list[str]:
@@ -69,9 +76,7 @@ class Encoding:
         features = []
         for name in names:
             if isinstance(table[name], Labels) or name in categorical:
-                levels = sorted_levels(as_labels(table[name]))
-                reference = levels.pop(0) if drop_first and levels else None
-                features.append(Feature(name, tuple(levels), reference))
+                features.append(Feature.category(name, as_labels(table[name]).used(), drop_first))
             else:
                 values = table.numbers(name)
                 values = values[~np.isnan(values)]
@@ -142,11 +147,10 @@ class Encoding:
         return found
 
     def describe_unseen(self, table: Table) -> str:
-        places = []
-        for name, (levels, rows) in self.unseen(table).items():
-            shown = listing([quoted(level) if level else "a blank" for level in levels])
-            places.append(f"{shown} in column {quoted(name)} ({table.where(rows)})")
-        return listing(places)
+        found = self.unseen(table).items()
+        return listing(
+            [unseen_in_words(name, new, Places.of(table.rows[rows])) for name, (new, rows) in found]
+        )
 
     def with_constant(self) -> Self:
         """For a model with no intercept: the first category gets its reference level back."""
@@ -185,15 +189,20 @@ class Encoding:
         return encoding
 
 
-def sorted_levels(labels: Labels) -> list[str]:
-    """Those in use: numbers by value, then words, then the blank."""
+def unseen_in_words(name: str, levels: Iterable[str], places: Places) -> str:
+    shown = listing([quoted(level) if level else "a blank" for level in levels])
+    return f"{shown} in column {quoted(name)} ({places})"
+
+
+def sorted_levels(labels: Iterable[str]) -> list[str]:
+    """Numbers by value, then words, then the blank."""
 
     def order(level: str) -> tuple[int, float, str]:
         if level.removeprefix("-").replace(".", "", 1).isdecimal():
             return 0, float(level), level
         return 1 + (level == BLANK), 0.0, level
 
-    return sorted(labels.used(), key=order)
+    return sorted(labels, key=order)
 
 
 def _assembled(entries: list[tuple[Any, Any, Any]], shape: tuple[int, int]) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,43 +21,81 @@ def count_wanted(row: Iterable[str], options: Options) -> int:
     return len(options.spellings.intersection(map(cells.folded, row)))
 
 
-def from_rows(records: Iterable[Sequence[str]], options: Options, usual_mark: str | None) -> Sheet:
-    """Rows are numbered as a spreadsheet would number them."""
-    grid, lengths = _packed(records)
+class Header(NamedTuple):
+    """The names as they are written, and how many rows come before the data."""
+
+    written: list[str]
+    above: int
+
+
+def find_header(records: Iterable[Sequence[str]], options: Options) -> Header:
+    """From the first rows of a file."""
+    grid, _ = _packed(records)
     filled = grid.astype(bool)
-    rows = np.flatnonzero(filled.any(axis=1))
-    rows = rows[~np.isin(rows + 1, list(options.skipped_rows))]
-    if not len(rows):
-        raise TableError("The file is empty.")
+    rows = _kept_rows(filled, 0, options)
     if options.has_header:
-        top = _header_position(grid[rows[:HEAD]], options)
-        if top:
-            options.note(f"Skipped {rows_in_words(rows[:top] + 1)} above the header.")
-        written, rows = grid[rows[top]].tolist(), rows[top + 1 :]
-        if not len(rows):
-            raise TableError("The file has a header, but no rows of data below it.")
+        return _header(grid, rows, options)
+    width = np.flatnonzero(filled[rows].any(axis=0))[-1] + 1
+    return Header([f"x{at + 1}" for at in range(width)], 0)
+
+
+def from_rows(
+    records: Iterable[Sequence[str]],
+    options: Options,
+    usual_mark: str | None,
+    header: Header | None = None,
+    is_last: bool = True,
+) -> Sheet:
+    """A whole file, or a part that lies below `header`. Rows are numbered as in a spreadsheet."""
+    written, above = header or ([], 0)
+    grid, lengths = _packed(records, len(written))
+    filled = grid.astype(bool)
+    rows = _kept_rows(filled, above, options)
+    if header is not None:
+        written = written + [""] * (grid.shape[1] - len(written))
+    elif options.has_header:
+        written, top = _header(grid, rows, options)
+        if not len(rows := rows[rows >= top]):
+            raise TableError("The file has a header, but no rows of data below it.", "empty")
     else:
         written = [f"x{at + 1}" if used.any() else "" for at, used in enumerate(filled[rows].T)]
-    span = slice(rows[0], rows[-1] + 1)
+    span, numbers = slice(rows[0], rows[-1] + 1), rows + above + 1
     if len(empty := np.flatnonzero(~filled[span].any(axis=1))):
-        options.note(f"Skipped empty {rows_in_words(empty + rows[0] + 1)}.")
+        options.note(f"Skipped empty {rows_in_words(empty + numbers[0])}.")
     names = options.names(written)
     refuse_repeats([name for name in names if name])
     body, filled = grid[span if len(rows) == span.stop - span.start else rows], filled[rows]
     for at, name in enumerate(names):
         if not name and filled[:, at].any():
-            _pass_over_unnamed(at, any(names[:at]), body[:, at], rows + 1, options)
-    _refuse_total(body, rows + 1)
+            pass_over_unnamed(at, any(names[:at]), body[:, at], numbers, options)
+    if is_last:
+        _refuse_total(body, numbers)
     last = max((at for at, name in enumerate(names) if name), default=0)
-    if len(short := rows[lengths[rows] <= last]):
+    if len(short := numbers[lengths[rows] <= last]):
         options.note(
-            f"There are too few cells in {rows_in_words(short + 1)}: the last ones count as blank."
+            f"There are too few cells in {rows_in_words(short)}: the last ones count as blank."
         )
     columns = {name: body[:, at] for at, name in enumerate(names) if name}
-    return Sheet(columns, rows + 1, options, usual_mark)
+    return Sheet(columns, numbers, options, usual_mark)
 
 
-def _packed(records: Iterable[Sequence[str]]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+def _kept_rows(filled: NDArray[np.bool_], above: int, options: Options) -> NDArray[np.intp]:
+    rows = np.flatnonzero(filled.any(axis=1))
+    rows = rows[~np.isin(rows + above + 1, list(options.skipped_rows))]
+    if not len(rows):
+        raise TableError("The file is empty.", "empty")
+    return rows
+
+
+def _header(grid: NDArray[Any], rows: NDArray[np.intp], options: Options) -> Header:
+    if top := _header_position(grid[rows[:HEAD]], options):
+        options.note(f"Skipped {rows_in_words(rows[:top] + 1)} above the header.")
+    return Header(grid[rows[top]].tolist(), int(rows[top]) + 1)
+
+
+def _packed(
+    records: Iterable[Sequence[str]], least_width: int = 0
+) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """Stripped cells in an array, with short rows filled out; and how long each row was."""
     records, blocks = iter(records), []
     lengths: list[int] = []
@@ -68,7 +106,7 @@ def _packed(records: Iterable[Sequence[str]]) -> tuple[NDArray[Any], NDArray[np.
             block = [[*row, *[""] * (width - len(row))] for row in block]
         stripped = np.fromiter(map(str.strip, chain.from_iterable(block)), object)
         blocks.append(stripped.reshape(len(block), width))
-    grid, first = np.full((len(lengths), max(lengths, default=0)), "", object), 0
+    grid, first = np.full((len(lengths), max([least_width, *lengths])), "", object), 0
     for packed in blocks:
         grid[first : first + len(packed), : packed.shape[1]] = packed
         first += len(packed)
@@ -91,7 +129,7 @@ def _header_position(head: NDArray[Any], options: Options) -> int:
     return merits.index(max(merits))
 
 
-def _pass_over_unnamed(
+def pass_over_unnamed(
     at: int, follows_names: bool, column: NDArray[Any], rows: NDArray[np.intp], options: Options
 ) -> None:
     """pandas and R write their row labels first, under no name. Elsewhere, a row is broken."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from talweg.tables.table import (
     BLANK,
     Column,
     Labels,
+    Places,
     SparseColumns,
     Table,
     TableError,
@@ -49,6 +51,11 @@ class Options:
         """What the header may call the wanted columns."""
         return set(map(cells.folded, [*self.wanted, *self.renamed]))
 
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """Those that may be the decimal one."""
+        return MARKS if self.decimal is None else (self.decimal,)
+
     def names(self, written: Iterable[str]) -> list[str]:
         names = [cells.tidy(name) for name in written]
         names = [self.renamed.get(name, name) for name in names]
@@ -65,6 +72,10 @@ class Sheet:
     options: Options
     #: The decimal mark to assume when nothing in the file shows it, if either is safe to assume.
     usual_mark: str | None = "."
+    #: The decimal marks that other rows of the file have shown.
+    known_marks: frozenset[str] = frozenset()
+    #: The unit that was taken off each column of numbers, as `table` finds them.
+    units: dict[str, str] = field(default_factory=dict)
 
     def table(
         self,
@@ -72,8 +83,12 @@ class Sheet:
         *,
         numeric: Collection[str] = (),
         categorical: Collection[str] = (),
+        review: bool = True,
     ) -> Table:
-        """Some columns, each of the kind that is asked for, or else of the kind that it shows."""
+        """Some columns, each of the kind that is asked for, or else of the kind that it shows.
+
+        Without `review`, any word makes a column one of labels, for the caller to `review_words`.
+        """
         self.require([*names, *categorical])
         if isinstance(self.columns, SparseColumns):
             return Table(self.columns, self.rows)
@@ -81,6 +96,11 @@ class Sheet:
             name: self._labels(name) if name in categorical else self._typed(name, name in numeric)
             for name in names
         }
+        for name, column in columns.items():
+            if review and isinstance(column, Labels) and name not in categorical:
+                review_words(name, column.places(self.rows), self.options)
+            elif not isinstance(column, Labels) and not np.isnan(column).all():
+                self.units.setdefault(name, "")
         return Table(columns, self.rows)
 
     def require(self, names: Iterable[str]) -> None:
@@ -102,10 +122,18 @@ class Sheet:
         readings = self._readings(name)
         reading = next(iter(readings.values()))
         if reading.is_word.any():
-            return self._with_words(name, reading, is_numeric)
+            if not is_numeric:
+                return self._labels(name)
+            word, rows = self.columns[name][reading.is_word.argmax()], self.rows[reading.is_word]
+            raise TableError(
+                f"Column {quoted(name)} has to hold numbers, but has text such as {quoted(word)} "
+                f"in {rows_in_words(rows)}.",
+                "text",
+            )
         if len(readings) > 1:
             reading = readings[self._settle_mark(name, readings)]
         if reading.unit:
+            self.units[name] = reading.unit
             how = "fractions" if reading.unit == "%" else f"numbers of {quoted(reading.unit)}"
             self.options.note(f"Column {quoted(name)} is read as {how}.")
         return reading.values
@@ -113,7 +141,7 @@ class Sheet:
     def _readings(self, name: str) -> dict[str | None, Reading]:
         """The best, by decimal mark. There are two for 1,234, and the mark of 12 is None."""
         texts, missing = self.columns[name].tolist(), self.options.missing_words
-        marks = MARKS if self.options.decimal is None else (self.options.decimal,)
+        marks = self.options.marks
         if plain := cells.plain_readings(texts, marks, missing):
             return plain
         labels = Labels.of(texts)
@@ -125,10 +153,10 @@ class Sheet:
         return dict(best)
 
     @cached_property
-    def _marks_shown(self) -> set[str]:
+    def marks_shown(self) -> frozenset[str]:
         """The decimal marks of the columns that can be read in one way only."""
         texts = (name for name, column in self.columns.items() if column.dtype != float)
-        return {
+        return self.known_marks | {
             mark
             for readings in map(self._readings, texts)
             for mark, reading in readings.items()
@@ -136,12 +164,12 @@ class Sheet:
         }
 
     def _settle_mark(self, name: str, readings: Mapping[str | None, Reading]) -> str:
-        if len(self._marks_shown) == 1:
-            return next(iter(self._marks_shown))
+        if len(self.marks_shown) == 1:
+            return next(iter(self.marks_shown))
         point, comma = readings["."].values, readings[","].values
         at = _differ(point, comma).argmax()
         text = self.columns[name][at]
-        if not self._marks_shown and self.usual_mark and self.usual_mark in text:
+        if not self.marks_shown and self.usual_mark and self.usual_mark in text:
             return self.usual_mark
         raise TableError(
             f"In column {quoted(name)}, row {self.rows[at]}, {quoted(text)} may be {point[at]:g} "
@@ -149,39 +177,39 @@ class Sheet:
             "decimal",
         )
 
-    def _with_words(self, name: str, reading: Reading, is_numeric: bool) -> Labels:
-        """Labels, unless the words are strays among numbers."""
-        labels, is_number = self._labels(name), ~np.isnan(reading.values)
-        has_unit = labels.spread([cells.has_unit(level) for level in labels.levels])
-        figures, words = labels[is_number | has_unit], labels[reading.is_word & ~has_unit]
-        if is_numeric or len(figures) >= len(words) or len(figures.used()) > len(words.used()):
-            raise TableError(
-                f"Column {quoted(name)} {'has to hold' if is_numeric else 'holds'} numbers, but "
-                f"has text such as {quoted(self.columns[name][reading.is_word.argmax()])} in "
-                f"{rows_in_words(self.rows[reading.is_word])}.",
-                "text" if is_numeric else "mixed",
-            )
-        if is_number.any():
-            self.options.note(
-                f"Column {quoted(name)} is mostly text, so its numbers are categories too "
-                f"({rows_in_words(self.rows[is_number])})."
-            )
-        self._note_twins(name, labels)
-        return labels
 
-    def _note_twins(self, name: str, labels: Labels) -> None:
-        """Two spellings may be a slip, or two genotypes: they are kept apart, but not silently."""
-        commonest: dict[str, str] = {}
-        for code in np.argsort(-np.bincount(labels.codes), kind="stable"):
-            level = labels.levels[code]
-            twin = commonest.setdefault(cells.skeleton(level), level)
-            if twin != level:
-                self.options.note(
-                    f"In column {quoted(name)}, {quoted(level)} "
-                    f"({rows_in_words(self.rows[labels.codes == code])}) is spelled almost like "
-                    f"{quoted(twin)}. They count as two categories."
-                )
-                return
+def review_words(name: str, levels: Mapping[str, Places], options: Options, more: int = 0) -> None:
+    """Refuse a column of labels if its words are strays among numbers, of which it has `more`."""
+    texts, counts = list(levels), np.array([places.count for places in levels.values()])
+    labels = Labels(texts, np.arange(len(texts)))
+    readings = (cells.read_numbers(labels, mark, options.missing_words) for mark in options.marks)
+    reading = min(readings, key=lambda reading: counts[reading.is_word].sum())
+    is_number, has_unit = ~np.isnan(reading.values), np.array(list(map(cells.has_unit, texts)))
+    figures, words = counts[is_number | has_unit], counts[reading.is_word & ~has_unit]
+
+    def where(chosen: NDArray[np.bool_]) -> Places:
+        return sum(compress(levels.values(), chosen), Places())
+
+    if reading.is_word.any() and (figures.sum() + more >= words.sum() or len(figures) > len(words)):
+        raise TableError(
+            f"Column {quoted(name)} holds numbers, but has text such as "
+            f"{quoted(texts[reading.is_word.argmax()])} in {where(reading.is_word)}.",
+            "mixed",
+        )
+    if is_number.any():
+        options.note(
+            f"Column {quoted(name)} is mostly text, so its numbers are categories too "
+            f"({where(is_number)})."
+        )
+    # Two spellings may be a slip, or two genotypes: they are kept apart, but not silently.
+    commonest: dict[str, str] = {}
+    for level in sorted(levels, key=lambda level: -levels[level].count):
+        if (twin := commonest.setdefault(cells.skeleton(level), level)) != level:
+            options.note(
+                f"In column {quoted(name)}, {quoted(level)} ({levels[level]}) is spelled almost "
+                f"like {quoted(twin)}. They count as two categories."
+            )
+            return
 
 
 def _differ(first: Array, second: Array) -> NDArray[np.bool_]:

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -25,14 +26,47 @@ class TableError(ModelError):
         super().__init__(message)
         self.kind = kind
 
+    def within(self, file: str) -> "TableError":
+        return TableError(f"In {file}: {self}", self.kind) if file else self
+
 
 def listing(items: Sequence[Any], most: int = _LISTED) -> str:
     shown = ", ".join(str(item) for item in items[:most])
     return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
+@dataclass(frozen=True)
+class Places:
+    """Some rows of a table: how many, and the file and number of the first few."""
+
+    count: int = 0
+    first: tuple[tuple[str, int], ...] = ()
+
+    @classmethod
+    def of(cls, rows: NDArray[np.intp], file: str = "") -> Self:
+        return cls(len(rows), tuple((file, row) for row in rows[:_LISTED].tolist()))
+
+    def __add__(self, other: Self) -> Self:
+        first = sorted(self.first + other.first)[:_LISTED]
+        return type(self)(self.count + other.count, tuple(first))
+
+    def __str__(self) -> str:
+        phrases = []
+        for file, places in groupby(self.first, lambda place: place[0]):
+            rows = [row for _, row in places]
+            phrases.append(
+                f"row{'s' * (len(rows) > 1)} {listing(rows)}" + f" of {file}" * bool(file)
+            )
+        more = self.count - len(self.first)
+        return "; ".join(phrases) + f" and {more:,} more" * bool(more)
+
+
 def rows_in_words(rows: NDArray[np.intp]) -> str:
-    return f"row{'s' * (len(rows) > 1)} {listing(rows.tolist())}"
+    return str(Places.of(rows))
+
+
+def columns_in_words(places: Mapping[str, Places]) -> str:
+    return listing([f"column {quoted(name)} ({rows})" for name, rows in places.items()])
 
 
 def quoted(text: str) -> str:
@@ -59,6 +93,14 @@ class Labels:
 
     def used(self) -> list[str]:
         return [self.levels[at] for at in np.flatnonzero(np.bincount(self.codes)).tolist()]
+
+    def places(self, rows: NDArray[np.intp], file: str = "") -> dict[str, Places]:
+        """Where each level in use is, given the number of every row."""
+        counts = np.bincount(self.codes)
+        narrow = self.codes.astype(np.min_scalar_type(len(counts)))  # Sorted in linear time.
+        runs = np.split(rows[np.argsort(narrow, kind="stable")], counts.cumsum()[:-1])
+        found = zip(self.levels, runs, strict=False)
+        return {level: Places.of(run, file) for level, run in found if len(run)}
 
     def spread(self, values: Any) -> Any:
         """A value for each row, from one for each level."""
@@ -124,6 +166,14 @@ class Table:
     #: What each row is called in a message: its place in the frame, or in the file.
     rows: NDArray[np.intp]
 
+    @classmethod
+    def stacked(cls, tables: Sequence[Self]) -> Self:
+        """One above another. A column has to be of the same kind in all of them."""
+        if len(tables) == 1:
+            return tables[0]
+        columns = {name: _stacked([each[name] for each in tables]) for name in tables[0].columns}
+        return cls(columns, np.concatenate([each.rows for each in tables]))
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -168,11 +218,26 @@ class Table:
     def describe_gaps(self, names: Iterable[str]) -> str:
         """Where values are missing from these columns; nothing if they are whole."""
         found = self.gaps(names).items()
-        return listing([f"column {quoted(name)} ({self.where(rows)})" for name, rows in found])
+        return columns_in_words({name: Places.of(self.rows[rows]) for name, rows in found})
 
     def refuse_gaps(self, names: Iterable[str], kind: str = "missing") -> None:
         if places := self.describe_gaps(names):
-            raise TableError(f"Values are missing (blank or NaN) from {places}.", kind)
+            raise missing_values(places, kind)
+
+
+def _stacked(columns: list[Any]) -> Column:
+    if not isinstance(columns[0], Labels):
+        return np.concatenate(columns)
+    levels: list[str] = []
+    codes = []
+    for column in columns:
+        codes.append(column.codes + len(levels))
+        levels += column.levels
+    return Labels(levels, np.concatenate(codes)).renamed(levels)
+
+
+def missing_values(places: str, kind: str = "missing") -> TableError:
+    return TableError(f"Values are missing (blank or NaN) from {places}.", kind)
 
 
 def unknown_columns(absent: Sequence[str], present: Sequence[str]) -> TableError:
