@@ -1,11 +1,12 @@
 """What a problem is, and how it will be solved, in words."""
 
+from typing import Any, Protocol
+
 from talweg import routes
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.model import Model
 from talweg.results.result import preformatted, table
 from talweg.routes.local.choice import local_plans
-from talweg.routes.plan import Plan
 from talweg.solvers.method import Method
 
 
@@ -28,15 +29,24 @@ class Explanation(str):
         return preformatted(self)
 
 
+class Described(Protocol):
+    """What an explanation needs of a plan."""
+
+    name: str
+    algorithm: str
+
+    def recognised(self) -> str: ...
+
+
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def explain(model: Model, method: Method | str | None, own: Plan | None = None) -> Explanation:
+def explain(model: Model, method: Method | str | None, own: Described | None = None) -> Explanation:
     """`own` is a plan that the caller will try before any of the listed routes."""
     layout, convexity = model.layout, model.remember(Convexity)
     declined: dict[str, str] = {}
-    plans = [own] if own else list(routes.plans(model, method, declined))
+    plans: list[Any] = [own] if own else list(routes.plans(model, method, declined))
     plans = plans or list(local_plans(model, method, declined, routes.LOCAL))
     plan, fallbacks = plans[0] if plans else None, plans[1:]
     if plan is not None and own is None:

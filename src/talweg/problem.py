@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from talweg import blockwise
 from talweg.continuum.solving import Continuum
 from talweg.errors import ModelError
 from talweg.expectations.solving import Expectation
@@ -117,6 +118,8 @@ class Problem:
                 raise ModelError(
                     "`accuracy` is for a mesh, but there is no tw.Interval. Use `tol`."
                 )
+            elif blocks := blockwise.by_blocks(self._statement, values, method, driver):
+                result = blocks.solve(start, callback)
             else:
                 instance = Instance(self._statement, values)
                 if callback is not None:
@@ -157,14 +160,18 @@ class Problem:
         ):
             raise ModelError(f"A grid needs a whole count and 0 < ratio < 1, not {count}, {ratio}.")
         with driving(tol, time_limit, max_iter, progress, seed) as driver:
-            sweep = Sweep(
-                self._statement, parameter, self._statement.analysis.values(parameters), method
-            )
-            grid = sweep.grid(count, ratio) if values is None else sweep.checked(values)
-            if self._continuum:
-                results = self._continuum.path(sweep, grid, start, driver)
+            given = self._statement.analysis.values(parameters)
+            blocks = blockwise.by_blocks(self._statement, given, method, driver)
+            sweep = Sweep(self._statement, parameter, given, None if blocks else method)
+            grid = None if values is None else sweep.checked(values)
+            if blocks:
+                grid, results = blocks.path(parameter, grid, count, ratio, start)
             else:
-                results = sweep.solve(grid, start, driver)
+                grid = sweep.grid(count, ratio) if grid is None else grid
+                if self._continuum:
+                    results = self._continuum.path(sweep, grid, start, driver)
+                else:
+                    results = sweep.solve(grid, start, driver)
             path = Path(parameter.name, grid, results)
         warn_unfinished(list(path))
         return path
@@ -180,7 +187,7 @@ class Problem:
             values = self._statement.analysis.values(parameters)
             if self._continuum:
                 return self._continuum.explain(values, method)
-            return Instance(self._statement, values).explain(method)
+            return blockwise.explanation(self._statement, values, method)
 
     def relax(
         self,

@@ -54,6 +54,7 @@ from talweg.expressions.expression import Expression
 from talweg.expressions.extending import smooth_loss
 from talweg.expressions.fields import Function, Interval, Known, integral
 from talweg.expressions.leaves import Parameter, Variable
+from talweg.expressions.rows import row_blocks
 from talweg.expressions.shaping import (
     concatenate,
     convolve,
@@ -138,6 +139,7 @@ __all__ = [
     "quad_form",
     "rank",
     "reshape",
+    "row_blocks",
     "sigmoid",
     "sin",
     "smooth_loss",

@@ -16,6 +16,7 @@ from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.given_start import Start, starting_point
 from talweg.reformulate.model import Layout, Model
 from talweg.reformulate.normalise import Analysis, Forms
+from talweg.reformulate.rolling import rolled
 from talweg.results.certificate import Certificate, Iterate, Status
 from talweg.results.result import Result, Values
 from talweg.results.snapshot import Snapshot
@@ -31,7 +32,9 @@ class Statement:
         self, objective: Expression, sense: float, constraints: tuple[Constraint, ...]
     ) -> None:
         self.objective, self.sense, self.constraints = objective, sense, constraints
-        self.analysis = Analysis([objective, *(constraint.excess for constraint in constraints)])
+        #: The objective as it is analysed.
+        self.goal = rolled(objective)
+        self.analysis = Analysis([self.goal, *(constraint.excess for constraint in constraints)])
         self.layout = Layout(self.analysis.variables, constraints)
         #: Set by whoever knows that the equalities determine most of the coordinates.
         self.states: States | None = None
@@ -67,7 +70,21 @@ class Statement:
         )
 
     def model(self, forms: Forms) -> Model:
-        return Model(self.layout, forms, self.objective, self.sense, self.constraints)
+        return Model(self.layout, forms, self.goal, self.sense, self.constraints)
+
+    def reporter(
+        self, values: Mapping[int, Array], callback: Callable[[Snapshot], Any]
+    ) -> Callable[[Iterate, Any], Any]:
+        """The user's callback, as a driver calls it."""
+        if not callable(callback):
+            raise ModelError(f"`callback` has to be a function of one argument, not {callback!r}.")
+        layout, sense = self.layout, self.sense
+
+        def report(line: Iterate, x: Array | None) -> Any:
+            point = None if x is None else Values(layout.slots, x[: layout.size].copy())
+            return callback(Snapshot(*line[:2], sense * line.objective, line.gap, point, values))
+
+        return report
 
     def refit(self, held: Constraint, values: Mapping[int, Array], start: Array) -> Result:
         """Solve under one more constraint on the same variables, from a flat point."""
@@ -108,7 +125,7 @@ class Instance:
             if obstacle := self.model.remember(Convexity).obstacle:
                 reasons.insert(0, f"It cannot be shown convex: {obstacle}.")
             raise UnsupportedModelError("\n".join(["No route can solve this model.", *reasons]))
-        chosen = best(attempts)
+        chosen = best(attempts, driver.tol)
         driver.history = chosen.history
         # A local route has compiled the derivatives that standard errors need.
         solved = None if chosen.route in routes.ROUTES else (self.model, self.forms)
@@ -121,18 +138,7 @@ class Instance:
         return self.statement.result(outcome, earlier.method, self.values, driver)
 
     def reporter(self, callback: Callable[[Snapshot], Any]) -> Callable[[Iterate, Any], Any]:
-        """The user's callback, as a driver calls it."""
-        if not callable(callback):
-            raise ModelError(f"`callback` has to be a function of one argument, not {callback!r}.")
-        layout, sense = self.statement.layout, self.statement.sense
-
-        def report(line: Iterate, x: Array | None) -> Any:
-            point = None if x is None else Values(layout.slots, x[: layout.size].copy())
-            return callback(
-                Snapshot(*line[:2], sense * line.objective, line.gap, point, self.values)
-            )
-
-        return report
+        return self.statement.reporter(self.values, callback)
 
     def explain(self, method: Method | str | None) -> Explanation:
         """The route that `solve` would try first, and the steps that lead to it."""

@@ -8,10 +8,11 @@ import scipy.sparse as sp
 
 from talweg.arrays import Shape
 from talweg.errors import ModelError
-from talweg.expressions.expression import NEW_AXIS, VARIABLE, Expression
+from talweg.expressions.expression import BLOCKS, NEW_AXIS, VARIABLE, Expression
 from talweg.expressions.leaves import Constant, as_expression
 from talweg.expressions.nodes import Apply, Combination, MatMul, atom
 from talweg.functions.elementary import Divide, Power, Raise, Times
+from talweg.linear.row_blocks import is_dask, is_large_file
 
 
 def operands(
@@ -100,9 +101,24 @@ def power(base: Any, exponent: Any) -> Expression:
     return Apply(base.shape, Power, (base,), "{}**{}", (exponent,))
 
 
+def _is_transposed_design(left: Any, right: Any) -> bool:
+    """Whether the product is x @ A.T, for tall data whose blocks are rows of A."""
+    return (
+        isinstance(left, Expression)
+        and left.ndim == 1
+        and not left.flags & BLOCKS
+        and (is_dask(right) or is_large_file(right))
+        and right.ndim == 2
+        and len(left) == right.shape[0]
+        and not right.shape[1] <= len(left)  # The length may be unknown.
+    )
+
+
 @atom
 def matmul(left: Any, right: Any) -> Expression:
     """`left @ right`, also for data frames and `LinearOperator`s, whose own `@` would not defer."""
+    if _is_transposed_design(left, right):
+        return matmul(right.T, left)
     left, right = operands(left, "@", right)
     for side in left, right:
         if side.ndim not in (1, 2):

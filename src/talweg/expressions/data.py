@@ -8,6 +8,8 @@ import scipy.sparse as sp
 
 from talweg.arrays import Array
 from talweg.errors import ModelError
+from talweg.linear.pages import mapped_bytes
+from talweg.linear.row_blocks import RowBlocks, as_row_blocks, is_dask
 from talweg.linear.threads import over_blocks
 
 #: Smaller arrays are copied, because people reuse a buffer in a loop. Larger ones are borrowed.
@@ -21,6 +23,8 @@ def is_operator(value: Any) -> bool:
 
 def describe(value: Any) -> str:
     """Data by its kind and shape, for messages and printed models."""
+    if isinstance(value, RowBlocks):
+        return repr(value)
     if not value.shape:
         return f"{float(value):.6g}"
     if isinstance(value, np.ndarray) and value.ndim == 1 and 0 < len(value) <= 4:
@@ -34,7 +38,9 @@ def take(value: Any, role: str, *, infinite: bool = False, copy: bool = False) -
 
     `role` names it in messages. Borrowed data is left for `check_finite` at each solve.
     """
-    if type(value) in (int, float) and abs(value) < _LARGEST:  # The commonest data, in loops.
+    if (
+        type(value) in (int, float, np.float64) and abs(value) < _LARGEST
+    ):  # The commonest data, in loops.
         return np.array(float(value)), False
     if type(value) is not np.ndarray:
         if value is None:
@@ -43,6 +49,10 @@ def take(value: Any, role: str, *, infinite: bool = False, copy: bool = False) -
             raise ModelError(f"{role}, `{value}`, has to be plain data. Give numbers.")
         if is_operator(value):
             return value, True
+        if isinstance(value, RowBlocks) or (is_dask(value) and getattr(value, "ndim", 0)):
+            return _in_blocks(value, role, copy), True
+        if is_dask(value):
+            value = value.compute()
         if np.ma.is_masked(value):
             raise ModelError(f"{role} has masked entries. Drop them, or use `.filled(value)`.")
         if not sp.issparse(value):
@@ -58,11 +68,39 @@ def take(value: Any, role: str, *, infinite: bool = False, copy: bool = False) -
             f"{role} is empty: its shape is {value.shape}. Check the filter or file it came from."
         )
     stored = value if type(value) is np.ndarray else value.data
-    if stored.nbytes > COPY_BYTES and not copy:
+    # A short column of a mapped file is spread over all its pages.
+    if not copy and (
+        stored.nbytes > COPY_BYTES or (stored.base is not None and _is_spread(stored))
+    ):
         return value, True
     value = value.astype(float)
     check_finite(value, role, infinite=infinite)
     return value, False
+
+
+def _is_spread(array: Array) -> bool:
+    return mapped_bytes(array) > COPY_BYTES
+
+
+def _in_blocks(value: Any, role: str, copy: bool) -> RowBlocks:
+    if copy or value.ndim > 2:
+        cause = "has to be in memory" if copy else "has more than two axes"
+        raise ModelError(
+            f"{role} {cause}, but is held in blocks, which are never collected unasked. "
+            "If it fits in memory, call .compute() on it."
+        )
+    try:
+        blocks = as_row_blocks(value)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"{role} is not an array of numbers ({error}).") from None
+    assert blocks is not None
+    if blocks.array is not None and blocks.array.dtype.kind not in "fiub":
+        raise ModelError(f"{role} holds {blocks.array.dtype} values. Convert them to real numbers.")
+    if 0 in blocks.shape:
+        raise ModelError(
+            f"{role} is empty: its shape is {blocks.shape}. Check the filter or file it came from."
+        )
+    return blocks
 
 
 def _as_array(value: Any, role: str) -> Array:
@@ -126,6 +164,8 @@ def _sum_of_squares(array: Any) -> float:
 def dense(value: Any) -> Array:
     """Data as an array of doubles."""
     if not isinstance(value, np.ndarray):
+        if isinstance(value, RowBlocks):
+            value.matrix()  # It refuses.
         if is_operator(value):
             raise ModelError("A LinearOperator can only multiply: write tw.matmul(operator, x).")
         if sp.issparse(value):

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
 from talweg import expressions as ex  # Operators build nodes that derive from this class.
 from talweg.arrays import Array, Shape
+from talweg.errors import UnsupportedModelError
 
 if TYPE_CHECKING:
     from talweg.expressions.constraints import Constraint
@@ -20,6 +22,10 @@ VARIABLE, PARAMETER, BORROWED = 1, 2, 4
 NEW_AXIS = 8
 #: Set above a coordinate or an unknown function: the node has to be put on a mesh.
 CONTINUOUS = 16
+#: Set above data that is held in row blocks, and so is never in memory all at once.
+BLOCKS = 32
+#: Above such data, a longer node is not given a list of its entries' positions.
+_MOST_POSITIONS = 2**24
 
 
 def _entry_method(ufunc: np.ufunc) -> Callable[[Expression], Expression]:
@@ -63,6 +69,8 @@ class Expression:
         return self.compute(*args)
 
     def evaluate(self, values: Mapping[int, Array]) -> Any:
+        if self.flags & BLOCKS:
+            return ex.rows.evaluate(self, values)
         known: dict[int, Any] = {}
         for node in in_order([self]):
             known[id(node)] = node.lookup(values, *[known[id(arg)] for arg in node.args])
@@ -71,8 +79,18 @@ class Expression:
     def positions(self) -> Array:
         """Each entry's flat position. It is kept, so that indexing in a loop stays cheap."""
         if self._positions is None:
+            if self.flags & BLOCKS and self.size > _MOST_POSITIONS:
+                raise UnsupportedModelError(
+                    f"`{self}` is held in row blocks, so it cannot be indexed, reshaped or summed "
+                    "along an axis. Index or reshape the data before it enters the model."
+                )
             self._positions = np.arange(self.size).reshape(self.shape)
         return self._positions
+
+    @property
+    def in_blocks(self) -> bool:
+        """Whether it depends on data that is held in row blocks."""
+        return bool(self.flags & BLOCKS)
 
     @property
     def ndim(self) -> int:
@@ -239,6 +257,8 @@ class Expression:
         # To NumPy an expression is one opaque object. That is what makes `sparse @ x` defer to us.
         if dtype is not None and np.dtype(dtype) != object:
             self.__float__()
+        if self.shape:
+            ex.dispatch.refuse_opaque(self, sys._getframe(1))
         holder = np.empty((), object)
         holder[()] = self
         return holder
@@ -251,6 +271,12 @@ class Expression:
 
     def __repr__(self) -> str:
         return ex.printing.text(self)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return ex.copying.reduced(self)
+
+    def __copy__(self) -> Self:
+        return ex.copying.shallow(self)
 
 
 def in_order(

@@ -12,7 +12,8 @@ from talweg import expressions as ex
 from talweg.arrays import Array, Shape
 from talweg.errors import ModelError, NoValueError
 from talweg.expressions import data
-from talweg.expressions.expression import BORROWED, PARAMETER, VARIABLE, Expression
+from talweg.expressions.expression import BLOCKS, BORROWED, PARAMETER, VARIABLE, Expression
+from talweg.linear.row_blocks import RowBlocks
 
 _SERIAL_BITS = 40
 _serials = itertools.count(1)
@@ -33,6 +34,16 @@ class Constant(Expression):
         super().__init__(self.value.shape, (), "")
         self.role, self.infinite = role, infinite
         self.flags = BORROWED if borrowed else 0
+        if type(self.value) is RowBlocks:
+            self.flags |= BLOCKS
+
+    @staticmethod
+    def unchecked(value: Any) -> "Constant":
+        """Of an array of doubles that has been checked already, and is not to be copied."""
+        node = Constant.__new__(Constant)
+        Expression.__init__(node, value.shape, (), "")
+        node.value, node.role, node.infinite = value, "The block", False
+        return node
 
     def compute(self, *args: Any) -> Any:
         return self.value

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from talweg.arrays import Array, Shape
 from talweg.expressions.data import dense, is_operator
-from talweg.expressions.expression import NEW_AXIS, PARAMETER, VARIABLE, Expression
+from talweg.expressions.expression import BLOCKS, NEW_AXIS, PARAMETER, VARIABLE, Expression
 from talweg.functions.base import Elementwise, Entrywise, Function, OfArray, Reduction
 from talweg.functions.elementary import Divide, Times
 from talweg.functions.piecewise import Nonzero
@@ -151,6 +151,8 @@ def atom(build: Callable[P, Expression]) -> Callable[P, Any]:
         node = build(*args, **options)
         if node.flags & (VARIABLE | PARAMETER) or any(isinstance(a, Expression) for a in args):
             return node
+        if node.flags & BLOCKS and node.shape:
+            return node.evaluate({})
         return dense(node.evaluate({}))[()]
 
     return atom_or_value

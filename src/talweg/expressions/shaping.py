@@ -140,6 +140,8 @@ def segments(x: Expression, axis: Any, keepdims: bool) -> tuple[Array | None, in
     if axis is None:
         return None, x.size, (1,) * x.ndim if keepdims else ()
     axes = _axes(x, axis)
+    if x.ndim == len(axes) == 1:
+        return segments(x, None, keepdims)
     kept = [a for a in range(x.ndim) if a not in axes]
     shape = tuple(x.shape[a] if a in kept else 1 for a in range(x.ndim) if keepdims or a in kept)
     order = x.positions().transpose([*kept, *axes]).ravel()

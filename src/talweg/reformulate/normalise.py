@@ -9,7 +9,7 @@ import numpy as np
 from talweg.arrays import Array, Shape
 from talweg.errors import ModelError
 from talweg.expressions import data
-from talweg.expressions.expression import BORROWED, PARAMETER, VARIABLE, Expression, in_order
+from talweg.expressions.expression import BLOCKS, BORROWED, PARAMETER, VARIABLE, Expression, in_order
 from talweg.expressions.leaves import Constant, Parameter, Symbol, Variable
 from talweg.expressions.nodes import Apply, Combination, Concatenation, Mapped, MatMul, linear_map
 from talweg.functions.elementary import Divide, Times
@@ -135,6 +135,8 @@ class Analysis:
 def _evaluate(node: Expression, forms: Forms, values: Mapping[int, Array], check: bool) -> Any:
     value = node.lookup(values, *[forms[id(arg)] for arg in node.args])
     if type(node) is Constant:
+        if node.flags & BLOCKS:
+            value.matrix()  # It refuses: only `Problem` solves by blocks.
         if check and node.flags & BORROWED:
             data.check_finite(value, node.role, infinite=node.infinite)
     elif type(node) is not Parameter and not data.is_finite(value):

@@ -13,6 +13,7 @@ from talweg.arrays import Array, Shape
 from talweg.errors import ModelError, NoValueError
 from talweg.results.certificate import Certificate, Iterate, Status
 from talweg.results.conflict import Conflict
+from talweg.results.traffic import Traffic
 
 
 class Slot(NamedTuple):
@@ -102,6 +103,8 @@ class Result:
     _conflict: Conflict | None = None
     #: An `inference.fit.Fit`, which works out statistics on request.
     _inference: Any = None
+    #: For data in row blocks: the passes over it, and the bytes that were read and sent.
+    traffic: Traffic | None = None
 
     def _missing(self, what: str) -> NoValueError:
         return NoValueError(f"There is no {what}: the status is {self.status!r}. {self.message}")
@@ -264,6 +267,8 @@ class Result:
         seconds = self.history[-1].seconds if self.history else 0.0
         lines.append(("method", f"{self.method}, {self.iterations} iterations, {seconds:.3g} s"))
         lines.append(("certificate", str(self.certificate)))
+        if self.traffic is not None:
+            lines.append(("data", str(self.traffic)))
         if self.message:
             lines.append(("note", self.message))
         if self._conflict is not None:
@@ -315,6 +320,8 @@ class Path(Sequence[Result]):
             return self._results[item]
         if isinstance(item, slice):
             return Path(self.name, self.values[item], self._results[item])
+        if getattr(item, "in_blocks", False):  # Dask arrays are stacked without being computed.
+            return np.stack([result[item] for result in self._results])
         stacked = np.empty((len(self), *getattr(item, "shape", ())))
         for i, result in enumerate(self._results):
             stacked[i] = result[item]

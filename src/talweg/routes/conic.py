@@ -10,6 +10,7 @@ from talweg.forms.conic_certificate import SUSPECT
 from talweg.functions.losses import Square
 from talweg.linear.matrices import Dense
 from talweg.reformulate import affine, conic
+from talweg.reformulate.conic.centring import moved_origin
 from talweg.reformulate.curvature import revised
 from talweg.reformulate.model import Declined, Model
 from talweg.results.certificate import ROUNDING, Status
@@ -58,13 +59,31 @@ class ConeProgram(Plan):
             return Outcome.infeasible(conflict)
         lowered = conic.centred(self.model, plain)
         answer = self._answer(lowered, driver)
+        if _is_blurred(answer, driver.tol) and not driver.limit_reached():
+            lowered, answer = self._about_the_point(lowered, answer, driver)
         if lowered.centring is None:
             return self._outcome(plain, answer)
         if _may_be_rounding(answer, lowered.form, plain.form):
             return self._outcome(plain, self._answer(plain, driver))
         if answer.x is not None:
-            answer = answer._replace(x=lowered.centring.to_user(answer.x))
+            x = lowered.centring.to_user(answer.x)
+            for side in "lower", "upper":  # Bounds hold exactly.
+                moved, given = (getattr(each.form, side)[: len(x)] for each in (lowered, plain))
+                x = np.where(answer.x == moved, given, x)
+            answer = answer._replace(x=x)
         return self._outcome(lowered, answer)
+
+    def _about_the_point(
+        self, lowered: conic.Lowered, answer: ConicAnswer, driver: Driver
+    ) -> tuple[conic.Lowered, ConicAnswer]:
+        """The answer of the model lowered again with its origin at `answer.x`, if that is better."""
+        assert answer.x is not None
+        if (centring := moved_origin(lowered.form, answer.x, lowered.centring)) is not None:
+            moved = conic.lower(self.model, centring=centring)
+            again = self._answer(moved, driver)
+            if again.status == Status.OPTIMAL and _miss(again) <= driver.tol:
+                return moved, again
+        return lowered, answer
 
     def _answer(self, lowered: conic.Lowered, driver: Driver) -> ConicAnswer:
         centring = lowered.centring
@@ -83,7 +102,7 @@ class ConeProgram(Plan):
 
     def _central_point(self, driver: Driver) -> Array | None:
         """The shortest point that satisfies the linear constraints, as a hint of their scale."""
-        return solve(conic.lower(_shortest_point(self.model)).form, _quiet(driver)).x
+        return solve(conic.lower(shortest_point(self.model)).form, _quiet(driver)).x
 
     def _outcome(self, lowered: conic.Lowered, answer: ConicAnswer) -> Outcome:
         model = self.model
@@ -126,14 +145,14 @@ def unless_conflicting(outcome: Outcome, route: Plan, driver: Driver) -> Outcome
     if route.can_mend(x):
         return outcome
     try:
-        plan = ConeProgram(_shortest_point(model))
+        plan = ConeProgram(shortest_point(model))
     except Declined:
         return outcome
     answer = conflict_near(plan.plain.form, x, _quiet(driver))
     return outcome if answer is None else plan._outcome(plan.plain, answer)
 
 
-def _shortest_point(model: Model) -> Model:
+def shortest_point(model: Model) -> Model:
     """The least sum of squares under the model's linear constraints."""
     everything = affine.concatenate([affine.Affine.of(v) for v in model.layout.variables])
     squares = affine.call(Square(), model.layout.variables[0], everything)
@@ -147,6 +166,18 @@ def _quiet(driver: Driver) -> Driver:
 
 def _is_unproved(answer: ConicAnswer) -> bool:
     return answer.status in (Status.LIMIT, Status.FAILED)
+
+
+def _is_blurred(answer: ConicAnswer, tol: float) -> bool:
+    """Whether a point is unproved, or proved only by excusing rounding at an imperfect fit."""
+    if answer.x is None or answer.fading:
+        return False
+    return _is_unproved(answer) or tol < _miss(answer) < 0.5
+
+
+def _miss(answer: ConicAnswer) -> float:
+    """The relative gap, with nothing excused."""
+    return abs(1 - answer.bound / answer.objective) if answer.objective else np.inf
 
 
 def _may_be_rounding(answer: ConicAnswer, centred: Conic, plain: Conic) -> bool:

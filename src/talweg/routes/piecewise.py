@@ -15,7 +15,7 @@ from talweg.solvers import piecewise as engine
 from talweg.solvers.driver import Driver
 from talweg.solvers.piecewise.conflict import contradiction
 
-_LOSSES = {
+LOSSES = {
     "abs": "least absolute deviations",
     "pinball": "quantile regression",
     "pos": "hinge loss",
@@ -39,7 +39,7 @@ class InteriorPoint(Plan):
 
     def recognised(self) -> str:
         calls, penalty = [call for call, _ in self.kinks.terms.others], self.form.penalty
-        names = dict.fromkeys(_LOSSES[call.function.name] for call in calls)
+        names = dict.fromkeys(LOSSES[call.function.name] for call in calls)
         name = " plus ".join(names) or "hard margin"
         name = f"{penalty.kind}-penalised {name}" if penalty.kind else name
         features = {"bounds": penalty.bounded, "constraints": calls and self.model.conditions}

@@ -1,0 +1,168 @@
+"""The statistics of an unpenalised fit by row blocks, from one more pass."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from talweg.arrays import Array, spread
+from talweg.errors import NoValueError
+from talweg.forms.block_rows import over_pieces
+from talweg.forms.blockwise import SmoothRows
+from talweg.inference import covariance
+from talweg.inference.estimate import Estimate
+from talweg.inference.fit import Fit
+from talweg.inference.spelling import is_close
+from talweg.linear.curvature import Curvature
+from talweg.reformulate.by_rows import STAND_IN_ROWS
+from talweg.results.certificate import Status
+from talweg.results.result import Result
+from talweg.routes.blockwise import SmoothBlocks
+
+_UNASKED = "a pickled result leaves its row blocks behind. Ask before pickling it"
+
+
+class Information(NamedTuple):
+    """Of some rows at the estimate. Those without weight are not observations."""
+
+    hessian: Curvature
+    #: The Gram matrix of the rows' gradients, if a sandwich needs it.
+    scores: Curvature | None
+    #: The observations, the loss, its constant, and the logarithms of the weights of squares.
+    sums: Array
+    lightest: float
+    heaviest: float
+    losses: frozenset[str]
+
+    @staticmethod
+    def of(x: Array, is_sandwich: bool, rows: SmoothRows) -> "Information":
+        design, loss, constant = rows
+        u = loss.argument(design.apply(x))
+        slopes, curvatures = loss.function.derivatives(u)
+        weights = spread(loss.weights, design.count)
+        weights = weights[weights > 0]
+        name = loss.function.name + " with counts" * loss.has_target
+        return Information(
+            Curvature.of(design, loss.curvature_weights * curvatures, is_factor=True),
+            Curvature.of(design, loss.dual(slopes) ** 2, is_factor=True) if is_sandwich else None,
+            np.array([len(weights), loss.value(u), constant, np.log(weights).sum()]),
+            weights.min(initial=np.inf),
+            weights.max(initial=0.0),
+            frozenset([name] * bool(len(weights))),
+        )
+
+    def merged(self, other: "Information") -> "Information":
+        return Information(
+            self.hessian.merged(other.hessian),
+            self.scores and other.scores and self.scores.merged(other.scores),
+            self.sums + other.sums,
+            min(self.lightest, other.lightest),
+            max(self.heaviest, other.heaviest),
+            self.losses | other.losses,
+        )
+
+
+class BlockFit(Fit):
+    """`way` is the plan that solved the statement."""
+
+    __slots__ = ("way",)
+
+    def __init__(self, source: Any, way: Any, kind: str | None = None) -> None:
+        super().__init__(source, kind)
+        self.way = way
+
+    def assuming(self, kind: str) -> Fit:
+        return BlockFit(self.source, self.way, super().assuming(kind).kind)
+
+    def detached(self, result: Result) -> Fit:
+        return Fit.known(self.known_estimate or _UNASKED)
+
+    def profile(self, result: Result, expression: Any, level: float) -> Array:
+        raise NoValueError('a profile would refit the row blocks many times. Use method="wald"')
+
+    def estimate(self, result: Result) -> Estimate:
+        if not isinstance(self.known_estimate, Estimate):
+            try:
+                self.known_estimate = self._estimate(result)
+            except covariance.Singular as error:
+                raise NoValueError(f"{error}. Remove a redundant column") from None
+        return self.known_estimate
+
+    def _estimate(self, result: Result) -> Estimate:
+        way, kind = self._plain_fit(result), self.kind
+        assert result._values is not None
+        assert self.source is not None
+        x = way.lowered.from_model(result._values.flat())
+        penalty, equalities = way.blocks.penalty, way.blocks.equalities
+        if not penalty.interior(x).all():
+            raise NoValueError("a bound is active, so the estimate is not normally distributed")
+        is_robust = way.form.loss.function.name == "huber"
+        is_sandwich = kind == "sandwich" or (kind is None and is_robust)
+        if is_sandwich and way.form.design.count != STAND_IN_ROWS:
+            raise NoValueError("by blocks, the sandwich needs one loss for each row")
+        task = partial(Information.of, x, is_sandwich)
+        found = over_pieces(way.blocks.sweep, task, Information.merged)
+        count, value, constant, logarithms = found.sums
+        objective, constant = self.source.sense * result.objective, constant + way.blocks.constant
+        if abs(value + constant - objective) > 1e-7 * (abs(value) + abs(constant)):
+            raise NoValueError("the data no longer gives the objective. Solve again")
+        root = covariance.from_jacobian(found.hessian.matrix, equalities and equalities.matrix)
+        free = root.shape[1]
+        if count <= free:
+            raise NoValueError("there are no degrees of freedom")
+        if found.scores is not None:
+            root = root @ (found.scores.matrix @ root).T * math.sqrt(count / (count - free))
+            estimate = Estimate(root, "the objective is not read as a likelihood", free, count)
+        elif kind != "likelihood" and found.losses == {"square"} and (kind or not constant):
+            estimate = _of_squares(root, count, value, logarithms, kind == "chi_square")
+        else:
+            unit = 1.0 if kind == "likelihood" else _unit(found, kind)
+            estimate = Estimate(root * math.sqrt(unit), -objective / unit, free, count)
+        assert not isinstance(estimate.root, str)
+        return estimate._replace(root=estimate.root[np.argsort(way.lowered.positions)])
+
+    def _plain_fit(self, result: Result) -> SmoothBlocks:
+        way = self.way
+        if result.status != Status.OPTIMAL:
+            raise NoValueError(f"the status is {result.status!r}")
+        if not isinstance(way, SmoothBlocks):
+            raise NoValueError("by blocks, it needs a plain sum of squares or of a smooth loss")
+        penalty = way.blocks.penalty
+        if penalty.kind or way.terms.losses or penalty.tilted:
+            raise NoValueError(
+                "there is a penalty, and the bias that it adds is in no standard error. "
+                "Fit without it"
+            )
+        if not all(each.is_equality for each in way.model.conditions):
+            raise NoValueError("by blocks, it allows only equality constraints")
+        return way
+
+
+def _of_squares(root: Array, count: float, squares: float, logs: float, is_known: bool) -> Estimate:
+    """As `of_residuals`, where `root` is for the Hessian, which is twice the Gram matrix."""
+    free = root.shape[1]
+    if is_known:
+        logarithm = -(squares + count * math.log(2 * math.pi)) / 2
+        return Estimate(root * math.sqrt(2), logarithm, free, count)
+    variance = squares / math.exp(logs / count) / count
+    logarithm = math.log(2 * math.pi * variance) if squares else -math.inf
+    root = root * math.sqrt(2 * squares / (count - free))
+    return Estimate(root, -count * (logarithm + 1) / 2, free, count, studentised=True)
+
+
+def _unit(found: Information, kind: str | None) -> float:
+    """The multiple of a negative log-likelihood that the objective is."""
+    if kind is not None:
+        raise NoValueError("the objective is not a sum of squares")
+    weight = found.heaviest
+    is_logistic = found.losses <= {"softplus", "softplus with counts"}
+    is_poisson = "exp with counts" in found.losses and found.losses <= {"exp", "exp with counts"}
+    is_plain = is_close(weight, 1.0) or is_close(weight * found.sums[0], 1.0)
+    if is_close(found.lightest, weight) and (is_logistic or (is_poisson and is_plain)):
+        return weight
+    raise NoValueError(
+        "it cannot be told which multiple of a log-likelihood the objective is. If it is exactly "
+        'one or its negative, use result.assuming("likelihood"); for a sum of squares plus a '
+        'constant, "least_squares"; for any other sum over independent rows, "sandwich"'
+    )

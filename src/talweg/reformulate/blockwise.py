@@ -1,0 +1,245 @@
+"""Lower sums over rows, each block where it lies, by the same steps as a model in memory.
+
+A few made-up rows stand in for the data, to settle the kind of fit and the order of its
+coordinates. No answer rests on them: every block is recognised afresh from its own numbers.
+"""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from talweg.arrays import Array, spread
+from talweg.errors import UnsupportedModelError
+from talweg.expressions.expression import Expression
+from talweg.expressions.nodes import Combination
+from talweg.expressions.rows import Columns, RowFormula
+from talweg.forms.block_rows import taken
+from talweg.forms.blockwise import KinkedRows, SmoothRows
+from talweg.functions.losses import Square
+from talweg.functions.softmax import Softmax
+from talweg.functions.weighted import Loss
+from talweg.linear.design import Design
+from talweg.linear.matrices import Dense
+from talweg.linear.outputs import PerOutput
+from talweg.linear.sweeps import Sweeper
+from talweg.linear.tiles import Tile, Tiled
+from talweg.reformulate import composite, piecewise
+from talweg.reformulate.by_rows import STAND_IN_ROWS, made_up
+from talweg.reformulate.model import Declined, Layout, Model
+from talweg.reformulate.normalise import Analysis
+from talweg.reformulate.terms import LossTerm, Terms
+
+_LINEAR = (
+    "a linear sum over the rows is not the loss's own, as the counts' term of a Poisson fit is"
+)
+
+
+class RowTerms(Terms):
+    """Rows with one entry each may look like a penalty on coefficients, but are still rows."""
+
+    @staticmethod
+    def _coefficients(source: Any) -> None:
+        return None
+
+
+class AnyKinks(piecewise.Kinks):
+    """A block, and the part without rows, may each have no kinks at all."""
+
+    def check(self) -> None:
+        if losses := self.terms.losses:
+            name = losses[0].function.name
+            raise Declined(f"the smooth loss {name} is added to a piecewise-linear one")
+
+
+@dataclass(frozen=True)
+class RowSum:
+    """The sum of factor * formula, for totals over the same rows. It holds none of their data."""
+
+    layout: Layout
+    formulas: tuple[RowFormula, ...]
+    factors: tuple[float, ...]
+
+    def model(self, arrays: Sequence[Any]) -> Model:
+        factors, given = self.factors, dict[int, Expression]()
+        if arrays[0].shape[0] == 1:  # A single row would be normalised as a number.
+            arrays, factors = [each[[0, 0]] for each in arrays], tuple(f / 2 for f in factors)
+        totals = tuple(formula.over(arrays, given) for formula in self.formulas)
+        root = Combination((), totals, factors, " + ".join(["{}"] * len(totals)))
+        model = Model(Layout([], ()), Analysis([root]).run({}), root, 1.0, ())
+        model.layout = self.layout  # Given at once, it would bring the variables' bounds.
+        model.remember(RowTerms, key=Terms)
+        return model
+
+
+class Dataset:
+    """Totals over the same number of rows, with the means to pass over them."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        totals: Sequence[tuple[Expression, float]],
+        known: Mapping[int, Any],
+        sweeper: Callable[..., Sweeper],
+    ) -> None:
+        columns = Columns()
+        formulas = tuple(RowFormula(total, known, columns) for total, _ in totals)
+        factors = tuple(factor for _, factor in totals)
+        self.total = RowSum(Layout(layout.variables, ()), formulas, factors)
+        self.rows = sweeper(columns.arrays, roles=columns.roles)
+
+    def stand_in(self) -> Model:
+        try:
+            return self.total.model(made_up(self.rows.shapes))
+        except Declined:  # A weight such as y - 1 is positive only on the real data.
+            return self.total.model(self.rows.reduce(_first_rows, _earlier, share=0.0))
+
+
+def _first_rows(_: int, *arrays: Any) -> list[Any]:
+    return [each[:STAND_IN_ROWS].copy() for each in arrays]
+
+
+def _earlier(left: Any, _: Any) -> Any:
+    return left
+
+
+def datasets(
+    layout: Layout,
+    totals: Sequence[tuple[Expression, float]],
+    known: Mapping[int, Any],
+    sweeper: Callable[..., Sweeper],
+) -> list[Dataset]:
+    """The longest first."""
+    by_count: dict[int, list[tuple[Expression, float]]] = {}
+    for total, factor in totals:
+        by_count.setdefault(len(total.args[0]), []).append((total, factor))
+    return [Dataset(layout, by_count[n], known, sweeper) for n in sorted(by_count, reverse=True)]
+
+
+def with_losses(terms: Terms, losses: list[LossTerm]) -> Terms:
+    twin = copy.copy(terms)
+    twin.losses = losses
+    return twin
+
+
+def smooth_rows(terms: Terms, order: Array, is_quadratic: bool = False) -> SmoothRows:
+    """The terms' losses, on the model's coordinates `order`. Their penalties are left out."""
+    for call, _ in terms.others[:1]:
+        raise Declined(f"`{call.origin}` is not a smooth loss of linear predictions")
+    terms = copy.copy(terms)
+    # With a ridge on every coordinate, no column is taken for an intercept because of its values.
+    terms.separable = np.repeat([[0.0], [1.0], [-np.inf], [np.inf], [0.0]], len(order), axis=1)
+    terms.groups, terms.conditions, terms.ridges = None, [], []
+    if not terms.losses:  # No row has any weight.
+        if any(linear.adjoint(np.ones(1)).any() for _, linear in terms.linear):
+            raise Declined(_LINEAR)
+        nothing = Design([Dense(np.zeros((2, len(order))))], False)
+        return SmoothRows(nothing, Loss(Square(), 0.0, 0.0, 0.0), terms.constant)
+    lowered = composite.lower(terms)
+    design, loss = lowered.form.design, lowered.form.loss
+    if lowered.form.penalty.tilted:
+        raise Declined(_LINEAR)
+    if is_quadratic and not loss.is_quadratic:
+        raise Declined("the loss is not a sum of squares")
+    if isinstance(loss.function, Softmax) or any(isinstance(b, PerOutput) for b in design.blocks):
+        raise Declined("each row has several outputs")
+    places = np.argsort(order)[lowered.positions]
+    return SmoothRows(_reordered(design, places), loss, lowered.form.constant)
+
+
+def _reordered(design: Design, places: Array) -> Design:
+    """The design with its columns moved to `places`; whole blocks move without being copied."""
+    ends = np.cumsum([block.shape[1] for block in design.blocks])
+    pairs = sorted(zip(np.split(places, ends[:-1]), design.blocks, strict=True), key=_first_place)
+    if (np.concatenate([own for own, _ in pairs]) == np.arange(len(places))).all():
+        return Design([block for _, block in pairs], False)
+    return design.select(np.argsort(places))
+
+
+def _first_place(pair: tuple[Array, Any]) -> int:
+    return int(pair[0][0])
+
+
+def kinked_rows(model: Model) -> KinkedRows:
+    kinks = AnyKinks(model)
+    if kinks.maxima:
+        raise Declined("a maximum over the rows is not a sum over them")
+    if any(linear.adjoint(np.ones(1)).any() for _, linear in kinks.terms.linear):
+        raise Declined(_LINEAR)
+    if not kinks.sums:  # No row has any weight.
+        nothing = Tiled([[Tile(1.0, Dense(np.zeros((2, 1))), np.zeros(1, int))]], model.layout.size)
+        return KinkedRows(nothing, np.ones(2), spread(-1.0, 2), np.zeros(2), kinks.terms.constant)
+    form = piecewise.lower(kinks).form
+    return KinkedRows(form.rows, form.offset, form.low, form.high, form.constant)
+
+
+def kinked_rest(model: Model, stand_in: Model) -> piecewise.Lowered:
+    """The part without rows. A form needs some, so it is lowered with a band that is then cut."""
+    kinks = AnyKinks(model)
+    if kinks.maxima:
+        raise Declined("a piecewise-linear loss is added to a maximum")
+    kinks.sums.insert(0, AnyKinks(stand_in).sums[0])
+    lowered = piecewise.lower(kinks)
+    form = lowered.form
+    kept = slice(form.rows.spans[0].stop, None)
+    rest = replace(
+        form,
+        rows=Tiled(form.rows.bands[1:], form.rows.shape[1]),
+        offset=form.offset[kept],
+        low=form.low[kept],
+        high=form.high[kept],
+    )
+    return piecewise.Lowered(rest, lowered.bands[1:], lowered.constraint_rows)
+
+
+def smooth_block(order: Array, is_quadratic: bool, model: Model) -> SmoothRows:
+    return smooth_rows(model.remember(Terms), order, is_quadratic)
+
+
+@dataclass(frozen=True)
+class RowSweep:
+    """A `Sweep` over data sets, each block lowered by `lower`, and then over rows in memory."""
+
+    datasets: list[Dataset]
+    lower: Callable[[Model], Any]
+    in_memory: tuple[SmoothRows, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return sum(each.rows.count for each in self.datasets)
+
+    def __call__(
+        self,
+        task: Callable[[int, Any], Any],
+        combine: Callable[[Any, Any], Any],
+        share: float = 1.0,
+    ) -> Any:
+        found, first = [], 0
+        for each in self.datasets:
+            on_block = partial(_on_block, each.total, self.lower, task, first)
+            found.append(each.rows.reduce(on_block, combine, share))
+            first += each.rows.count
+        found += [task(first + i, rows) for i, rows in enumerate(self.in_memory)]
+        return reduce(combine, found)
+
+
+def _on_block(
+    total: RowSum, lower: Any, task: Any, earlier_rows: int, first: int, *arrays: Any
+) -> Any:
+    try:
+        rows = lower(total.model(arrays))
+    except Declined as reason:
+        raise UnsupportedModelError(f"The model cannot be fitted, because {reason}.") from None
+    if arrays[0].shape[0] == 1 and isinstance(rows, SmoothRows) and rows.design.count == 2:
+        rows = _first_of_twins(rows)
+    return task(earlier_rows + first, rows)
+
+
+def _first_of_twins(rows: SmoothRows) -> SmoothRows:
+    """A single row was lowered as two halves, but statistics count it once."""
+    design, loss, _ = taken(rows, slice(1), rows.loss.function)
+    whole = Loss(loss.function, 2 * loss.weights, loss.scale, loss.offset, loss.target)
+    return SmoothRows(design, whole, rows.constant)

@@ -1,0 +1,24 @@
+"""Fixtures that several test modules share."""
+
+import logging
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A client of two worker processes on loopback. Use it `with cluster.as_current()`."""
+    distributed = pytest.importorskip("distributed")
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        ) as workers,
+        distributed.Client(workers, set_as_default=False, timeout=120) as client,
+    ):
+        yield client
