@@ -23,6 +23,7 @@ NAMES = [
     "estimators",
     "command",
     "dynamics",
+    "stochastic",
 ]
 GROUPS = {name: import_module(f"benchmarks.groups.{name}").ROWS for name in NAMES}
 ROWS = {name: row for rows in GROUPS.values() for name, row in rows.items()}

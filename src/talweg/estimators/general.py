@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 from talweg.estimators.base import LinearClassifier, LinearRegressor, Penalised, arguments
+from talweg.estimators.incremental import IncrementalClassifier, IncrementalRegressor
 from talweg.estimators.validated import Validated
 from talweg.regression import Data
 from talweg.regression.specification import check_number
@@ -104,7 +105,7 @@ class _GeneralRegressor(LinearRegressor, _General):
 
 
 @arguments
-class Regressor(_GeneralRegressor):
+class Regressor(IncrementalRegressor, _GeneralRegressor):
     """Minimise the mean `loss` + alpha times `penalty`, within bounds and `constraints`."""
 
     penalty: Any = None
@@ -119,7 +120,7 @@ class RegressorCV(Validated, _GeneralRegressor):
 
 
 @arguments
-class Classifier(LinearClassifier, _General):
+class Classifier(IncrementalClassifier, _General):
     """Minimise the mean `loss` + alpha times `penalty`, within bounds and `constraints`.
 
     With more than two classes the logistic loss is multinomial, and others fit each class against

@@ -84,8 +84,11 @@ class Expectation:
     def _model(self, batch: Batch) -> Model:
         return self.statement.model(self._forms(batch))
 
+    def _most(self, default: int) -> int:
+        return self.settings.batches or (default if self.settings.sampler else _MOST_STREAMED)
+
     def _taken(self, default: int) -> Iterator[Batch]:
-        most = self.settings.batches or (default if self.settings.sampler else _MOST_STREAMED)
+        most = self._most(default)
         for batch in itertools.islice(self.drawn, most):
             self.used += 1
             yield batch
@@ -151,7 +154,8 @@ class Expectation:
             objective, penalty = batches.split_penalty(self._model(batch))
             rate = settings.rate(number) if settings.prescribed else None
             cost = penalty.value(stepper.x, Strength(1.0, 1.0))
-            value = stepper.step(differentiable([objective], layout), penalty, rate) + cost
+            left = 1 - number / self._most(_STEPS)
+            value = stepper.step(differentiable([objective], layout), penalty, rate, left) + cost
             watch.see_batch(value, number)
             self.driver.record(value, x=stepper.point)
         watch.best()

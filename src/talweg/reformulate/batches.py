@@ -15,6 +15,7 @@ from talweg.linear.matrices import Dense
 from talweg.reformulate import affine, composite
 from talweg.reformulate.affine import Affine, Call, weights_of
 from talweg.reformulate.model import Declined, Model, is_bound
+from talweg.reformulate.pruning import Pruning
 from talweg.reformulate.smooth.lowering import differentiable
 from talweg.reformulate.terms import LossTerm, Terms
 from talweg.solvers.stochastic.stepper import Plane
@@ -108,12 +109,16 @@ class FiniteSum:
 
     def batch(self, rows: Array, factor: float) -> Differentiable:
         """The objective with only these `rows` in its sums, each counted `factor` times."""
-        terms = dict(self.objective.terms)
+        objective, pruning = self.objective, Pruning()
+        rest = {each: row for each, row in objective.terms.items() if each not in self.weights}
+        parts = [(1.0, Affine(rest, objective.offset, 1))]
         for call, weights in self.weights.items():
-            kept = np.zeros((self.count, call.size // self.count))
-            kept[rows] = factor * weights.reshape(kept.shape)[rows]
-            terms[call] = Dense(kept.reshape(1, -1))  # Terms without weight are never evaluated.
-        return differentiable([Affine(terms, self.objective.offset, 1)], self.layout)
+            each = call.size // self.count
+            entries = (np.sort(rows)[:, None] * each + np.arange(each)).ravel()
+            parts.append(
+                (factor, pruning.call(call, entries).mapped(Dense(weights[entries][None])))
+            )
+        return differentiable([affine.combine(parts, 1)], self.layout)
 
 
 def _has_data(call: Call) -> bool:

@@ -150,7 +150,10 @@ def _absorb_linear(terms: Terms, linear: Array, blocks: list[Block], usable: Arr
     return tilt
 
 
-def lower(terms: Terms) -> Lowered:
+def lower(terms: Terms, coefficients: slice | None = None) -> Lowered:
+    """Batches of rows have to share their coordinates. For them, name the `coefficients`: none of
+    those is then taken for the intercept, and no data is moved to another origin.
+    """
     # With nothing else to fit, the squares of coefficients are the loss.
     function, weights, argument, tilt = _merged(terms.losses or terms.ridges)
     count, constant = argument.size, terms.constant
@@ -199,10 +202,13 @@ def lower(terms: Terms) -> Lowered:
         equalities, rows, separable = _equalities(terms, separable)
         free &= ~equalities.matrix[:, : len(free)].any(axis=0)
     centring = None
+    if coefficients is not None:
+        free[coefficients] = False
     # Without a penalty, the shortest of many minimisers would depend on the origin.
     if (
         len(blocks) == 2
         and equalities is None
+        and coefficients is None
         and not (isinstance(function, Square) and free.all())
     ):
         centring = _centre_outputs(blocks, free)

@@ -34,7 +34,8 @@ def separate_problems(model: Specification, data: Data) -> list[Data]:
 class Formulation:
     """The variables are the intercept and the coefficients of the columns as they are penalised."""
 
-    def __init__(self, model: Specification, data: Data) -> None:
+    def __init__(self, model: Specification, data: Data, scales: Array | None = None) -> None:
+        """`scales` are those to standardise by, if not the data's own."""
         self.model, self.data = model, data
         classes = data.class_count if model.classifies else 0
         self.outputs = (classes,) if classes > 2 else ()
@@ -44,7 +45,7 @@ class Formulation:
         )
         self.scales = None
         if model.standardize and self.is_penalised:
-            scales = data.scales(model.intercept)
+            scales = data.scales(model.intercept) if scales is None else scales
             data, self.scales = data.standardised(scales), self._by_row(scales)
         self.bounds = self._bound(model.lower, "lower"), self._bound(model.upper, "upper")
         lower, upper = (

@@ -138,10 +138,12 @@ class StochasticRoute(LocalPlan):
 
         stepper = Stepper(x, settings, self.plane)
         watch = Watch(settings, x, value_at(x), float(whole.at(x).magnitudes()[0]))
-        for epoch in range(settings.epochs or max(20, _STEPS // len(parts))):
+        epochs = settings.epochs or max(20, _STEPS // len(parts))
+        for epoch in range(epochs):
             rate = settings.rate(epoch) if settings.prescribed else None
             for index in driver.random.permutation(len(parts)):
-                if not np.isfinite(stepper.step(batch(index), penalty, rate)):
+                left = 1 - stepper.count / (epochs * len(parts))
+                if not np.isfinite(stepper.step(batch(index), penalty, rate, left)):
                     raise Diverged(settings, epoch)
                 if driver.out_of_time():
                     break

@@ -17,8 +17,9 @@ from talweg.solvers.stochastic.settings import Stochastic
 
 #: A stage has this many steps, and this share of all those before it.
 _STAGE, _STAGE_SHARE = 10, 0.05
-#: Distances, over that of a random walk, at which steps shrink and grow.
-_CONFINED, _DRIFTING = 0.3, 1.2
+#: The squared distance, over that of a random walk, that leaves steps as they are; the gain of the
+#: rule; and the largest step, as a share of the range that a coordinate has covered.
+_STEADY, _GAIN, _LONGEST = 0.4, 0.25, 0.1
 
 
 class Plane(NamedTuple):
@@ -37,6 +38,7 @@ class Stepper:
         #: Running means of the gradient and its square; each coordinate's length of step; and the
         #: sum of the squares of its steps in this stage.
         self.mean, self.square, self.reach, self.travel = np.zeros((4, len(start)))
+        self.extent = abs(start)
         #: What a first step gains, in the objective's units.
         self.gain = 0.0
 
@@ -44,15 +46,20 @@ class Stepper:
     def point(self) -> Array:
         return self.average.point if self.settings.average and self.count else self.x
 
-    def step(self, batch: Differentiable, penalty: Penalty, rate: float | None) -> float:
-        """One step, at a prescribed `rate` or an automatic one. Returns the batch's value."""
+    def step(
+        self, batch: Differentiable, penalty: Penalty, rate: float | None, left: float = 1.0
+    ) -> float:
+        """One step, at a prescribed `rate` or an automatic one. Returns the batch's value.
+
+        Automatic steps fade with the share of the run that is `left`.
+        """
         here = batch.at(self.x)
         value, gradient = float(here.value[0]), here.gradient(np.ones(1))
         if not np.isfinite(value + gradient @ gradient):
             if rate is not None or self.x is self.previous:
                 return np.nan
             self.x, self.reach = self.previous, self.reach / 2  # It has left the domain.
-            return self.step(batch, penalty, rate)
+            return self.step(batch, penalty, rate, left)
         if self.plane is not None:  # What the constraint balances is not noise.
             gradient = gradient + self.multiplier * self.plane.normal
         self.count += 1
@@ -66,7 +73,7 @@ class Stepper:
         scales = 1 / np.where(sizes > 0, sizes, np.inf)
         if rate is None:
             self._begin(batch, penalty, value, gradient, scales)
-            steps = self.reach * scales
+            steps = self.reach * scales * min(2 * left, 1.0)
         else:
             steps = rate * (scales if is_adam else np.ones(len(scales)))
         self.previous, self.x = (
@@ -85,9 +92,10 @@ class Stepper:
         return _STAGE + int(_STAGE_SHARE * self.count)
 
     def _end_stage(self) -> None:
-        drift = abs(self.x - self.anchor) / np.sqrt(np.where(self.travel > 0, self.travel, np.nan))
-        growth = np.where(drift > _DRIFTING, np.minimum(drift / _DRIFTING, 3.0), 1.0)
-        self.reach *= np.where(drift < _CONFINED, 0.6, growth)
+        drift = np.where(self.travel > 0, (self.x - self.anchor) ** 2 / self.travel, _STEADY)
+        self.extent = np.maximum(self.extent, abs(self.x))
+        wanted = self.reach * np.exp(_GAIN * (np.minimum(drift, 4.0) - _STEADY))
+        self.reach = np.minimum(wanted, np.maximum(self.reach, _LONGEST * self.extent))
         self.anchor, self.travel[:] = self.x, 0.0
         self.stage_end = self.count + self._stage()
 
@@ -106,14 +114,17 @@ class Stepper:
             moved = self.x - np.minimum(gain * scales, most) * gradient * scales
             return value - float(batch.at(np.clip(moved, penalty.lower, penalty.upper)).value[0])
 
-        if not self.gain:  # Search by doubling and halving, from a size in the objective's units.
+        if not self.gain:  # Halve or double to where the decrease stops growing with the step.
             self.gain = float(batch.at(self.x).magnitudes()[0]) or 1.0
-            for factor in 0.5, 2.0:
-                for _ in range(80):
-                    now = gains(self.gain)
-                    if not (gains(self.gain * factor) > now or (factor < 1 and not now > 0)):
-                        break
-                    self.gain *= factor
+
+            def is_short(gain: float) -> bool:
+                return 0 < 1.4 * gains(gain / 2) < gains(gain)
+
+            was_short = is_short(self.gain)
+            for _ in range(100 if was_short else 40):
+                self.gain *= 2.0 if was_short else 0.5
+                if is_short(self.gain) != was_short:
+                    break
         self.reach[new] = np.minimum(self.gain * scales, most)[new] / 20
 
     def _constrained(self, target: Array, steps: Array, penalty: Penalty) -> Array:
