@@ -1,4 +1,4 @@
-"""Fits built twice from the same numbers: in memory, and over a list of blocks that counts passes."""
+"""Fits built twice from the same numbers: in memory, and over blocks that count their passes."""
 
 import pickle
 from functools import reduce

@@ -23,6 +23,8 @@ from talweg.functions.weighted import Loss
 from talweg.linear.curvature import Curvature
 from talweg.linear.outputs import diagonal_of
 
+_NEGLIGIBLE = 1e-20
+
 
 class Falling(NamedTuple):
     """The receding rows that a `step` lowers or that lie under `level` at `x`, if each of the
@@ -56,13 +58,25 @@ def centred(rows: SmoothRows, centre: Array) -> SmoothRows:
     return rows._replace(design=shifted(rows.design, centre)) if centre.any() else rows
 
 
-def damped(loss: Loss, u: Array, curvatures: Any, damping: float) -> Any:
-    """Curvatures that lean towards the safe ones, at least enough to be positive."""
-    diagonal = diagonal_of(curvatures)
-    if not damping and np.all(diagonal):
-        return curvatures
-    safe = loss.function.safe_curvature(u)
-    return loss.function.like(diagonal + max(damping, 1e-10) * (safe - diagonal))
+class Damping(NamedTuple):
+    """How the curvatures differ from the true ones, where those have misled Newton's method."""
+
+    #: How far they lean towards the safe ones, from 0 to 1.
+    share: float = 0.0
+    #: They are averaged over this distance, which is about how far the arguments will move.
+    radius: float = 0.0
+
+    def applied(self, loss: Loss, u: Array, slopes: Array, curvatures: Any) -> Any:
+        """Every row that has a slope gets some curvature, so that the model has a minimum."""
+        function, diagonal = loss.function, diagonal_of(curvatures)
+        if not any(self) and np.min(diagonal) > _NEGLIGIBLE:
+            return curvatures
+        if self.radius:
+            above, below = (function.derivatives(u + r)[0] for r in (self.radius, -self.radius))
+            diagonal = np.maximum(above - below, 0.0) / (2 * self.radius)
+        straight = diagonal < _NEGLIGIBLE * abs(slopes - loss.target)
+        shares = np.maximum(self.share, 1e-10 * straight)
+        return function.like(diagonal + shares * (function.safe_curvature(u) - diagonal))
 
 
 class Dual(NamedTuple):
@@ -71,7 +85,7 @@ class Dual(NamedTuple):
     anchor: Array
     step: Array
     curved_at: Array
-    damping: float
+    damping: Damping
 
 
 class Evidence(NamedTuple):
@@ -128,7 +142,7 @@ class Evaluation:
     """The loss and its gradient at `x`; the Hessian, unless `damping` is None; perhaps a dual."""
 
     x: Array
-    damping: float | None
+    damping: Damping | None
     as_factor: bool
     dual: Dual | None
 
@@ -141,7 +155,7 @@ class Evaluation:
         value = loss.value(u)
         hessian = None
         if self.damping is not None:
-            weights = loss.curvature_weights * damped(loss, u, curvatures, self.damping)
+            weights = loss.curvature_weights * self.damping.applied(loss, u, slopes, curvatures)
             hessian = Curvature.of(design, weights, self.as_factor)
         return Totals(
             value,
@@ -159,12 +173,12 @@ def _evidence(rows: SmoothRows, dual: Dual, u: Array, value: float, felt: Any) -
     function, count = loss.function, design.count
     # These repeat the products of earlier passes, and so their rounding errors.
     earlier = loss.argument(design.apply(dual.anchor))
-    slopes, curvatures = function.derivatives(earlier)
+    slopes, _ = derivatives = function.derivatives(earlier)
     if not np.array_equal(dual.curved_at, dual.anchor):
         earlier = loss.argument(design.apply(dual.curved_at))
-        curvatures = function.derivatives(earlier)[1]
+        derivatives = function.derivatives(earlier)
     change = loss.scale * design.apply(dual.step)
-    slopes += damped(loss, earlier, curvatures, dual.damping) * change
+    slopes = slopes + dual.damping.applied(loss, earlier, *derivatives) * change
     low, high = function.slope_range()
     np.clip(slopes, low, high, out=slopes)
 

@@ -169,7 +169,11 @@ class Reduced(Piecewise):
     slack: Array | float = 0.0
 
     def _forgiven(self, x: Array, gradient: Array, slack: Array) -> Array:
-        return super()._forgiven(x, gradient, slack + self.slack)
+        slack, penalty = slack + self.slack, self.penalty
+        gradient = super()._forgiven(x, gradient, slack)
+        # Scaling the duals leaves the lines as they are, so it cannot mend the least excess.
+        inside = np.clip(gradient, -penalty.linear - penalty.l1, penalty.l1 - penalty.linear)
+        return np.where(abs(inside - gradient) <= slack, inside, gradient)
 
 
 def reduced(

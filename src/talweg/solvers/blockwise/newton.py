@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.forms.block_duality import BlockSurvey, Dual, Evaluation, Falling, Totals
+from talweg.forms.block_duality import BlockSurvey, Damping, Dual, Evaluation, Falling, Totals
 from talweg.forms.blockwise import BlockComposite, SmoothRows
 from talweg.forms.composite import Composite, Point
 from talweg.forms.duality import FEASIBLE
@@ -32,7 +32,7 @@ _ACCURACY = 2e-3
 #: A Hessian is kept while the point has moved less than this, relatively, since it was formed.
 _STILL = 3e-4
 #: The shares of a step that are tried, all in one pass, once the whole step has failed.
-_LENGTHS = np.append([0.7, 0.5, 0.35], 0.25 * 0.4 ** np.arange(29))
+_LENGTHS = np.concatenate([[0.7, 0.5, 0.35], 0.25 * 0.4 ** np.arange(29), [0.0]])
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class _Hessian(NamedTuple):
     curvature: Curvature
     root: Root
     at: Array
-    damping: float
+    damping: Damping
 
 
 class _Proposal(NamedTuple):
@@ -76,7 +76,7 @@ class Fit:
         self.reported = 0
         self.separated: tuple[Falling, ...] = ()
         self.direction: Array | None = None
-        self.damping, self.as_factor = 0.0, False
+        self.damping, self.as_factor = Damping(), sample.is_ill_conditioned
         self.hessian: _Hessian | None = None
         penalty = form.penalty
         self.may_recede = sample.recedes and bool(
@@ -88,7 +88,7 @@ class Fit:
         yield from self._begin()
         while np.isfinite(self.point.objective) and (found := (yield from self._minimise())):
             self.direction = found[0] if self.direction is None else self.direction
-            self.separated, self.damping = (*self.separated, found[1]), 0.0
+            self.separated, self.damping = (*self.separated, found[1]), Damping()
             yield from self._restart(self.x)
 
     def _begin(self) -> Steps[None]:
@@ -122,7 +122,7 @@ class Fit:
             settled = distance <= _ACCURACY * tol or stalls > 0
             is_last = stalls >= _PATIENCE or (settled and self.point.gap <= tol)
             if self.may_recede and evidence is not None:
-                hidden = evidence.lowest < SATURATED and not self.hessian.root.full_rank
+                hidden = is_last and evidence.lowest < SATURATED and self._has_flat_direction()
                 # Looking costs passes, so it is done ever more rarely.
                 is_due = drifts >= 4 and not drifts & (drifts - 1)
                 if is_due or evidence.highest < 0 or (is_last and (drifting or hidden)):
@@ -142,6 +142,14 @@ class Fit:
             last = distance
         return None
 
+    def _has_flat_direction(self) -> bool:
+        """Whether some unpenalised direction is felt only by rows that weigh next to nothing."""
+        assert self.hessian is not None
+        free, factor = self.form.penalty.unpenalised, self.hessian.root.factor
+        lengths = np.where(self.sample.lengths, self.sample.lengths, 1.0)
+        values = np.linalg.svd((factor / lengths)[:, free], compute_uv=False)
+        return bool(len(values) < np.count_nonzero(free) or values[-1] < 1e-4 * max(values[0], 1))
+
     def _is_faint(self) -> bool:
         """Whether a Gram matrix may have hidden a direction that matters."""
         return self.hessian is not None and self.hessian.root.inverse is not None
@@ -149,17 +157,28 @@ class Fit:
     def _step(self, proposal: _Proposal, is_stalled: bool) -> Steps[None]:
         assert self.hessian is not None
         # Where curvatures jump, only a fresh Hessian keeps the dual vector in range.
-        keeps = self.sample.recedes and not (is_stalled or self.hessian.damping)
+        keeps = self.sample.recedes and not (is_stalled or any(self.hessian.damping))
         keeps = keeps and self._distance(proposal.x, self.hessian.at) < _STILL
-        self.damping = self.damping / 100 if self.damping > 1e-7 else 0.0
+        share, radius = self.hessian.damping
+        radius = radius and 0.1 * self._radius(proposal.x)
+        self.damping = Damping(share / 100 if share > 1e-7 else 0.0, radius)
         totals = yield from self._evaluate(proposal.x, not keeps, proposal.dual)
         gained = self._value(self.x, self.totals.loss) - self._value(proposal.x, totals.loss)
         enough = gained >= 1e-2 * self._promised(proposal.x) - self._noise()
         if not (enough or self._violation(self.x) > FEASIBLE):
-            self.damping = min(30 * self.hessian.damping + 1e-3, 1.0)
-            proposal = proposal._replace(x=(yield from self._searched(self.x, proposal.x)))
+            x = yield from self._searched(self.x, proposal.x)
+            if self.sample.recedes or self._radius(x) < 1e-3 * self._radius(proposal.x):
+                share = min(30 * share + 1e-3, 1.0)
+            self.damping, proposal = Damping(share, self._radius(x)), proposal._replace(x=x)
             totals = yield from self._evaluate(proposal.x, True, proposal.dual)
         self._accept(proposal, totals)
+
+    def _radius(self, target: Array) -> float:
+        """How far a step moves a typical row, if curvatures jump and that is beyond rounding."""
+        design, loss = self.sample.design, self.sample.loss
+        if self.sample.recedes or self._distance(target, self.x) < 1e-9:
+            return 0.0
+        return float(np.mean(abs(loss.scale * design.apply(target - self.x))))
 
     def _evaluate(self, x: Array, with_hessian: bool, dual: Dual) -> Steps[Totals]:
         task = Evaluation(x, self.damping if with_hessian else None, self.as_factor, dual)

@@ -1,14 +1,16 @@
 """The first pass of a fit: a weighted sample of the rows, which gives a start and a scale.
 
-Rows of a rare class, or with a rare value in some column, are the more likely to be drawn.
+Rows of a rare class, far from the others, or with a rare value in some column, are the more likely to be drawn.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import LinAlgError
 
 from talweg.arrays import Array, spread
 from talweg.forms import block_rows
@@ -18,8 +20,10 @@ from talweg.forms.composite import Composite
 from talweg.functions.penalty import Penalty, Strength
 from talweg.functions.softmax import Softmax
 from talweg.functions.weighted import Loss
+from talweg.linear.curvature import Curvature
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense, Matrix
+from talweg.linear.normal_equations import cholesky
 from talweg.solvers import working_set
 from talweg.solvers.blockwise import small
 from talweg.solvers.driver import Driver
@@ -28,6 +32,8 @@ from talweg.solvers.driver import Driver
 _SHARE, _MOST_ENTRIES = 1 / 40, 4e6
 #: The rows that a block gives at least, and those that it gives for each rare value.
 _FROM_EACH_BLOCK, _FOR_EACH_RARITY = 8, 4
+#: A Gram matrix with a greater condition number would slow Newton's method.
+_WORST_CONDITION = 1e11
 
 
 class _Drawn(NamedTuple):
@@ -59,7 +65,8 @@ class _Draw:
         weights = spread(loss.weights, count)
         pulls = loss.scale * (loss.function.derivatives(np.zeros(count))[0] - loss.target)
         unusual = weights * abs(pulls - weights @ pulls / (weights.sum() or 1.0))
-        chances = budget / 2 * (_shares(weights) + _shares(unusual if unusual.any() else weights))
+        remote = weights * _remoteness(design, weights, random)
+        chances = sum(budget / 3 * _shares(each, weights) for each in (weights, unusual, remote))
         chances += rare * min(1.0, (budget + 4 * _FOR_EACH_RARITY) / (np.sum(rare) or 1.0))
         drawn = random.random(count) < chances
         drawn[chances.argmax()] |= not drawn.any()
@@ -71,8 +78,19 @@ class _Draw:
         return _Drawn([SmoothRows(design, loss)], np.concatenate([*levels, ones]))
 
 
-def _shares(sizes: Array) -> Array:
+def _shares(sizes: Array, otherwise: Array) -> Array:
+    sizes = sizes if 0 < sizes.sum() < np.inf else otherwise
     return np.asarray(sizes / (sizes.sum() or 1.0))
+
+
+def _remoteness(design: Design, weights: Array, random: np.random.Generator) -> Array:
+    """About each row's squared distance from the middle, as two random projections see it."""
+    few = block_rows.probe(design, weights)
+    middle = np.median(few, axis=0)
+    spreads = abs(few - middle).mean(axis=0)
+    directions = random.standard_normal((2, design.width)) / np.where(spreads, spreads, np.inf)
+    seen = design.apply(directions) - (directions @ middle)[:, None]
+    return np.asarray(np.einsum("ki,ki->i", seen, seen))
 
 
 def _rarities(matrix: Matrix) -> tuple[Array, Any]:
@@ -118,6 +136,18 @@ class Sample:
         self.peaks = _column_maxima(abs(self.design.blocks[0].matrix()) * scales[:, None])
         self.recedes = bool(np.any(self.loss.function.recedes))
         self.is_coupled = any(isinstance(part.loss.function, Softmax) for part in parts)
+        self.is_ill_conditioned = not self.is_coupled and self._is_ill_conditioned()
+
+    def _is_ill_conditioned(self) -> bool:
+        """Whether some columns are nearly dependent, but not exactly."""
+        weights = self.loss.curvature_weights
+        gram = Curvature.of(self.design, weights, is_factor=False)
+        with suppress(LinAlgError):
+            cholesky(gram.matrix, _WORST_CONDITION)
+            return False
+        factor = Curvature.of(self.design, weights, is_factor=True).root().factor
+        values = np.linalg.svd(factor / np.where(self.lengths, self.lengths, 1.0), compute_uv=False)
+        return bool(len(values) and values[-1] ** 2 * _WORST_CONDITION < values[0] ** 2)
 
     def moved(self, x: Array, sign: float) -> Array:
         """To the centred coordinates, or with a negative sign back from them."""
@@ -135,11 +165,11 @@ class Sample:
         if self.is_coupled:  # Its rows were drawn one by one, and not by whole samples.
             return [np.clip(np.zeros(width), penalty.lower, penalty.upper)] * len(strengths.l1)
         if self.recedes:
-            # A sample may be separable where the data is not. This ridge weighs less than a row.
+            # A sample may be separable where the data is not. This ridge weighs far less than a row.
             terms, squares = penalty.terms.copy(), self.design.blocks[0].matrix() ** 2
             weights = spread(self.loss.curvature_weights, self.design.count)
             ridge = weights @ squares**2 / np.maximum(np.ones(len(weights)) @ squares, 1e-300)
-            terms[1] += np.where(np.isfinite(ridge), ridge, 0.0) / 30 / strengths.l2.max()
+            terms[1] += np.where(np.isfinite(ridge), ridge, 0.0) / 3000 / strengths.l2.max()
             penalty = type(penalty)(
                 terms, ridged=True, bounded=penalty.bounded, tilted=penalty.tilted
             )
