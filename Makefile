@@ -5,7 +5,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 # Benchmarks run the rows whose name contains ROWS: make bench ROWS="tall lasso"
 FILTER := $(if $(ROWS),"$(ROWS)")
 
-.PHONY: demo test docs bench bench-startup bench-memory
+.PHONY: demo test docs bench bench-startup bench-memory bench-stress
 # Installs share an environment, and timings need the machine to themselves.
 .NOTPARALLEL:
 
@@ -29,6 +29,9 @@ bench-startup: .venv/dev.stamp .venv-peers/stamp
 
 bench-memory: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.memory $(FILTER)
+
+bench-stress: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.stress $(FILTER)
 
 # A stamp marks a finished install, which is repeated only when its requirements change.
 .venv/sklearn.stamp .venv/dev.stamp: .venv/%.stamp: pyproject.toml

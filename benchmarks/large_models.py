@@ -255,3 +255,10 @@ def reactions(rng, factor):
     measured = 1 / (1 + rng.uniform(1, 2, (count, 1)) * times)
     misfit = sum(tw.sum_squares(u[i](times) - measured[i]) for i in range(count))
     return tw.Problem(misfit, subject_to=[law, u(0) == 1])
+
+
+@model("stochastic")
+def sampled_fit(rng, factor):
+    """Logistic lasso, 500,000 x 100"""
+    A, b, x = _regression(rng, factor, 500_000, 100)
+    return tw.Problem(tw.mean(tw.softplus(np.sign(b) * (A @ x))) + 1e-5 * tw.norm1(x))

@@ -101,3 +101,15 @@ def test_large_arrays_are_borrowed_and_read_afresh_at_each_solve(dtype):
     assert_allclose(problem.solve()[v], expected)
     data *= 2
     assert_allclose(problem.solve()[v], expected / 2)
+
+
+def test_a_library_that_would_take_an_array_for_a_number_is_stopped():
+    x, y = tw.Variable(4), tw.Variable(4)
+    for reduce in np.sum, np.mean, np.prod, np.var, np.linalg.norm:
+        with pytest.raises(TypeError, match=r"tw\.stack"):
+            reduce([x, y])
+    for data in pd.DataFrame(D), pd.Series(D[0]), aslinearoperator(D):
+        with pytest.raises(TypeError, match=r"tw\.matmul"):
+            data @ x
+    assert np.sum([x, y], axis=0).shape == (4,)
+    assert np.sum([x[0], y[1]]).shape == ()

@@ -40,22 +40,27 @@ class Attempt(NamedTuple):
 
     @staticmethod
     def of(plan: Plan, reduction: Reduction | None, x: Array | None, driver: Driver) -> "Attempt":
-        driver.latest = None
         driver.history = []  # Each route counts its own iterations, also towards `max_iter`.
         if not isinstance(plan, LocalPlan):
             x = zero_filled(x)
         start = x if reduction is None else reduction.start(x)
-        try:
-            with enforced(driver.time_left()):
-                outcome = unless_conflicting(plan.solve(start, driver), plan, driver)
-        except Overdue:
-            outcome = cut_short(plan.model if reduction is None else reduction.model, driver)
+        outcome = in_time(plan, start, driver)
         if reduction is None:
             doubt = _uncertified(outcome)
         else:
             outcome, doubt = restored(outcome, reduction, driver.tol)
         ran_out = outcome.status in UNFINISHED and (plan.is_last or bool(driver.limit_reached()))
         return Attempt(plan.name, outcome, driver.history, doubt, ran_out)
+
+
+def in_time(plan: Plan, start: Array | None, driver: Driver) -> Outcome:
+    """The plan's outcome, with no step left to run far past the time limit."""
+    driver.latest = None
+    try:
+        with enforced(driver.time_left()):
+            return unless_conflicting(plan.solve(start, driver), plan, driver)
+    except Overdue:
+        return cut_short(plan.model, driver)
 
 
 def cut_short(model: Model, driver: Driver) -> Outcome:
@@ -169,20 +174,20 @@ def _uncertified(outcome: Outcome) -> str:
     return "failed its certificate"
 
 
-def best(attempts: list[Attempt]) -> Attempt:
+def best(attempts: list[Attempt], tol: float) -> Attempt:
     """The attempt to report, with a message that says what became of the others."""
     chosen = attempts[-1]
     if len(attempts) == 1:
         return chosen
     if chosen.doubt:
-        chosen = min(attempts, key=_shortfall)
+        chosen = min(attempts, key=lambda each: _shortfall(each.outcome, tol))
     notes = [f"The {each.route} route {each.doubt}." for each in attempts if each is not chosen]
     message = " ".join([chosen.outcome.message, *notes, f"This answer is from {chosen.route}."])
     return chosen._replace(outcome=chosen.outcome._replace(message=message.strip()))
 
 
-def _shortfall(attempt: Attempt) -> tuple[float, ...]:
-    outcome = attempt.outcome
-    unfinished, infeasible = outcome.status in UNFINISHED, outcome.violation > 1e-6
+def _shortfall(outcome: Outcome, tol: float) -> tuple[float, ...]:
+    unfinished, infeasible = outcome.status in UNFINISHED, outcome.violation > tol
+    gap = outcome.gap if outcome.gap < np.inf else np.inf  # NaN would not sort.
     objective = np.inf if outcome.objective is None else outcome.objective
-    return unfinished, outcome.entries is None, outcome.gap, infeasible, objective
+    return unfinished, outcome.entries is None, infeasible, gap, objective

@@ -82,7 +82,7 @@ class Sweep:
             self.parameter.shape
             or self.method not in (None, WorkingSet.name)
             or not (self.is_affine and touched.isdisjoint(map(id, bounds)))
-            or len(moving) + (id(statement.objective) in touched) > 1
+            or len(moving) + (id(statement.goal) in touched) > 1
         ):
             return _NOT_A_FACTOR
         one, zero = (Reduction(self.at(np.full((), value)).model) for value in (1.0, 0.0))

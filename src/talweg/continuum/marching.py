@@ -4,6 +4,7 @@ Nothing that is reported rests on this: it gives collocation a mesh and a start.
 """
 
 import copy
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from talweg.reformulate.smooth.lowering import differentiable
 _ACCURACY, _MOST_STEPS = 1e-6, 50_000
 #: No step is longer than this share of the interval, so that few pulses are stepped over.
 _LONGEST = 1 / 48
+#: All threads share the warning filters, so two that change them at once would leave them changed.
+_FILTERING = threading.Lock()
 
 
 class Trajectory(NamedTuple):
@@ -159,7 +162,8 @@ class Dynamics:
                 solver = LSODA(
                     self.rate, shares[-1], state, 1, rtol=_ACCURACY, atol=floors, **steps
                 )
-            with warnings.catch_warnings(action="ignore"):
+            with _FILTERING, warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "lsoda")  # It returns the failure too.
                 failure = solver.step()
             if failure or not (abs(solver.y) < 1e150).all() or solver.t <= shares[-1]:
                 break

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from talweg.arrays import Array
+from talweg.attempts import in_time
 from talweg.continuum.discretisation import Discretisation
 from talweg.continuum.marching import Dynamics, Trajectory
 from talweg.continuum.result import FunctionResult
@@ -130,7 +131,7 @@ class Stages:
             return None
         statement.analysis.check_designs()
         x, observed = _flat_starts(discretisation, instance, start, marched)
-        outcome = EliminationRoute(model, states, observed).solve(x, self.driver)
+        outcome = in_time(EliminationRoute(model, states, observed), x, self.driver)
         solved = model, instance.forms
         result = statement.result(outcome, name, instance.values, self.driver, solved)
         return self._wrapped(result, discretisation)

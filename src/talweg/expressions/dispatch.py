@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ def _comparison(relation: str) -> Callable[[Any, Any], Any]:
     return lambda left, right: constraints.compare(left, relation, right)
 
 
+#: Along the axis of a list, these give the right answer whatever the shape of its members.
+_ENTRYWISE = "_wrapreduction", "_mean"
 COSH = "cosh({})"
 _SAME_NAME = "abs square sqrt exp log log1p sin cos tan arctan tanh erf gammaln xlogy expm1"
 
@@ -244,6 +247,26 @@ def _unknown(name: str) -> TypeError:
         f"`{name}` does not take talweg expressions. Write it with the atoms listed in the guide, "
         "or apply it to result[expression] after solving."
     )
+
+
+def refuse_opaque(array: Expression, caller: FrameType) -> None:
+    """Stop a library that has no way to defer to us from taking an array for one number.
+
+    NumPy does not look for expressions inside a list, so numpy.sum([x, y]) would be `x + y`.
+    """
+    module, name = str(caller.f_globals.get("__name__")), caller.f_code.co_name
+    is_product = name in ("dot", "matvec", "matmat", "__matmul__")
+    if is_product and module.startswith(("pandas.", "scipy.sparse.linalg.")):
+        raise TypeError(
+            f"The product of a data frame or a LinearOperator cannot take `{array}`. "
+            f"Write tw.matmul(data, {array})."
+        )
+    is_reduction = module.startswith("numpy.") and "axis" in caller.f_code.co_varnames
+    if is_reduction and not (name in _ENTRYWISE and caller.f_locals["axis"] == 0):
+        raise TypeError(
+            f"NumPy takes `{array}` in a list for one number, but it has shape {array.shape}. "
+            "Join the list first, with tw.stack, or use talweg's function, as in tw.sum([x, y])."
+        )
 
 
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) -> Any:

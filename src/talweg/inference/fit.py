@@ -103,7 +103,7 @@ class Fit:
         def value(form: Affine) -> Array:
             return differentiable([form], model.layout).at(x).value
 
-        spelling = Spelling(source.analysis, source.objective, source.sense, forms)
+        spelling = Spelling(source.analysis, source.goal, source.sense, forms)
         reading = read(model, spelling, self.kind, value)
         objective, certified = source.sense * result.objective, result.status in _CERTIFIED
         solution = Solution(model, x, objective, certified, source.states, self.expansion)

@@ -6,10 +6,13 @@ in unsigned integers: the test for a negative index would stop them from vectori
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.extending import register_jitable
+
+from talweg.kernels.cache import CheckedCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,10 +22,10 @@ _REORDER = {"reassoc", "contract"}
 
 def _compile(function: F, **options: Any) -> F:
     options.update(nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    try:
-        return cast(F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # Neither the installation nor the user's cache folder is writable.
-        return cast(F, numba.njit(**options)(function))
+    compiled = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # Neither the installation nor the user's cache is writable.
+        compiled._cache = CheckedCache(function)  # As `cache=True` would, with numba's own class.
+    return cast(F, compiled)
 
 
 def kernel(function: F) -> F:

@@ -10,7 +10,6 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.errors import ModelError, UnsupportedModelError
 from talweg.explanation import Explanation
-from talweg.expressions.expression import in_order
 from talweg.expressions.leaves import Parameter
 from talweg.problem import Problem, shortened
 from talweg.reformulate.curvature import Convexity
@@ -233,15 +232,10 @@ class Relaxation(Problem):
         return RelaxedResult(**vars(own), original_bound=bound, _recipe=self._recipe.key)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        roots = [self.original.objective, *(each.excess for each in self.original.constraints)]
-        return _restore, (in_order(roots), self._recipe)
+        return Relaxation, (self._recipe,)
 
     def _lines(self) -> list[tuple[str, str]]:
         lines = [*super()._lines(), ("relaxation", self.reason)]
         if self.changes:
             lines.append(("changes", "\n".join(shortened(str, self.changes))))
         return lines
-
-
-def _restore(_: Any, recipe: Recipe) -> Relaxation:
-    return Relaxation(recipe)

@@ -1,6 +1,7 @@
 """The three libraries behind one signature. Each is imported when it is first needed."""
 
 import math
+import os
 import signal
 import threading
 import time
@@ -24,6 +25,7 @@ OUT_OF_TIME = "MaxTime"
 TOO_LONG = "TooLong"
 #: The entries of sparse factors that may take most of a second to work out.
 _LONG_FILL = 5_000_000
+_FIRST_PROCESS = os.getpid()
 
 
 class Effort(NamedTuple):
@@ -185,6 +187,8 @@ def _clarabel_solver(program: Program, effort: Effort) -> tuple[Any, Array, Arra
     ]
     settings = library.DefaultSettings()
     settings.verbose, settings.time_limit = False, effort.seconds
+    if os.getpid() != _FIRST_PROCESS:  # After a fork it would wait for its parent's threads.
+        settings.max_threads = 1
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = effort.accuracy
     if effort.accuracy < 1e-10:
         # Shorter steps stay nearer the central path, which the nonsymmetric cones need.
