@@ -86,6 +86,10 @@ class Survey:
         self.penalty_value = part.penalty.value(x, strength)
         self.objective = self.loss_value + self.penalty_value + form.constant
         self.slopes, self.curvatures = loss.function.derivatives(self.u)
+        if self.slopes is self.curvatures:  # The slopes are about to be moved in place.
+            self.slopes = self.slopes.copy()
+        #: For each point once it is certified, the factor on the dual vector that proves it.
+        self.scale = np.ones((len(x), 1))
         #: How a Newton step on the balanced coordinates would change `u`.
         self.drift: PerEntry = 0.0
         self.full_rank = True
@@ -191,7 +195,8 @@ class Survey:
         Where that misses `tol`, `thorough` spends a pass over the columns to allow for rounding.
         """
         _, penalty, x, gradient = self._live
-        gap = self._gap_at(penalty.dual_scale(x, gradient, self.strength, to_kinks=False), gradient)
+        self.scale = penalty.dual_scale(x, gradient, self.strength, to_kinks=False)
+        gap = self._gap_at(self.scale, gradient)
         relative = relative_gap(gap, self.objective, 0.0)
         if not (relative <= tol).all() and (thorough or penalty.ridged or penalty.bounded):
             noise: Any = 0.0
@@ -209,10 +214,13 @@ class Survey:
             else:
                 scales = []
             for scale in [*scales, penalty.dual_scale(x, gradient, self.strength, to_kinks=True)]:
-                gap = np.minimum(gap, self._gap_at(scale, gradient))
+                other = self._gap_at(scale, gradient)
+                self.scale = np.where((other < gap)[:, None], scale, self.scale)
+                gap = np.minimum(gap, other)
             relative = relative_gap(gap, self.objective, noise)
         if self.part.equalities is not None:  # An infeasible point has earned no gap.
             relative = np.where(self.violations <= FEASIBLE, relative, np.inf)
+        self.scale = np.where((relative <= tol)[:, None], self.scale, 1.0)
         return self.objective - gap, relative
 
     def _sizes(self, coordinates: Array) -> Sizes:
@@ -249,7 +257,8 @@ class Survey:
             ROUNDING * (sizes + priced + abs(form.constant))
             + curvature * (ROUNDING * terms) ** 2 / 2
         )
-        return slack, noise
+        # An allowance that has overflowed would excuse anything.
+        return np.where(slack < np.inf, slack, 0.0), np.where(noise < np.inf, noise, 0.0)
 
     def points(self, count: int, bounds: Array, gaps: Array) -> list[Point]:
         """The first `count` points of the batch."""
@@ -257,10 +266,12 @@ class Survey:
         numbers = zip(self.x, self.objective.tolist(), bounds.tolist(), gaps.tolist(), strict=True)
         points = [Point(coordinates, *row) for row in numbers][:count]
         if self.multipliers is not None:
-            found = zip(points, self.multipliers, self.violations.tolist(), strict=False)
+            multipliers = self.scale * self.multipliers
+            found = zip(points, multipliers, self.violations.tolist(), strict=False)
             points = [point._replace(multipliers=m, violation=v) for point, m, v in found]
         if not (penalty.bounded and count):
             return points
         x = np.array([point.dense(len(penalty.l1)) for point in points])
-        prices = penalty.bound_prices(x, self.gradient[:count], self.strength.part(slice(count)))
+        gradient = self.scale[:count] * self.gradient[:count]
+        prices = penalty.bound_prices(x, gradient, self.strength.part(slice(count)))
         return [point._replace(prices=row) for point, row in zip(points, prices, strict=True)]

@@ -11,7 +11,7 @@ import scipy.linalg as la
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from talweg.arrays import EPSILON, Array, PerEntry, pick, spread
+from talweg.arrays import EPSILON, Array, PerEntry, compact, pick, spread
 from talweg.linear.conjugate_gradients import centred_product, conjugate_gradient, jacobi_diagonal
 from talweg.linear.design import Design, is_constant
 from talweg.linear.lengthy import decomposed, dpotrf
@@ -24,6 +24,8 @@ from talweg.linear.threads import over_blocks
 _GRAM_CONDITION = 1e12
 #: The longest side of a matrix that is factored densely, for dense and for sparse data.
 _DENSE_SIDE, _SPARSE_SIDE = 12_000, 1_500
+#: Conjugate gradients whose residual's square grows so much have met a singular system's rounding.
+_DIVERGED = 1e9
 
 
 class NormalEquations(ABC):
@@ -65,8 +67,11 @@ def factorise(design: Design, weights: PerEntry, ridge: Array | None = None) -> 
         return _Iterative(design, weights, ridge)
     wide = design.width > design.count
     try:
-        return (_RowGram if wide else _ColumnGram)(design, weights, ridge)
+        return (RowGram if wide else _ColumnGram)(design, weights, ridge)
     except la.LinAlgError:
+        with suppress(la.LinAlgError):
+            if design.count > 2 * design.width and design.count * design.width**2 > 1e7:
+                return _DependentGram(design, weights, ridge)
         rows = design.count + int(np.count_nonzero(ridge))
         side = min(rows, design.width)
         if side * design.width > _DENSE_SIDE**2 or side > max(design.count, _SPARSE_SIDE):
@@ -77,7 +82,7 @@ def factorise(design: Design, weights: PerEntry, ridge: Array | None = None) -> 
 def row_inverse(design: Design, weights: PerEntry, ridge: Array) -> Callable[[Array], Array] | None:
     """For wide data with a ridge: the inverse Hessian of the features, if it is accurate enough."""
     try:
-        equations = _RowGram(design, weights, np.append(ridge, np.zeros(int(design.intercept))))
+        equations = RowGram(design, weights, np.append(ridge, np.zeros(int(design.intercept))))
     except la.LinAlgError:
         return None
     zeros = np.zeros(int(design.intercept))
@@ -183,7 +188,57 @@ class _ColumnGram(_Centred):
         return lapack.dpotrs(self.factor, right_side)[0] if len(right_side) else right_side
 
 
-class _RowGram(NormalEquations):
+class _DependentGram(NormalEquations):
+    """For columns that are either clearly independent or exactly dependent, as indicators are.
+
+    A Gram matrix cannot tell exact dependence from near, so each is checked on the data.
+    """
+
+    full_rank = False
+
+    def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
+        super().__init__(design, weights, ridge)
+        each, features = spread(weights, design.count), design.features
+        gram = np.zeros((design.width,) * 2)
+        gram[:features, :features] = design.matrix().gram(weights)
+        if design.intercept:
+            gram[-1] = gram[:, -1] = design.adjoint(each)
+        gram[np.diag_indices(len(gram))] += ridge
+        present = np.flatnonzero(gram.diagonal())
+        lengths = np.sqrt(gram.diagonal()[present])
+        if not 0 < lengths.max(initial=0.0) < 1e5 * lengths.min(initial=np.inf):
+            raise la.LinAlgError("The shortest solution would be inaccurate.")
+        balanced = gram[np.ix_(present, present)] / lengths / lengths[:, None]
+        factor, order, rank, _ = lapack.dpstrf(balanced.T, tol=1e-7, overwrite_a=True)
+        order, lengths = present[order - 1], lengths[order - 1]
+        self.kept, self.factor = order[:rank], np.triu(factor[:rank, :rank]) * lengths[:rank]
+        self.condition = 10 * rank**0.5 / factor[rank - 1, rank - 1]
+        null = -self._basic(gram[order[rank:]])
+        null[np.arange(len(null)), order[rank:]] = 1.0
+        if not len(null) or design.stored_size() * len(null) > design.count * design.width**2 / 4:
+            raise la.LinAlgError("QR is as quick.")
+        step = max(1, 2**21 // design.count)
+        for first in range(0, len(null), step):
+            part = null[first : first + step]
+            part -= self._basic(design.adjoint(each * design.apply(part)) + ridge * part)
+            left = design.apply(part) ** 2 @ each + part**2 @ ridge
+            if not (left <= (16 * EPSILON) ** 2 * (part**2 @ gram.diagonal())).all():
+                raise la.LinAlgError("Some columns are only nearly dependent.")
+        self.null = np.linalg.qr(null.T)[0]
+
+    def _basic(self, right_sides: Array) -> Array:
+        """Solutions that use only the independent columns."""
+        x = np.zeros(right_sides.shape)
+        if x.size:
+            x[..., self.kept] = lapack.dpotrs(self.factor, right_sides[..., self.kept].T)[0].T
+        return x
+
+    def _inverse(self, right_side: Array) -> Array:
+        x = self._basic(right_side)
+        return x - self.null @ (x @ self.null)
+
+
+class RowGram(NormalEquations):
     """For more columns than rows: factors A @ A.T, and solves for unridged columns apart."""
 
     def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
@@ -195,7 +250,7 @@ class _RowGram(NormalEquations):
             raise la.LinAlgError("The unridged columns are dependent.")
         self.spread = 1 / np.where(ridge > 0, ridge, np.inf) if self.ridged else np.ones(len(ridge))
         matrix = design.matrix()
-        gram = matrix.transposed().gram(self.spread[: design.features])
+        gram = matrix.transposed().gram(compact(self.spread[: design.features]))
         if design.intercept:
             gram += self.spread[-1]
         gram *= np.outer(self.root, self.root)
@@ -214,14 +269,14 @@ class _RowGram(NormalEquations):
         if not self.ridged:
             dual = lapack.dpotrs(self.factor, target + lapack.dpotrs(self.factor, image)[0])[0]
             return design.adjoint(self.root * dual)
-        dual = lapack.dpotrs(self.factor, target - image)[0]
-        free_part = np.zeros(0)
+        dual = lapack.dpotrs(self.factor, (target - image).T)[0].T  # This way takes batches.
+        free_part = columns[..., self.free]
         if len(self.free):
-            pull = self.free_columns.T @ dual + columns[self.free]
-            free_part = lapack.dpotrs(self.free_factor, pull)[0]
-            dual -= self.free_solved @ free_part
+            pull = dual @ self.free_columns + free_part
+            free_part = lapack.dpotrs(self.free_factor, pull.T)[0].T
+            dual -= free_part @ self.free_solved.T
         x = self.spread * (columns + design.adjoint(self.root * dual))
-        x[self.free] = free_part
+        x[..., self.free] = free_part
         return x
 
     def _inverse(self, right_side: Array) -> Array:
@@ -238,7 +293,7 @@ class _Orthogonal(NormalEquations):
         ridge_rows = np.zeros((len(ridged), design.width))
         ridge_rows[np.arange(len(ridged)), ridged] = np.sqrt(ridge[ridged])
         factor = np.vstack([factor, ridge_rows])
-        lengths = np.linalg.norm(factor, axis=0)
+        lengths = np.hypot.reduce(factor, axis=0, initial=0.0)  # Squares could overflow.
         self.lengths = np.where(lengths > 0, lengths, 1.0)
         _, values, basis = decomposed(np.linalg.svd, factor / self.lengths, full_matrices=False)
         # On data with few distinct values, QR's errors add up over the rows instead of cancelling.
@@ -307,19 +362,30 @@ class _Iterative(_Centred):
     def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
         super().__init__(design, weights, ridge)
         squares = self.matrix.moments(weights, design.intercept)[1]
-        squares = jacobi_diagonal(squares, ridge[: design.features])
-        present = squares > 0
+        diagonal = jacobi_diagonal(squares, ridge[: design.features])
+        present = diagonal > 0
+        self.scaling = present / np.where(present, diagonal, 1.0)
         # Scaling columns changes which minimiser is found, so without a ridge it has to be needed.
-        if not ridge.any() and squares.max() < 1e6 * squares[present].min(initial=np.inf):
-            squares = np.ones(len(squares))
-        self.preconditioner = present / np.where(present, squares, 1.0)
+        self.is_even = not ridge.any() and squares.max() < 1e6 * squares[present].min(
+            initial=np.inf
+        )
+        #: The square of the length of the rows that the right side came from.
+        self.source = 0.0
+
+    def solve(self, rows: Array | None, columns: Array) -> Array:
+        self.source = 0.0 if rows is None else float(rows @ (self.weights * rows))
+        return super().solve(rows, columns)
 
     def _inverse_centred(self, right_side: Array) -> Array:
-        ridge = self.ridge[: self.design.features]
+        ridge, scaling = self.ridge[: self.design.features], self.scaling
 
         def product(x: Array) -> Array:
             return centred_product(self.matrix, self.weights, self.centre, x) + ridge * x
 
+        # A slight correction, or one to a dual vector, need not be the shortest.
+        if self.is_even and 0 < 1e-12 * self.source < right_side @ (scaling * right_side):
+            return conjugate_gradient(product, right_side, np.copy, 0.0, 1e-18, 2000, _DIVERGED)
+        rounding = 0.0 if ridge.any() else (4 * EPSILON) ** 2 * self.source
         return conjugate_gradient(
-            product, right_side, self.preconditioner.__mul__, 0.0, 1e-18, 2000
+            product, right_side, scaling.__mul__, rounding, 1e-18, 2000, _DIVERGED
         )

@@ -64,6 +64,8 @@ class Splitting(Plan):
         if answer is None:
             return Outcome.failed("The objective overflows. Rescale the data.")
         certified = answer.error <= driver.tol
+        if certified and answer.bound == self.form.constant:  # Duals of zero proved that.
+            answer = answer._replace(duals=[np.zeros_like(each) for each in answer.duals])
         return Outcome(
             Status.OPTIMAL if certified else Status.LIMIT,
             answer.survey.objective,

@@ -54,14 +54,16 @@ class Split:
     def hull(self) -> tuple[float, float]:
         """Limits that hold some solution, whatever the bounds.
 
-        Clipping x to the range of the data lengthens no difference and raises no cost.
+        Clipping x to the range of the data lengthens no difference and raises no cost. A margin
+        keeps the limits from taking up, at no cost, a pull that belongs in the multipliers.
         """
         if not all(isinstance(term, Variation) for term in self.terms):
             return -np.inf, np.inf
         centres = np.broadcast_to(self.cost.centre, self.size)[self.has_cost]
         ends = [centres.min(initial=np.inf), centres.max(initial=-np.inf)]
         finite = [e for e in (*ends, np.max(self.lower), np.min(self.upper)) if np.isfinite(e)]
-        return float(min(finite, default=0.0)), float(max(finite, default=0.0))
+        low, high = float(min(finite, default=0.0)), float(max(finite, default=0.0))
+        return low - (high - low) / 16, high + (high - low) / 16
 
     def pull(self, duals: list[Array]) -> Array:
         """The sum of each map's adjoint at its duals."""
