@@ -141,9 +141,12 @@ class Judge:
             size += abs(anchor) @ bend_terms / 2
             bound -= anchor @ bend / 2
         prices, corner = self._press(gradient, terms)
-        # What was taken for rounding is still charged, at the size of the point itself.
-        bound += prices @ corner + np.minimum((gradient - prices) * anchor, 0.0).sum()
+        bound += prices @ corner
         size += abs(prices) @ abs(corner)
+        # What was taken for rounding is still charged, at the size of the point itself; but a
+        # bound with no terms holds at every scale, and any charge would be all of the gap.
+        if size:
+            bound += np.minimum((gradient - prices) * anchor, 0.0).sum()
         return Dual(float(bound) if math.isfinite(bound) else -math.inf, duals, prices, float(size))
 
     def gap(self, primal: Primal, dual: Dual, tol: float) -> float:
@@ -198,13 +201,21 @@ class Judge:
             total += (abs(x) + errors / 2) @ (self.quadratic_sizes @ errors)
         return float(total)
 
-    def refutation(self, duals: Array) -> Dual | None:
-        """Farkas's proof that no point is feasible, if `duals` give one: 0 >= bound > 0."""
+    def refutation(self, duals: Array, near: Array | None = None) -> Dual | None:
+        """Farkas's proof that no point is feasible, if `duals` give one: 0 >= bound > 0.
+
+        A point `near` to meeting the rows shows how large their rounding error really is.
+        """
         duals, magnitudes = self._into_dual_cone(duals)
-        prices, corner = self._press(self.transpose @ duals, self.transposed_sizes @ magnitudes)
+        gradient = self.transpose @ duals
+        prices, corner = self._press(gradient, self.transposed_sizes @ magnitudes)
         margin = prices @ corner - self.form.offset @ duals
         terms = abs(prices) @ abs(corner) + abs(self.form.offset) @ magnitudes
-        return Dual(float(margin), duals, prices) if margin > 4 * BALANCED * terms else None
+        doubt = 4 * BALANCED * terms
+        if near is not None:
+            terms += (self.sizes @ abs(near)) @ magnitudes
+            doubt = min(doubt, SUSPECT * terms + abs(gradient - prices) @ abs(near))
+        return Dual(float(margin), duals, prices) if margin > doubt else None
 
     def is_ray(self, direction: Array) -> bool:
         """Whether every feasible point stays so along `direction`, while the objective falls."""

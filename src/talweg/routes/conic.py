@@ -76,7 +76,7 @@ class ConeProgram(Plan):
     def _about_the_point(
         self, lowered: conic.Lowered, answer: ConicAnswer, driver: Driver
     ) -> tuple[conic.Lowered, ConicAnswer]:
-        """The answer of the model lowered again with its origin at `answer.x`, if that is better."""
+        """The answer of the model lowered again with its origin at `answer.x`, if it is better."""
         assert answer.x is not None
         if (centring := moved_origin(lowered.form, answer.x, lowered.centring)) is not None:
             moved = conic.lower(self.model, centring=centring)

@@ -2,7 +2,8 @@
 
 In (A + 1e9) @ x + c - b everything of interest lies in the last digits of the terms, where no
 library resolves it and a small relative violation means nothing. Writing c = d - 1e9 * sum(x)
-removes the cancellation once, in the data, and leaves the multipliers as they were.
+removes the cancellation once, in the data, and leaves the multipliers as they were. Where the
+solution itself lies far off, as map coordinates do, moving the origin to it does the same.
 """
 
 from typing import Any, NamedTuple
@@ -40,8 +41,15 @@ class Centring(NamedTuple):
 
     def from_user(self, x: Array) -> Array:
         x = x.copy()
-        x[self.intercepts] -= self.levels - self.means @ x
+        x[self.intercepts] -= self.levels
+        x[self.intercepts] += self.means @ x
         return x
+
+    def limits(self, limits: Array) -> Array:
+        """The user's bounds, on the form's coordinates. One that has means has no bounds."""
+        limits = limits.copy()
+        limits[:, self.intercepts] -= self.levels
+        return limits
 
     def applied(self, u: Rows, width: int) -> Rows:
         """The same rows, as functions of the form's coordinates."""
@@ -90,6 +98,23 @@ def find_centring(form: Conic, scalars: list[int]) -> Centring | None:
     table = np.array(list(found.values()))
     means, levels = sp.csr_array(table[:, :count]), table[:, count]
     return Centring(np.array(list(found)), means, levels, np.array(parallel, np.intp))
+
+
+def moved_origin(form: Conic, x: Array, centring: Centring | None) -> Centring | None:
+    """`centring`, with the origin moved to the form's `x` wherever that cancels a constant."""
+    count = form.unknowns
+    matrix = form.matrix[:, :count].tocoo()
+    terms, left = abs(matrix) @ abs(x), abs(form.offset - matrix @ x)
+    cancels = ((left * left < _FAR * terms * terms) & (form.offset != 0))[matrix.row]
+    cancels &= (matrix.data * x[matrix.col]) ** 2 > _FAR * terms[matrix.row] ** 2
+    if not cancels.any():
+        return None
+    levels, everything = np.zeros(count), np.arange(count)
+    levels[matrix.col[cancels]] = x[matrix.col[cancels]]
+    if centring is None:
+        return Centring(everything, sp.csr_array((count, count)), levels, everything[:0])
+    means = sp.eye_array(count, format="csc")[:, centring.intercepts] @ centring.means
+    return Centring(everything, sp.csr_array(means), centring.to_user(levels), centring.parallel)
 
 
 def _candidates(form: Conic, scalars: list[int]) -> Array:

@@ -109,6 +109,7 @@ def lower(model: Model, near: Array | None = None, centring: Centring | None = N
     limits = (
         np.repeat([[-np.inf], [np.inf]], unknowns, 1) if model.box is None else model.box.limits
     )
+    limits = limits if centring is None else centring.limits(limits)
     program = Program(unknowns, flattener.width)
     for stage in stages:
         program.define(stage.columns, stage.value)

@@ -98,12 +98,11 @@ def refute_near(judge: Judge, x: Array, budget: Budget) -> Refutation | None:
     for _ in range(3):
         if (view := magnified(judge, x)) is None:
             break
-        near, rows = view
+        near, rows, signs = view
         found, step = _search(Judge(near), budget)
         if found:
-            duals = np.zeros(len(judge.form.offset))
-            duals[rows] = found.proof.duals
-            proof = judge.refutation(duals)
+            duals = np.bincount(rows, signs * found.proof.duals, len(judge.form.offset))
+            proof = judge.refutation(duals, x)
             return found._replace(proof=proof) if proof else None
         if step is None:
             break

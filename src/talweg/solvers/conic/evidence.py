@@ -101,6 +101,8 @@ class Evidence:
             self._offer_point(attempt, flush(x, share, 1.0))
         self._offer_bound(attempt, x, duals)
         self._offer_bound(attempt, np.zeros(len(x)), np.zeros(len(duals)))  # For zero optima.
+        if self.feasible and self.dual is not None and not self.dual.terms:
+            self._offer_point(attempt, np.zeros(len(x)))
         if solved or self.feasible or not self.budget.exhausted():
             self._mend(attempt, flush(x, _DUST, 1.0), duals)
         if solved:

@@ -5,43 +5,45 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from talweg.arrays import EPSILON, Array
+from talweg.arrays import Array
 from talweg.forms.conic import Cones, Conic
 from talweg.forms.conic_certificate import Dual, Judge
+from talweg.results.certificate import ROUNDING
 
 #: Limits this many times further off than the worst violation have no part in it.
 _FAR = 1e5
 
 
-def magnified(judge: Judge, x: Array) -> tuple[Conic, Array] | None:
-    """The flat rows and bounds near `x`, with `x` as their origin; and those rows' numbers.
+def magnified(judge: Judge, x: Array) -> tuple[Conic, Array, Array] | None:
+    """The flat rows and bounds near `x`, with `x` as their origin; those rows' numbers and signs.
 
     The limits that remain are of the size of the violation, so scaling makes it an ordinary one.
-    Moving the origin leaves a Farkas proof as it is. None if every row holds to rounding.
+    Moving the origin leaves a Farkas proof as it is. Each row is loosened by its rounding error,
+    or redundant equalities would seem to conflict. None if every row holds to rounding.
     """
     form, zero, flat = judge.form, judge.form.cones.zero, judge.flat
     x = np.clip(x, form.lower, form.upper)
     slacks, terms = (form.offset - judge.matrix @ x)[:flat], judge.terms(x)[:flat]
-    slacks[abs(slacks) <= 8 * EPSILON * terms] = 0.0
     misses = np.append(abs(slacks[:zero]), -slacks[zero:]) / (terms + 5e-324)
-    if not (worst := misses.max(initial=0.0)) > 0:
+    if not (worst := misses.max(initial=0.0)) > ROUNDING:
         return None
     # A coordinate near zero may move as far as the rows that it enters would notice.
     entries, sizes = judge.entries.where(judge.entries.rows < flat), abs(x)
     np.maximum.at(sizes, entries.columns, terms[entries.rows] / abs(entries.values))
     reach = _FAR * worst * sizes
     rows = ((np.arange(flat) < zero) | (slacks <= (judge.sizes @ reach)[:flat])).nonzero()[0]
+    signs, rows = np.repeat([-1.0, 1.0], [zero, len(rows)]), np.append(rows[:zero], rows)
     lower, upper = form.lower - x, form.upper - x
     near = replace(
         without_objective(form),
-        matrix=form.matrix[rows],
-        offset=slacks[rows],
-        cones=Cones(zero, len(rows) - zero),
+        matrix=sp.csc_array(sp.diags_array(signs) @ form.matrix[rows]),
+        offset=signs * slacks[rows] + ROUNDING / 2 * terms[rows],
+        cones=Cones(0, len(rows)),
         lower=np.where(-lower <= reach, lower, -np.inf),
         upper=np.where(upper <= reach, upper, np.inf),
         stated=form.stated[rows],
     )
-    return near, rows
+    return near, rows, signs
 
 
 def elastic(form: Conic, stretches: Array) -> Conic:

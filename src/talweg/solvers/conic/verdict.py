@@ -77,6 +77,8 @@ def _pursued(presolved: Presolved, evidence: Evidence) -> ConicAnswer:
             evidence.draw_towards(inside.primal.x)
             if evidence.proved and not _is_loose(evidence):
                 break
+    if not evidence.proved and (found := _overlooked_conflict(evidence)):
+        return _infeasible(form, found, budget)
     if doubted and not (evidence.feasible or budget.exhausted()):
         evidence.excuse_rounding()
     return _best(evidence, budget)._replace(fading=fading)
@@ -92,9 +94,17 @@ def conflict_near(form: Conic, x: Array, driver: Driver) -> ConicAnswer | None:
 
 def _hidden_conflict(evidence: Evidence) -> Refutation | None:
     primal = evidence.primal
-    if primal is None or primal.violation <= SUSPECT:
+    if primal is None or primal.violation <= SUSPECT or not math.isfinite(primal.violation):
         return None
     return refute_near(evidence.judge, primal.x, evidence.budget)
+
+
+def _overlooked_conflict(evidence: Evidence) -> Refutation | None:
+    """A point that has run far off meets conflicting rows to within their rounding."""
+    form, budget = evidence.judge.form, evidence.budget
+    if not form.stated.any() or budget.exhausted():
+        return None
+    return _hidden_conflict(evidence) or (refute(form, budget) if evidence.feasible else None)
 
 
 def _is_loose(evidence: Evidence) -> bool:
@@ -174,6 +184,8 @@ def _without_optimum(evidence: Evidence, budget: Budget) -> ConicAnswer | None:
     start = evidence if evidence.feasible else _feasible_point(evidence, budget)
     if start.primal is None or not start.feasible:
         return None
+    if found := _overlooked_conflict(evidence):
+        return _infeasible(form, found, budget)
     direction = ray[: form.unknowns]
     return ConicAnswer(
         *(Status.UNBOUNDED, -math.inf, -math.inf, math.inf, start.primal.violation),
