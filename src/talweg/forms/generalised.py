@@ -19,6 +19,8 @@ from talweg.results.certificate import MOST_CANCELLATION, ROUNDING, relative_gap
 
 #: However large the duals, rounding excuses no imbalance above this share of the data's force.
 _MOST_IMBALANCE = 1e-5
+#: A perfect fit is excused blur up to this share of what the data would cost with no fit at all.
+_MOST_BLUR = 1e-10
 
 
 class Smooth(NamedTuple):
@@ -53,7 +55,8 @@ class Answer(NamedTuple):
     gap: float
     violation: float
     breach: float
-    #: What rows cost for being a rounding error away from their kinks. The gap leaves it out.
+    #: What rows cost for being a rounding error away from their kinks. `gap` leaves it out,
+    #: since no more steps would remove it. `Generalised.whole_gap` does not.
     blur: float
 
     @property
@@ -109,6 +112,7 @@ class Generalised:
         if not self.linear.any():
             trials.append((np.zeros(len(u)), np.zeros(len(fitted))))
         difference, gap = np.inf, np.inf
+        prices = np.clip(duals.coarse + duals.fine, self.low, self.high)
         for y, v in filter(None, trials):
             by_kink = costs - y * (u - self.softness * y / 2)
             by_loss = smooth.weights @ (losses + function.conjugate(v) - v * fitted)
@@ -119,12 +123,20 @@ class Generalised:
             if (share := relative_gap(min(total, firm), objective - blur, noise)) < gap:
                 difference, gap = total, float(share)
             if gap < ROUNDING:
+                prices = prices if y.any() else y
                 break
         misses = violations(u, terms, self.hard, self.low, self.kinks.spans)
-        prices = np.clip(duals.coarse + duals.fine, self.low, self.high)
         return Answer(
             x, prices, objective, float(objective - difference), gap, *misses, float(blur)
         )
+
+    def whole_gap(self, answer: Answer) -> float:
+        """The gap with the blur counted, unless it is all that is left of a perfect fit."""
+        smooth, blur = self.smooth, answer.blur
+        costs = self.slopes(self.offset) * self.offset
+        unfitted = costs.sum() + smooth.weights @ smooth.function.value(smooth.offset)
+        is_perfect = abs(answer.bound) <= blur <= _MOST_BLUR * unfitted
+        return answer.gap if is_perfect or not blur else answer.gap + blur / abs(answer.objective)
 
     def _noise(self, x: Array, fitted: Array, kink_terms: Array, objective: float) -> float:
         """The rounding error in the objective's own terms."""

@@ -51,17 +51,19 @@ class GeneralisedLasso(Plan):
         infeasible = max(answer.violation, answer.breach) > driver.tol
         if not np.isfinite(answer.objective) or (infeasible and not driver.limit_reached()):
             return Outcome.failed(_NO_SOLUTION)
+        gap = self.form.whole_gap(answer)
         message = "" if certified else unfinished(driver, answer.error)
-        if certified and answer.blur > driver.tol * abs(answer.objective):
+        if certified and gap > driver.tol:
+            certified, self.is_last = False, True  # No other route rounds any better.
             message = (
-                f"The objective includes {answer.blur:.1e} of rounding error, from rows that "
-                "floating point cannot put exactly at their kinks."
+                f"The objective includes {answer.blur:.1e} from rows that are a rounding error "
+                "away from their kinks. Use a smaller weight, or make those rows a constraint."
             )
         return Outcome(
             Status.OPTIMAL if certified else Status.LIMIT,
             answer.objective,
             answer.bound,
-            answer.gap,
+            gap,
             entries=answer.x,
             multipliers=self.lowered.multipliers(answer.duals, self.model),
             violation=answer.violation,

@@ -33,6 +33,7 @@ def on_lattice(form: Generalised, x: Array, held: Array) -> Array | None:
     costly. Here all values are multiples of one unit, and are summed from their differences.
     """
     for part, span in zip(form.kinks.parts, form.kinks.spans, strict=True):
+        part = sp.csr_array(part) if isinstance(part, np.ndarray) else part
         order = _order_of(part)
         if order > 1 and not form.offset[span].any():
             covered = slice(part.indices[0], part.indices[-1] + 1)
@@ -42,9 +43,9 @@ def on_lattice(form: Generalised, x: Array, held: Array) -> Array | None:
     return None
 
 
-def _order_of(part: sp.csr_array | Array) -> int:
+def _order_of(part: sp.csr_array) -> int:
     """k if the rows are multiples of consecutive differences of order k, and otherwise zero."""
-    if isinstance(part, np.ndarray) or not part.nnz:
+    if not part.nnz:
         return 0
     count, length = part.shape[0], int(part.indptr[1])
     if not 2 < length <= 12 or (np.diff(part.indptr) != length).any():
