@@ -105,9 +105,14 @@ class Fit:
         """The error in the value at u, or the dual value at y; at a perfect fit, what is left."""
         errors = ROUNDING * self.sizes(u)
         # An entry of a product of factors is only as accurate as a typical one.
-        floors = errors + errors.mean()
+        lengths = self._row_lengths
+        floors = errors + lengths * np.mean(errors * reciprocal(lengths))
         left = sum(cost.value(part) for cost, part in self.parts(floors) if type(cost) is Boxed)
         return float(abs(y) @ errors + left + ROUNDING * abs(self.constant))
+
+    @cached_property
+    def _row_lengths(self) -> Array:
+        return np.sqrt(self.reader.loads())
 
     @cached_property
     def box(self) -> tuple[Array, Array]:

@@ -112,7 +112,7 @@ class Refits:
     def _start(self, allowed: Array, near: Trial | None) -> Array | None:
         if near is None or near.answer is None or near.answer.entries is None:
             return self.start
-        x, counts = near.answer.entries.copy(), self.counts
+        x, counts = _flat(near.answer, self.counts.model), self.counts
         if not self.convex and self.start is not None and counts.coordinates is not None:
             entering = counts.coordinates[0][(allowed & ~near.active)[counts.owners]]
             x[entering] = self.start[entering]
