@@ -62,7 +62,8 @@ class Worker:
 
     def close(self):
         if self.process is not None:
+            self.pipe.close()  # An idle process ends by itself.
+            self.process.join(2)
             self.process.kill()
             self.process.join()
-            self.pipe.close()
             self.process = None

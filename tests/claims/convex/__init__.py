@@ -20,10 +20,15 @@ def draw(recipe, rng):
     options = {"tol": rng.choice([1e-6, 1e-3, 1e-9], p=[0.9, 0.05, 0.05])}
     if rng.random() < 0.05:
         options["max_iter"] = int(rng.integers(1, 4))
-    if rng.random() < 0.05 and stated.twin.is_convex and stated.copies == 1:
+    if rng.random() < 0.05 and stated.twin.is_convex and len(stated.model.terms[0].matrix) < 100:
         options["method"] = "conic"
-    is_path = len(stated.twin.terms) > 1 and rng.random() < 0.06
-    return stated, Written(stated.model, rng, is_path), options
+    is_path = len(stated.twin.terms) > 1 and not stated.twin.is_solved and rng.random() < 0.06
+    written = Written(stated.model, rng, is_path)
+    if rng.random() < 0.1:
+        start = stated.units * 10.0 ** rng.integers(-2, 7) * rng.standard_normal(stated.twin.size)
+        pairs = zip(written.variables, stated.twin.spans, strict=True)
+        options["start"] = {each: start[span].reshape(each.shape) for each, span in pairs}
+    return stated, written, options
 
 
 def _family(recipe, rng):

@@ -190,3 +190,6 @@ COUNT = Atom(
 RANK = Atom(
     "rank", 0, lambda u, _: float(np.linalg.matrix_rank(u)), None, whole=[lambda u, _: tw.rank(u)]
 )
+
+SMOOTH = SQUARE, SQUARE, SQUARE, HUBER, LOGISTIC, EXP, SQUARED_HINGE
+KINKED = ABS, PINBALL, HINGE, LARGEST

@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+import talweg as tw
+
 from . import reference
 from .atoms import LINEAR
-from .model import Term, rows
+from .model import ROUNDING, Term, rows
 from .reference import Found
 
 #: A conflict that is this share of its terms is plain in double precision.
-NARROWEST = 1e-13
+NARROWEST = 3e-14
 #: What the other solver's minimum may be out by, beside data of size one.
 _SOLVER_ERROR = 1e-6
 
@@ -30,8 +32,13 @@ def faults(stated, written, result, tol):
     elif status not in ("optimal", "best_found", "limit"):
         yield f"A model with a global route ended as {status}."
     else:
-        x = written.flat(result.__getitem__)
-        yield from _value(stated, written.sense, result, x, found, tol)
+        try:
+            x = written.flat(result.__getitem__)
+        except tw.NoValueError:
+            if status != "limit":
+                raise
+            return
+        yield from _value(stated, written, result, x, found, tol)
         if status != "limit":
             yield from _feasibility(stated, x, found, tol)
         if status == "optimal" and twin.constraints and twin.is_convex and not twin.conflict:
@@ -51,13 +58,15 @@ def _least_known(twin, found):
     return min(values, default=np.inf)
 
 
-def _value(stated, sense, result, x, found, tol):
-    model, reach = stated.model, stated.reach(x)
+def _value(stated, written, result, x, found, tol):
+    model, reach, sense = stated.model, stated.reach(x), written.sense
     objective, bound = sense * result.objective, sense * result.certificate.bound
     errors = [term.rounding(x, reach) for term in model.terms]
-    value = model.value(x)
-    # A variable that stands for a term may be off by its own constraint's tolerance.
-    if result.status != "limit" and not abs(objective - value) <= tol * abs(value) + sum(errors):
+    value, leeway = model.value(x), 1e-10 * abs(objective) + sum(errors)
+    if written.definitions:  # A variable that stands for a term is only as close as its constraint.
+        looseness = 1 + min(result.certificate.violation, tol) / ROUNDING
+        leeway = sum(term.rounding(x, looseness * reach) for term in model.terms) + tol * abs(value)
+    if not (abs(objective - value) <= leeway or (written.definitions and result.status == "limit")):
         yield f"The objective is {objective:.12g}, but the point's value is {value:.12g}."
     # A huge weight excuses nothing: some doubles lie exactly at its kinks.
     rounding = sum(e for e, term in zip(errors, model.terms, strict=True) if not term.is_rigid)
@@ -88,7 +97,8 @@ def _feasibility(stated, x, found, tol):
         if margin > NARROWEST * terms:
             yield f"The constraints conflict, by {margin / terms:.1e} of their terms."
     elif found == "infeasible" and not model.is_feasible:
-        if any(np.max(c.violation(stated.twin_point(x))) > 1e-6 for c in stated.twin.constraints):
+        z = stated.twin_point(x)
+        if any(np.max(each.violation(z)) > 1e-6 for each in stated.twin.constraints):
             yield "The constraints conflict."
 
 

@@ -30,7 +30,7 @@ def design(rng, height, width):
             case 2:
                 matrix[:, i] = matrix[:, j] - matrix[:, k]
             case 3:
-                matrix[:, i] = matrix[:, j] + numbers(rng, height, grid=4) / 256
+                matrix[:, i] = matrix[:, j] + numbers(rng, height, grid=4) / pick(rng, 2**8, 2**14)
             case 4:
                 matrix[rng.integers(height)] = pick(rng, 0, matrix[0])
             case 5:

@@ -96,6 +96,8 @@ class Model:
     conflict: tuple[int, float] | None = None
     #: False if the planted point only suggested the data.
     is_feasible: bool = True
+    #: Whether the planted point is optimal.
+    is_solved: bool = False
     #: Further feasible points, which no bound may exceed.
     witnesses: list[np.ndarray] = field(default_factory=list)
     #: Whether the last coordinate is an intercept that nothing holds.
@@ -128,7 +130,8 @@ class Model:
     def weighted(self, factor):
         """With a factor on the last term."""
         *others, last = self.terms
-        return replace(self, terms=[*others, replace(last, weight=factor * last.weight)])
+        terms = [*others, replace(last, weight=factor * last.weight)]
+        return replace(self, terms=terms)
 
     def __str__(self):
         names = " + ".join("rigid " * term.is_rigid + term.atom.name for term in self.terms)

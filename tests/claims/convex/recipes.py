@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from . import atoms, sides
+from .atoms import KINKED, SMOOTH
 from .data import coefficients, design, numbers, pick, response, strength, weights
 from .model import Constraint, Model, Term, rows
-
-SMOOTH = (*[atoms.SQUARE] * 3, atoms.HUBER, atoms.LOGISTIC, atoms.EXP, atoms.SQUARED_HINGE)
-KINKED = (atoms.ABS, atoms.PINBALL, atoms.HINGE, atoms.LARGEST)
+from .solved import planted
 
 
 def _losses(atom, matrix, point, rng):
@@ -117,7 +116,7 @@ def signals(rng):
     edges = identity[starts] - identity[(starts + rng.integers(1, size, size)) % size]
     transform = pick(rng, edges, *(np.diff(identity, order, axis=0) for order in (1, 1, 1, 2, 3)))
     penalty = _penalty(model, transform, rng, atoms.ABS)
-    if rng.random() < 0.1 and loss in (atoms.SQUARE, atoms.ABS, atoms.HUBER):
+    if rng.random() < 0.15 and loss in (atoms.SQUARE, atoms.ABS, atoms.HUBER):
         model.terms.append(sides.rigid(penalty, rng))
         return model
     model.terms.append(penalty)
@@ -211,7 +210,7 @@ def programs(rng):
     return sides.some(model, rng, bounded=0.6, conflicting=0.2)
 
 
-def likelihoods(rng):
+def entropies(rng):
     """Mixture weights on many rows, maximum entropy, and multinomial regression."""
     size, kind = int(rng.integers(2, 6)), pick(rng, "mixture", "entropy", "multinomial")
     if kind == "multinomial":
@@ -230,7 +229,7 @@ def likelihoods(rng):
     else:
         model.terms = [Term(atoms.ENTROPY, np.eye(size))]
     if rng.random() < 0.3:
-        model.terms.append(Term(atoms.LINEAR, abs(numbers(rng, 1, size)) + 1, 0.0, 16.0))
+        model.terms.append(Term(atoms.LINEAR, abs(numbers(rng, 1, size)) + 1, 0.0, pick(rng, 1, 4)))
     else:
         total = -model.planted.sum(keepdims=True)
         model.constraints.append(rows(np.ones(size), total, is_equality=True))
@@ -247,5 +246,6 @@ RECIPES = (
     matrices,
     counts,
     programs,
-    likelihoods,
+    entropies,
+    planted,
 )

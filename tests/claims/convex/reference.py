@@ -82,6 +82,8 @@ def _value(model, point, zeros):
 
 def best(model):
     """The best point found, or else "infeasible" or "failed"."""
+    if model.is_solved:
+        return Found(model.planted, model.value(model.planted), True)
     if any(term.atom is atoms.RANK for term in model.all_terms):
         return "failed"
     if not model.is_convex:

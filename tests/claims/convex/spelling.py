@@ -1,4 +1,4 @@
-"""Write a model for talweg, in one of its spellings and with its data stored in one of many ways."""
+"""Write a model for talweg, in one of its spellings and with its data in one of many formats."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -44,10 +44,11 @@ class Written:
         """block @ variable, written as people write the maps that have names."""
         if not variable.shape:
             return block[:, 0] * variable
-        flat, identity = variable.ravel(), np.eye(variable.size)
-        if len(block) <= variable.size and self.rng.random() < 0.9:
-            if np.array_equal(block, np.diff(identity, variable.size - len(block), axis=0)):
-                return tw.diff(flat, variable.size - len(block)) if len(block) < flat.size else flat
+        flat, order = variable.ravel(), variable.size - len(block)
+        if order >= 0 and (not self.model.is_convex or self.rng.random() < 0.9):
+            identity = np.eye(variable.size)
+            if order < 4 and np.array_equal(block, np.diff(identity, order, axis=0)):
+                return tw.diff(flat, order) if order else flat
             places = abs(block).argmax(axis=1)
             for sign in 1, -1:
                 if np.array_equal(block, sign * identity[places]):

@@ -11,33 +11,32 @@ from .model import Constraint, Model
 
 @dataclass(frozen=True)
 class Stated:
-    """A well-scaled `twin`, whose point is mixing @ (x / units) - origin, as the user states it."""
+    """A well-scaled `twin`, and the `model` that the user states in its place."""
 
     twin: Model
     model: Model
     units: np.ndarray
-    mixing: np.ndarray
+    #: What was added to each column, and is taken up by the intercept.
+    means: np.ndarray
     origin: np.ndarray
     #: The factors on the objective, and on each constraint's rows.
     factor: float
     row_factors: list[np.ndarray | float]
 
-    @property
-    def copies(self):
-        return self.twin.copies
-
     def twin_direction(self, direction):
-        return self.mixing @ (direction / self.units)
+        direction = direction / self.units
+        direction[-1] += self.means @ direction
+        return direction
 
     def twin_point(self, x):
         return self.twin_direction(x) - self.origin
 
     def reach(self, x):
         """A coordinate may carry the rounding error of the largest."""
-        return abs(x) + self.units * abs(self.twin_point(x)).max()
+        return abs(x) + self.units * max(abs(self.twin_point(x)).max(), abs(x / self.units).max())
 
     def __str__(self):
-        far = max(abs(self.origin).max(), abs(self.mixing).max())
+        far = max(abs(self.origin).max(), self.means.max())
         return (
             f"{self.twin}; units {self.units.min():.0e} to {self.units.max():.0e}, "
             f"factor {self.factor:.0e}" + f", {far:.0e} from the origin" * int(far > 1)
@@ -56,21 +55,21 @@ def restated(twin, rng):
 
     lengths = [span.stop - span.start for span in twin.spans]
     units = np.concatenate([np.full(n, scale()) if twin.is_uniform else scale(n) for n in lengths])
-    mixing, origin, factor = np.eye(twin.size), np.zeros(twin.size), scale()
+    (means, origin), factor = np.zeros((2, twin.size)), scale()
     far = 2.0 ** rng.integers(6, 24)
     if twin.has_intercept and rng.random() < 0.2:
-        mixing[-1, :-1] = far * rng.integers(0, 3, twin.size - 1)
+        means[:-1] = far * rng.integers(0, 3, twin.size - 1)
     elif rng.random() < 0.12 and not any(t.atom is atoms.RANK for t in twin.all_terms):
         origin[-1 if twin.has_intercept else slice(None)] = far
 
     def changed(term, factor, *, is_rows=False):
         """The term times `factor`, with its argument in units of its own."""
-        matrix, atom = term.matrix @ mixing, term.atom
+        matrix, atom = term.matrix + np.outer(term.matrix[:, -1], means), term.atom
         offset = term.offset - term.matrix @ origin
         # A penalty is written on the variable as it stands, and its weight takes up the units.
         own = units[abs(matrix).argmax(axis=1)]
         is_plain = np.isin(matrix, (0, 1)).all() and (matrix.sum(axis=1) == 1).all()
-        is_plain |= twin.is_uniform and rng.random() < 0.9
+        is_plain |= twin.is_uniform and rng.random() < 0.75
         by_row = bool(atom.entrywise) and atom is not atoms.HUBER
         if atom.degree is None:
             rows = np.ones(len(matrix))
@@ -93,7 +92,7 @@ def restated(twin, rng):
     terms[0] = _repeated(terms[0], twin.copies)
     lower, upper = ((bound + origin) * units for bound in (twin.lower, twin.upper))
     model = replace(twin, terms=terms, constraints=constraints, lower=lower, upper=upper)
-    return Stated(twin, model, units, mixing, origin, factor, row_factors)
+    return Stated(twin, model, units, means, origin, factor, row_factors)
 
 
 def _repeated(term, copies):
