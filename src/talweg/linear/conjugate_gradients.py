@@ -21,16 +21,24 @@ def centred_product(matrix: Any, weights: PerEntry, centre: Array | None, x: Arr
 
 
 def conjugate_gradient(
-    product: Any, target: Array, scaling: Any, threshold: float, reduction: float, steps: int
+    product: Any,
+    target: Array,
+    scaling: Any,
+    threshold: float,
+    reduction: float,
+    steps: int,
+    growth: float = np.inf,
 ) -> Array:
     """Solve product(x) = target, until residual @ scaling(residual) is small enough.
 
-    SciPy's version stops on the unscaled residual, which depends on the columns' units.
+    SciPy's version stops on the unscaled residual, which depends on the columns' units. If
+    that size rises to `growth` times its least, the point that had the least is returned.
     """
     x, residual = np.zeros(len(target)), target.copy()
     direction = scaling(residual)
     size = residual @ direction
     threshold = max(threshold, reduction * size)
+    best, least = x.copy(), size
     for _ in range(steps):
         if not size > threshold:
             break
@@ -43,4 +51,8 @@ def conjugate_gradient(
         scaled = scaling(residual)
         previous, size = size, residual @ scaled
         direction = scaled + size / previous * direction
+        if size < least and growth < np.inf:
+            best, least = x.copy(), size
+        elif size > growth * least:
+            return best
     return x

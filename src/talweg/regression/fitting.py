@@ -36,6 +36,8 @@ def fit(model: Specification, data: Data, alpha: Any = 0.0, start: Start = None)
     With several outputs, `alpha` may have a value for each.
     """
     refuse_beyond_blocks(model, data)
+    if together := shortcut.fit_outputs(model, data, alpha):
+        return together
     if parts := separate_problems(model, data):
         if np.shape(alpha) not in ((), (len(parts),)):
             raise ModelError(
@@ -94,8 +96,8 @@ def refuse_beyond_blocks(model: Specification, data: Data) -> None:
         return
     if model.classifies and model.joins_classes and data.class_count > 2:
         cause = f"the {model.loss} loss takes two classes there, and these are {data.class_count}"
-    elif model.penalty in ("l0", "subset"):
-        cause = f"the search under the penalty {model.penalty!r} needs all the rows at hand"
+    elif model.penalty in ("l0", "subset") and model.loss != "squared":
+        cause = f"the penalty {model.penalty!r} takes only the squared loss there"
     else:
         cause = obstacle(data.width + model.intercept)
     if cause:

@@ -11,21 +11,21 @@ import numpy as np
 
 from talweg.arrays import Array, PerEntry, compact
 from talweg.expressions.data import is_finite
-from talweg.forms.composite import AS_WRITTEN, Composite
+from talweg.forms.composite import AS_WRITTEN, Composite, Point
 from talweg.functions.losses import Exp, Softplus, Square, SquaredHinge
 from talweg.functions.penalty import Penalty
 from talweg.functions.weighted import Loss
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense, side_by_side
 from talweg.linear.normal_equations import factorise
-from talweg.regression import terms
+from talweg.regression import results, terms
 from talweg.regression.data import Data
 from talweg.regression.formulation import WEIGHTLESS_UNIT
 from talweg.regression.results import Fit, Start
-from talweg.regression.specification import Specification
+from talweg.regression.specification import Specification, check_number
 from talweg.results.certificate import Certificate, Status
 from talweg.running import driving
-from talweg.solvers import least_squares, working_set
+from talweg.solvers import dense_squares, least_squares, working_set
 
 
 def applies(model: Specification, data: Data) -> bool:
@@ -50,7 +50,10 @@ def fit(
     """The fit, if it is proved optimal. Outputs of one design share `factorised`, by alpha."""
     with driving(model.tol, None, model.max_iter, model.progress, None) as driver:
         form, unit = _form(model, data, alpha)
-        if form.loss.is_quadratic and not form.penalty.l1.any():
+        is_linear = form.loss.is_quadratic and not form.penalty.l1.any()
+        if is_linear and not factorised and (found := dense_squares.solve(form, driver)):
+            method, point = "least-squares", found
+        elif is_linear:
             if alpha not in factorised:
                 if not is_finite(data.X):
                     return None
@@ -71,9 +74,33 @@ def fit(
         point.gap <= model.tol and math.isfinite(point.objective)
     ):
         return None
-    x = point.dense(data.width + 1)
+    return _fit_at(point.dense(data.width + 1), point, alpha, unit, method, len(driver.history))
+
+
+def fit_outputs(model: Specification, data: Data, alpha: Any) -> Fit | None:
+    """All the outputs from the same passes over the design, if they are proved optimal."""
+    if model.loss != "squared" or np.ndim(alpha) or data.offset is not None or data.y.ndim != 2:
+        return None
+    first = data.output(0)
+    if not applies(model, first):
+        return None
+    check_number(alpha, "alpha")
+    form, _ = _form(model, first, alpha)
+    is_linear = not form.penalty.l1.any()
+    if not (is_linear or dense_squares.pays(form.design, outputs=data.y.shape[1])):
+        return None
+    with driving(model.tol, None, model.max_iter, model.progress, None) as driver:
+        points = dense_squares.solve_each(form, form.loss.weights, data.y, driver)
+    if points is None:
+        return None
+    method = "least-squares" if is_linear else "working-set"
+    fits = [_fit_at(point.dense(data.width + 1), point, alpha, 1.0, method, 1) for point in points]
+    return results.side_by_side(fits)
+
+
+def _fit_at(x: Array, point: Point, alpha: float, unit: float, method: str, steps: int) -> Fit:
     evidence = Status.OPTIMAL, point.objective, Certificate("duality gap", point.bound, point.gap)
-    return Fit(x[:-1], x[-1] * unit, float(alpha), *evidence, "", method, len(driver.history))
+    return Fit(x[:-1], x[-1] * unit, float(alpha), *evidence, "", method, steps)
 
 
 def _form(model: Specification, data: Data, alpha: float) -> tuple[Composite, float]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from talweg.arrays import Array
+from talweg.arrays import Array, compact
 from talweg.forms.composite import Composite
 from talweg.linear import lengthy
 from talweg.linear.design import Design
@@ -55,7 +55,7 @@ def _on_rows(form: Composite, table: Preconditioner, x: Array, driver: Driver) -
     """The ridge keeps wide data's coefficients in the span of its rows, so solve on that."""
     data, (count, width), outputs = table.data, table.data.shape, table.ridge.shape[1]
     variances = 1 / table.ridge[:width, 0]
-    gram = data.transposed().gram(variances)
+    gram = data.transposed().gram(compact(variances))
     diagonal = gram.diagonal()
     np.fill_diagonal(gram, diagonal * (1 + 1e-13) + 1e-16 * diagonal.max())
     root, failed = lengthy.dpotrf(gram.T, overwrite_a=True)

@@ -8,7 +8,7 @@ from talweg.forms.duality import Balance, Survey
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense
 from talweg.linear.normal_equations import NormalEquations, factorise
-from talweg.solvers import working_set
+from talweg.solvers import dense_squares, working_set
 from talweg.solvers.driver import Driver
 
 _MOST_REFINEMENTS = 10
@@ -22,6 +22,8 @@ def solve(
     Of many minimisers it finds the shortest, with the intercept measured in units of `level`.
     `equations` may be those of an earlier form that differed only in its response.
     """
+    if equations is None and (found := dense_squares.solve(form, driver)):
+        return found
     design, loss, penalty = form.design, form.loss, form.penalty
     weights = 2 * loss.curvature_weights
     response = loss.response(design.count)

@@ -12,11 +12,11 @@ import numpy as np
 
 from talweg.arrays import EPSILON, Array, spread
 from talweg.forms import recession
-from talweg.forms.composite import Composite, Point
+from talweg.forms.composite import AS_WRITTEN, Composite, Point
 from talweg.forms.duality import Balance, Survey
 from talweg.functions.penalty import Strength
 from talweg.interrupts import Overdue
-from talweg.solvers import head_start
+from talweg.solvers import dense_squares, head_start
 from talweg.solvers.driver import Driver
 from talweg.solvers.models.choice import GRAM_SIZE
 from talweg.solvers.models.columns import ColumnModel
@@ -53,6 +53,7 @@ class WorkingSet:
         self.newton = ProximalNewton(form, driver)
         self.pass_size = design.stored_size()
         self.exact = self.pass_size < _SMALL
+        self.tried_gram = self.exact or not form.loss.is_quadratic
 
         # Features that zero cannot hold, for want of a kink or a bound there, never leave.
         self.permanent = penalty.kinks[: design.features] == 0
@@ -97,8 +98,7 @@ class WorkingSet:
         if not (self.exact or np.count_nonzero(self.form.penalty.kinks)):
             self.accuracy = self.driver.tol * 1e-4  # Without kinks, the gap is of second order too.
         first = self.strengths.part(slice(1))
-        if point := self._head_start(first):
-            self.driver.record(point.objective, point.gap)
+        if point := self._from_gram() or self._head_start(first):
             yield point
             return
         survey = Survey(self.form, self.part, self.x[None], first)
@@ -110,6 +110,9 @@ class WorkingSet:
             return
         index, rough, overdue = 0, bool(self.total == 1), False
         while self.done < self.total:
+            if point := self._from_gram():
+                yield point
+                return
             strengths = self.strengths.part(slice(self.done, self.done + self.lookahead))
             try:
                 if not overdue:
@@ -151,6 +154,16 @@ class WorkingSet:
         solved = self.newton.solve(self.x, known, strengths, self.accuracy * size, _ROUGH * rough)
         return *solved, rough
 
+    def _from_gram(self) -> Point | None:
+        """On tall data, once many features are in use, it is quicker to take them all."""
+        form, strengths = self.form, self.strengths
+        if self.tried_gram or strengths is not AS_WRITTEN or self._last_iteration():
+            return None
+        if not dense_squares.pays(form.design, int(np.count_nonzero(self.x))):
+            return None
+        self.tried_gram = True
+        return dense_squares.solve(form, self.driver)
+
     def _head_start(self, strength: Strength) -> Point | None:
         """The answer, if a quicker method finds it. Otherwise the engine goes on from its point."""
         form, part, driver = self.form, self.part, self.driver
@@ -163,7 +176,9 @@ class WorkingSet:
             survey = Survey(form, part, x[None], strength, self._balance(rough=False))
             if survey.is_finite:
                 self.x = x
-                return next(iter(self._judge(survey, rough=False, is_trial=True)), None)
+                for point in self._judge(survey, rough=False, is_trial=True):
+                    driver.record(point.objective, point.gap)
+                    return point
         return None
 
     def _cold_start(self) -> Array:

@@ -49,7 +49,7 @@ class GramModel(QuadraticModel):
                 True,
             )
 
-    def _forget_factor(self) -> None:
+    def forget_factor(self) -> None:
         self.count = 0
         self.factored.fill(False)
 
@@ -58,7 +58,7 @@ class GramModel(QuadraticModel):
         self.weights, matrix = weights, self.matrix
         if sample is not None:
             matrix = matrix.take_rows(sample)
-        self._forget_factor()
+        self.forget_factor()
         self._fill(matrix, weights, 0)
 
     def _fill(self, matrix: Matrix, weights: PerEntry, first: int) -> None:
@@ -77,7 +77,7 @@ class GramModel(QuadraticModel):
             places = np.full(self.size, -1)
             places[kept] = np.arange(len(kept))
             order = places[self.order[: self.count]]
-            self._forget_factor()
+            self.forget_factor()
             if (order >= 0).all():
                 self.count = len(order)
                 self.order[: self.count], self.factored[order] = order, True
@@ -88,7 +88,7 @@ class GramModel(QuadraticModel):
 
     def stiffen(self, rows: Array) -> None:
         self.gram[: self.size, : self.size] += rows.T @ rows
-        self._forget_factor()
+        self.forget_factor()
 
     def curvatures(self) -> Array:
         return self.gram.diagonal()[: self.size]
@@ -97,7 +97,7 @@ class GramModel(QuadraticModel):
         from talweg.kernels import active_set
 
         if strength.l2 != self.l2_factor and self.part.penalty.ridged:
-            self._forget_factor()
+            self.forget_factor()
         self.l2_factor = strength.l2
         descent_work = 0.0
         for _ in range(_MOST_CALLS):
@@ -128,7 +128,7 @@ class GramModel(QuadraticModel):
         moving = np.flatnonzero(penalty.interior(self.x)[:size] & (curvature > 0))
         # The largest come first: those least likely to leave are the dearest to remove.
         moving = moving[np.argsort(-(self.x[moving] ** 2) * curvature[moving])]
-        self._forget_factor()
+        self.forget_factor()
         if len(moving) > len(self.factor):
             self.factor = np.empty((len(moving) * 9 // 8 + 32,) * 2)
         while damping < 1:
