@@ -95,7 +95,7 @@ class Fit:
         """From `x`, unless the sample has misled so far that the origin is better."""
         penalty, start = self.form.penalty, self.x
         yield from self._restart(start)
-        origin = np.clip(np.zeros(len(start)), penalty.lower, penalty.upper)
+        origin = self.sample.origin(penalty, self.driver)
         at_origin = self.sample.objective(origin, penalty, self.strength)
         if not self._value(start, self.totals.loss) <= at_origin + abs(at_origin):
             yield from self._restart((yield from self._searched(origin, start)))
@@ -125,7 +125,11 @@ class Fit:
                 hidden = is_last and evidence.lowest < SATURATED and self._has_flat_direction()
                 # Looking costs passes, so it is done ever more rarely.
                 is_due = drifts >= 4 and not drifts & (drifts - 1)
-                if is_due or evidence.highest < 0 or (is_last and (drifting or hidden)):
+                if (
+                    is_due
+                    or (drifting and evidence.highest < 0)
+                    or (is_last and (drifting or hidden))
+                ):
                     level = 0.0 if evidence.highest < 0 else SATURATED
                     falling = Falling(self.x, level, self.proposal.dual.step)
                     search = separation.find_direction
@@ -237,11 +241,14 @@ class Fit:
         if form.equalities is not None and point.multipliers is not None:
             gradient = gradient + point.multipliers @ form.equalities.matrix
         step, interior = target - x, penalty.interior(target)
-        for eligible in penalty.l2 == 0, penalty.unpenalised:
+        # A penalty may be what holds a direction, so those that the loss barely feels are left.
+        firmness = 1e-8 * hessian.curvature.lengths() ** 2
+        for eligible, ridge in (penalty.l2 == 0, firmness), (penalty.unpenalised, 0 * firmness):
             if len(chosen := np.flatnonzero(eligible & interior)):
                 slope = gradient + hessian.curvature.apply(step)
                 imbalance = penalty.imbalance(target[None], slope[None], strength)[0]
-                step[chosen] -= hessian.curvature.select(chosen).root().solve(imbalance[chosen])
+                root = hessian.curvature.select(chosen).root(ridge[chosen])
+                step[chosen] -= root.solve(imbalance[chosen])
         return _Proposal(target, point.multipliers, Dual(x, step, hessian.at, hessian.damping))
 
     def _value(self, x: Array, loss: float) -> float:

@@ -16,7 +16,8 @@ from talweg.arrays import Array, spread
 from talweg.forms import block_rows
 from talweg.forms.block_duality import centred
 from talweg.forms.blockwise import BlockComposite, SmoothRows
-from talweg.forms.composite import Composite
+from talweg.forms.composite import AS_WRITTEN, Composite
+from talweg.forms.duality import FEASIBLE
 from talweg.functions.penalty import Penalty, Strength
 from talweg.functions.softmax import Softmax
 from talweg.functions.weighted import Loss
@@ -159,6 +160,17 @@ class Sample:
     def objective(self, x: Array, penalty: Penalty, strength: Strength) -> float:
         loss = self.loss.value(self.loss.argument(self.design.apply(x)))
         return float(loss + penalty.value(x[None], strength)[0])
+
+    def origin(self, penalty: Penalty, driver: Driver) -> Array:
+        """The feasible point that moves the arguments least."""
+        x, equalities = np.clip(0.0, penalty.lower, penalty.upper), self.form.equalities
+        if equalities is None or equalities.violation(x) <= FEASIBLE:
+            return np.asarray(x)
+        terms = penalty.terms[:5] * np.array([[0], [0], [1], [1], [0]])
+        box = Penalty(terms, ridged=False, bounded=penalty.bounded, tilted=False)
+        form = Composite(*small.squares(np.diag(self.peaks), 0 * x, 1.0), box, 0.0, equalities)
+        inner = small.inner_driver(driver, 1e-6)
+        return next(working_set.solve(form, AS_WRITTEN, None, inner)).dense(len(x))
 
     def fits(self, penalty: Penalty, strengths: Strength, driver: Driver) -> list[Array]:
         width = self.design.width
