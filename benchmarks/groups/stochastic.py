@@ -14,9 +14,9 @@ from benchmarks.task import Fit, Model, Task
 RIDGE = Model("ridge", lambda lib, at: lib.sum_squares(at.residual) + at.mu * lib.sum_squares(at.x))
 
 
-def saga(task: Task) -> Fit:
+def variance_reduced(task: Task) -> Fit:
     problem, x, c, _ = models.build(task)
-    result = problem.solve(method="saga")
+    result = problem.solve(method="stochastic")
     return Fit(result[x][None], result[c] if task.intercept else 0.0, models.outcome([result]))
 
 
@@ -39,17 +39,17 @@ def by_rows(sample, classes: bool) -> data.Sample:
 
 
 PEERS = [RowMajorSklearnPeer("saga", sklearn_saga, tolerances=ladder(-1, -8))]
-row = partial(DesignRow, peers=PEERS, talweg=saga)
+row = partial(DesignRow, peers=PEERS, talweg=variance_reduced)
 dense = partial(data.two_classes, 50_000, 100, 20)
 scattered = partial(by_rows, partial(data.scattered, 50_000, 20_000, 2_000), classes=True)
 responses = partial(by_rows, partial(data.dense, 50_000, 100, 20), classes=False)
 
 ROWS = {
-    "SAGA, L2 logistic 50,000 x 100": row(L2_LOGISTIC, dense, intercept=True),
-    "SAGA, L1 logistic 50,000 x 100": row(L1_LOGISTIC, dense, mus=[1 / 100], intercept=True),
-    "SAGA, ridge 50,000 x 100": row(RIDGE, responses),
-    "SAGA, sparse L2 logistic 50,000 x 20,000": row(L2_LOGISTIC, scattered),
-    "SAGA, sparse L1 logistic 50,000 x 20,000": row(L1_LOGISTIC, scattered, mus=[1 / 5]),
-    "SAGA, L2 logistic, 20 Newsgroups": row(L2_LOGISTIC, data.newsgroups),
-    "SAGA, L1 logistic, 20 Newsgroups": row(L1_LOGISTIC, data.newsgroups, mus=[1 / 20]),
+    "stochastic L2 logistic 50,000 x 100": row(L2_LOGISTIC, dense, intercept=True),
+    "stochastic L1 logistic 50,000 x 100": row(L1_LOGISTIC, dense, mus=[1 / 100], intercept=True),
+    "stochastic ridge 50,000 x 100": row(RIDGE, responses),
+    "stochastic sparse L2 logistic 50,000 x 20,000": row(L2_LOGISTIC, scattered),
+    "stochastic sparse L1 logistic 50,000 x 20,000": row(L1_LOGISTIC, scattered, mus=[1 / 5]),
+    "stochastic L2 logistic, 20 Newsgroups": row(L2_LOGISTIC, data.newsgroups),
+    "stochastic L1 logistic, 20 Newsgroups": row(L1_LOGISTIC, data.newsgroups, mus=[1 / 20]),
 }

@@ -1,9 +1,9 @@
-"""Proximal steps on batches of rows: SGD, Adam and SAGA.
+"""Proximal steps on batches of rows: SGD, Adam, SVRG and SAGA.
 
 The data is flat. It is dense if `columns` is None, and otherwise compressed by rows. Each output
 has a run of slots in `table`: one for each column, then one for an intercept. A step on sparse rows
-visits only the slots that they touch, and makes up for that by the factor `BOOST` on everything that
-does not come from the rows (Pedregosa, Leblond and Lacoste-Julien, 2017).
+visits only the slots that they touch, and makes up for that by the factor `BOOST` on everything
+that does not come from the rows (Pedregosa, Leblond and Lacoste-Julien, 2017).
 """
 
 import math
@@ -84,8 +84,9 @@ def label_sums(starts: Array, columns: Array, weights: Array, labels: Array, out
 
 
 @helper
-def _slopes(u: Array, terms: Array, first: int, kind: int, shape: Array) -> None:
+def _slopes(batch: Array, place: int, terms: Array, first: int, kind: int, shape: Array) -> None:
     """Turn one row's predictions into slopes."""
+    u = batch[place]
     for k in range(len(u)):
         u[k] = terms[first + k, SCALE] * u[k] + terms[first + k, OFFSET]
     shift = total = 0.0
@@ -115,10 +116,10 @@ def _slopes(u: Array, terms: Array, first: int, kind: int, shape: Array) -> None
 
 
 @helper
-def _move(table: Array, moments: Any, decays: Array, j: Any) -> float:
+def _move_by(table: Array, moments: Any, decays: Array, j: Any, gradient: float) -> float:
     """Step on one slot, apart from its group's term. Returns the length of step that was taken."""
     boost, step = table[j, BOOST], table[j, STEP]
-    gradient = table[j, GRADIENT] + boost * table[j, DRIFT]
+    gradient += boost * table[j, DRIFT]
     if moments is not None:  # Two running means, and the weight that each has gathered.
         moments[j, 0] += (1 - decays[0]) * (gradient - moments[j, 0])
         moments[j, 1] += (1 - decays[1]) * (gradient * gradient - moments[j, 1])
@@ -130,8 +131,14 @@ def _move(table: Array, moments: Any, decays: Array, j: Any) -> float:
     threshold, shrinkage = reach * table[j, L1], 1 / (1 + reach * table[j, L2])
     value = (value - min(max(value, -threshold), threshold)) * shrinkage
     table[j, VALUE] = min(max(value, table[j, LOWER]), table[j, UPPER])
-    table[j, GRADIENT] = 0.0
-    return reach * shrinkage  # type: ignore[no-any-return]
+    return reach * shrinkage
+
+
+@helper
+def _move(table: Array, moments: Any, decays: Array, j: Any) -> float:
+    """The same, by the gradient that a batch has added up."""
+    gradient, table[j, GRADIENT] = table[j, GRADIENT], 0.0
+    return _move_by(table, moments, decays, j, gradient)
 
 
 @helper
@@ -235,33 +242,41 @@ def take_steps(
                     j = base + _column(columns, first, entry)
                     prediction += (data[first + entry] - table[j, CENTRE]) * table[j, VALUE]
                 slopes[place, k] = prediction + table[base + _index(width), VALUE]
-            _slopes(slopes[place], terms, row * outputs, kind, shape)
+            _slopes(slopes, place, terms, row * outputs, kind, shape)
             for k in range(outputs):
-                base, slope = _index(k * (width + 1)), slopes[place, k] / batch
-                if slope != 0:
-                    _add_row(data, columns, first, length, table, base, GRADIENT, slope)
-                    table[base + _index(width), GRADIENT] += slope
-                if renews:
-                    terms[row * outputs + k, MEMORY] += slopes[place, k]
-        if columns is None:
-            _move_all(table, moments, decays, groups, reaches)
-        else:
-            for k in range(outputs):
+                base, slope, term = _index(k * (width + 1)), slopes[place, k], row * outputs + k
+                terms[term, MEMORY] += renews * slope
+                if batch == 1 and groups is None:  # One sweep does it all.
+                    change = slope * terms[term, CHANCE]
+                    for entry in range(length):
+                        j = base + _column(columns, first, entry)
+                        centred = data[first + entry] - table[j, CENTRE]
+                        _move_by(table, moments, decays, j, slope * centred)
+                        table[j, DRIFT] += change * centred
+                    _move_by(table, moments, decays, base + _index(width), slope)
+                    table[base + _index(width), DRIFT] += change
+                elif slope != 0:
+                    _add_row(data, columns, first, length, table, base, GRADIENT, slope / batch)
+                    table[base + _index(width), GRADIENT] += slope / batch
+        if batch > 1 or groups is not None:
+            if columns is None:
+                _move_all(table, moments, decays, groups, reaches)
+            for k in range(0 if columns is None else outputs):
                 base, stamp = _index(k * (width + 1)), float(begin)
-                for row in order[begin : begin + size]:
-                    first, length = _span(starts, row, width)
+                for place in range(size):
+                    first, length = _span(starts, order[begin + place], width)
                     for entry in range(length):
                         j = base + _column(columns, first, entry)
                         _move_once(table, moments, decays, groups, reaches, j, stamp)
                 _move(table, moments, decays, base + _index(width))
-        for place in range(size if renews else 0):
-            row = order[begin + place]
-            first, length = _span(starts, row, width)
-            for k in range(outputs):
-                base, change = _index(k * (width + 1)), slopes[place, k]
-                change *= terms[row * outputs + k, CHANCE]
-                _add_row(data, columns, first, length, table, base, DRIFT, change)
-                table[base + _index(width), DRIFT] += change
+            for place in range(size if renews else 0):
+                row = order[begin + place]
+                first, length = _span(starts, row, width)
+                for k in range(outputs):
+                    base = _index(k * (width + 1))
+                    change = slopes[place, k] * terms[row * outputs + k, CHANCE]
+                    _add_row(data, columns, first, length, table, base, DRIFT, change)
+                    table[base + _index(width), DRIFT] += change
         waited += 1
         if waited == stride or begin + size == len(order):
             for j in range(_index(len(total))):

@@ -21,7 +21,7 @@ from talweg.routes.local.plan import LocalPlan
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
-from talweg.solvers.stochastic.settings import NAMED, Stochastic
+from talweg.solvers.stochastic.settings import NAMED, VARIANCE_REDUCED, Stochastic
 from talweg.solvers.stochastic.stepper import Plane, Stepper
 from talweg.solvers.stochastic.watch import Diverged, Watch
 
@@ -66,8 +66,8 @@ class StochasticRoute(LocalPlan):
         except Declined as reason:
             fit, obstacle = None, str(reason)
         if fit and fit.is_smooth and not method.prescribed:
-            method = method.using("saga")
-        if method.algorithm == "saga":
+            method = method.using("svrg")
+        if method.algorithm in VARIANCE_REDUCED:
             if not (fit and fit.is_smooth):
                 raise Declined(f'{obstacle}. {method.algorithm!r} cannot take that: use "sgd"')
         elif fit is None or slope_of(fit.form.loss.function) is None:
@@ -97,15 +97,15 @@ class StochasticRoute(LocalPlan):
             return Outcome.failed(str(cause))
 
     def _linear(self, fit: _LinearFit, start: Array | None, driver: Driver) -> Outcome:
-        from talweg.solvers.stochastic import learner, saga
+        from talweg.solvers.stochastic import learner, variance_reduced
         from talweg.solvers.stochastic.judging import Judge
 
         form, lowered = fit.form, fit.lowered
         x = np.zeros(self.model.layout.size) if start is None else np.nan_to_num(start)
         x = np.clip(lowered.from_model(x), form.penalty.lower, form.penalty.upper)
 
-        if self.settings.algorithm == "saga":
-            point = saga.solve(form, x, self.settings, driver, fit.placed)
+        if self.settings.algorithm in VARIANCE_REDUCED:
+            point = variance_reduced.solve(form, x, self.settings, driver, fit.placed)
             outcome = fit.outcome(point, driver)
             if outcome.status == Status.LIMIT and not driver.limit_reached():
                 return outcome._replace(message=_slow(outcome.gap))

@@ -23,10 +23,10 @@ class Judge:
         form = self.form
         balance = Balance.UNPENALISED if self.has_unpenalised else Balance.INTERCEPT
         point = self._point(x, balance, self.has_unpenalised or stalled)
-        if stalled and point.gap > self.tol and form.penalty.kinks.any():
-            # Balancing the support factorises its Gram matrix, which has to be cheap.
-            if np.count_nonzero(x) ** 2 <= 10 * form.design.stored_size():
-                return min(point, self._point(x, Balance.MOVING, True), key=lambda p: p.gap)
+        # Balancing the support factorises its Gram matrix, which has to be cheap.
+        is_cheap = np.count_nonzero(x) ** 2 <= 10 * form.design.stored_size()
+        if stalled and point.gap > self.tol and form.penalty.kinks.any() and is_cheap:
+            return min(point, self._point(x, Balance.MOVING, True), key=lambda p: p.gap)
         return point
 
     def _point(self, x: Array, balance: Balance, thorough: bool) -> Point:

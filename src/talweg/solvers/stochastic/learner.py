@@ -88,7 +88,7 @@ class Learner:
         loss, size, slope = form.loss, form.design.count, slope_of(form.loss.function)
         assert slope is not None
         u = loss.argument(form.design.apply(self.point))
-        slopes, curvatures = self._derivatives(form, u)
+        slopes, curvatures = self._derivatives(form, u, rows.outputs)
         # Scaled so that each row estimates the loss of all that have been met.
         share = self.count * weight / self.weight
         stiffness = share * rows.heaviest(loss.curvature_weights * curvatures)
@@ -151,7 +151,7 @@ class Learner:
             self.average.add(mean, len(stretch))
             self.visited += len(stretch)
 
-    def _derivatives(self, form: Composite, u: Array) -> tuple[Array, Array]:
+    def _derivatives(self, form: Composite, u: Array, outputs: int) -> tuple[Array, Array]:
         """The rows' slopes, and curvatures for them that are seldom too small."""
         loss = form.loss
         slopes, exact = loss.function.derivatives(u)
@@ -162,15 +162,16 @@ class Learner:
             each = each.repeat(loss.function.outputs)
         elif loss.function.saturation == 0:  # The mean of a count is heading for its target.
             each = np.maximum(each, loss.target)
-        floor = 1.0 if isinstance(loss.function, Kinked) else 0.25
-        safe = floor * spread(
-            loss.function.safe_curvature(u[weights > 0] if floor == 1 else u), len(u)
-        )
-        mean = max(weights @ each, weights @ safe) / (weights.sum() or 1.0)
-        if 0 < mean < np.inf:
-            # A geometric mean, which a wild small batch moves little.
-            share = min(4 * form.design.count / max(self.count, 1), 1.0) if self.curvature else 1.0
-            self.curvature = mean**share * self.curvature ** (1 - share)
+        weights = weights / (weights.sum() or 1.0)
+        share = min(4 * len(u) / max(self.count * outputs, 1), 1.0) if self.curvature else 1.0
+        if isinstance(loss.function, Kinked):
+            # A geometric mean, which one tiny residual moves little.
+            if mean := loss.function.safe_curvature(u[weights > 0]):
+                self.curvature = float(mean**share * self.curvature ** (1 - share))
+        else:  # With a row at zero among them, a few rows that fit well cannot pass for flat.
+            safe = spread(loss.function.safe_curvature(np.append(u, 0.0)), len(u) + 1)[:-1]
+            if (mean := max(weights @ each, weights @ safe / 4)) < np.inf:
+                self.curvature += share * (mean - self.curvature)
         return slopes, np.maximum(each, self.curvature)
 
     def _coherence(self, form: Composite, rows: Rows, metric: Array, origin: Array) -> float:

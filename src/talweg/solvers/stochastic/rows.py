@@ -1,6 +1,6 @@
 """A fit's data, coefficients and penalty, laid out for the compiled steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -98,7 +98,11 @@ class Rows:
                 stored.sum_duplicates()
             self.matrix = Sparse(stored)
             self.arrays: tuple[Array, Any, Any] = stored.data, stored.indptr, stored.indices
-            self.is_full = self.matrix.column_sizes == self.count
+            # A few rows usually show that no column is full, which saves counting them all.
+            few = stored[:: 1 + self.count // 64]
+            self.is_full = np.bincount(few.indices, minlength=self.width) == few.shape[0]
+            if self.is_full.any():
+                self.is_full = self.matrix.column_sizes == self.count
         else:
             whole = isinstance(matrix, Dense) and matrix.columns is None
             array = matrix.array if whole else matrix.rows(slice(None))  # type: ignore[attr-defined]
@@ -114,7 +118,7 @@ class Rows:
 
     def by_slot(self, values: Array) -> Array:
         placed = np.zeros(self.shape)
-        placed.flat[self.slots] = values
+        placed.ravel()[self.slots] = values
         return placed
 
     def heaviest(self, values: Array) -> Array:
@@ -153,6 +157,8 @@ class Rows:
         batch: int,
         interrupted: Callable[[], bool],
         *,
+        fades: Sequence[float] = (1.0,),
+        averages: bool = True,
         renews: bool = False,
         moments: Array | None = None,
         betas: tuple[float, float] = (0.0, 0.0),
@@ -160,7 +166,8 @@ class Rows:
         """Step through `order` from `x`, and return the last point and the mean of those passed.
 
         `gradient` is added to that of every batch. The intercepts are taken at `origin`, `steps`
-        are by slot, and a row moves each column with the probability in `frequencies`.
+        are by slot, and a row moves each column with the probability in `frequencies`. Equal
+        stretches of `order` take their steps times the `fades`.
         """
         table, values, drift = self.table, self.by_slot(x), self.by_slot(gradient)
         values[:, -1] += values[:, :-1] @ origin
@@ -168,19 +175,20 @@ class Rows:
         chances = frequencies if batch == 1 else -np.expm1(batch * np.log1p(-frequencies))
         boosts = 1 / np.where(chances > 0, chances, 1.0)
         table[:, kernels.VALUE], table[:, kernels.DRIFT] = values.ravel(), drift.ravel()
-        table[:, kernels.STEP] = (steps * self.is_used).ravel()
         table[:, kernels.BOOST] = np.tile(boosts, self.outputs)
         table[:, kernels.CENTRE] = np.tile(np.append(origin, 0.0), self.outputs)
         # Adding a point to the mean should cost less than the steps between two such points.
-        stride = 1 + int(2 * self.width / (self.row_size * batch))
+        stride = 1 + int(8 * self.width / (self.row_size * batch)) if averages else len(order)
         length = batch * (
             1 + int(_ENTRIES_PER_CALL / ((self.row_size + 50) * self.outputs * batch))
         )
-        total, added = np.zeros(len(table)), 0
+        total, added, steps = np.zeros(len(table)), 0, (steps * self.is_used).ravel()
         loss = terms, self.outputs, slope.kind, np.array(slope.shape, float)
         rule = batch, renews, moments, np.array(betas, float), stride, total
+        length = min(length, batch * -(-len(order) // (batch * len(fades))))
         for first in range(0, len(order), length):
-            part = order[first : first + length]
+            part, fade = order[first : first + length], fades[first * len(fades) // len(order)]
+            table[:, kernels.STEP] = fade * steps
             added += kernels.take_steps(*self.arrays, table, self.groups, *loss, part, *rule)
             if interrupted():
                 break

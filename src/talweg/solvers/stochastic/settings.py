@@ -11,18 +11,20 @@ from talweg.errors import ModelError
 from talweg.solvers.descent.settings import Rated, _is_number
 
 ALGORITHMS = {
+    "svrg": "proximal SVRG with importance sampling, certified by a duality gap",
     "saga": "proximal SAGA with importance sampling, certified by a duality gap",
     "sgd": "proximal stochastic gradient descent",
     "adam": "proximal Adam",
     "sample-average": "the mean over many batches, solved by the usual routes",
 }
+VARIANCE_REDUCED = "svrg", "saga"
 
 
 @dataclass(frozen=True, eq=False)
 class Stochastic(Rated):
     """Minimise a sum over rows a few rows at a time, or an expectation a batch at a time.
 
-    `algorithm` is "saga", "sgd", "adam" or "sample-average"; by default, the most accurate
+    `algorithm` is "svrg", "saga", "sgd", "adam" or "sample-average"; by default, the most accurate
     that applies. Without a `learning_rate`, steps are chosen from the data. `schedule` and `decay`
     are those of `GradientDescent`, counting epochs, or for an expectation batches. SGD and Adam
     run for `epochs` passes, and return an `average` of their iterates.
@@ -77,7 +79,7 @@ class Stochastic(Rated):
         if not self.is_expectation:
             if self.batches is not None or self.algorithm == "sample-average":
                 return '`batches` and "sample-average" need a `sampler` or a `stream`.'
-        elif self.algorithm == "saga":
+        elif self.algorithm in VARIANCE_REDUCED:
             return f'{self.algorithm!r} needs a finite sum. Leave `algorithm` out, or use "sgd".'
         elif self.epochs is not None or self.batch_size is not None:
             return (
@@ -99,4 +101,6 @@ class Stochastic(Rated):
 
 
 #: The strings that stand for default settings.
-NAMED = {"stochastic": Stochastic()} | {name: Stochastic(name) for name in ("saga", "sgd", "adam")}
+NAMED = {"stochastic": Stochastic()} | {
+    name: Stochastic(name) for name in (*VARIANCE_REDUCED, "sgd", "adam")
+}
