@@ -18,6 +18,7 @@ from talweg.forms.block_rows import shifted
 from talweg.forms.blockwise import SmoothRows
 from talweg.forms.composite import Composite
 from talweg.forms.duality import Sizes, Survey, rows_gap
+from talweg.functions.losses import Softplus
 from talweg.functions.penalty import Strength
 from talweg.functions.weighted import Loss
 from talweg.linear.curvature import Curvature
@@ -96,7 +97,11 @@ class Evidence(NamedTuple):
     gaps: Array
     #: The squares of the lengths of the dual vector, the offsets and the arguments.
     squares: Array
+    #: The columns' weighted sums of squares.
+    columns: Array
+    #: The greatest curvature here, and a limit on it anywhere.
     curvature: float
+    bend: float
     #: Over the receding rows: how far the step lowers any, and the least argument.
     drift: float
     lowest: float
@@ -108,7 +113,9 @@ class Evidence(NamedTuple):
             self.products + other.products,
             self.gaps + other.gaps,
             self.squares + other.squares,
+            self.columns + other.columns,
             max(self.curvature, other.curvature),
+            max(self.bend, other.bend),
             min(self.drift, other.drift),
             min(self.lowest, other.lowest),
             max(self.highest, other.highest),
@@ -199,7 +206,9 @@ def _evidence(rows: SmoothRows, dual: Dual, u: Array, value: float, felt: Any) -
         design.adjoint(loss.dual(slopes)),
         np.array([rows_gap(loss, u, slopes), value + loss.total(at_zero * np.ones(count))]),
         np.array([loss.total(each) for each in squares]),
+        design.column_norms(loss.curvature_weights) ** 2,
         float(np.max(felt)),
+        0.25 if isinstance(function, Softplus) else np.inf,
         *extremes,
     )
 
@@ -214,12 +223,11 @@ class BlockSurvey(Survey):
         strength: Strength,
         multipliers: Array | None,
         totals: Totals,
-        lengths: Array,
     ) -> None:
-        """The rows of `form` are not read. `lengths` are the columns', and may be estimates."""
+        """The rows of `form` are not read."""
         assert totals.evidence is not None
         self.form, self.part, self.x, self.strength = form, form.whole(), x[None], strength
-        self.totals, self.evidence, self.lengths = totals, totals.evidence, lengths
+        self.totals, self.evidence = totals, totals.evidence
         self.penalty_value = form.penalty.value(self.x, strength)
         self.objective = totals.loss + self.penalty_value + form.constant
         self.gradient, self.multipliers = self.evidence.products[None], None
@@ -235,4 +243,4 @@ class BlockSurvey(Survey):
     def _sizes(self, coordinates: Array) -> Sizes:
         evidence = self.evidence
         numbers = *np.sqrt(evidence.squares), evidence.curvature, self.totals.magnitude
-        return Sizes(self.lengths[coordinates], *np.array(numbers)[:, None])
+        return Sizes(np.sqrt(evidence.columns[coordinates]), *np.array(numbers)[:, None])

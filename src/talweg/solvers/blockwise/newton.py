@@ -1,11 +1,10 @@
 """Proximal Newton steps on a smooth loss over blocks, one pass to a step.
 
-A pass gives the gradient at the new point, its certificate, and the Hessian unless the last will
-do. The engines for memory minimise the quadratic model, on a square root of that Hessian.
+A pass gives the gradient at the new point; the Hessian, unless the last one will do; and the
+certificate, unless the point is sure to be passed by.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,21 +15,21 @@ from talweg.forms.composite import Composite, Point
 from talweg.forms.duality import FEASIBLE
 from talweg.forms.recession import DRIFTING, SATURATED
 from talweg.functions.penalty import Strength
-from talweg.linear.curvature import Curvature, Root
+from talweg.linear.curvature import Curvature
 from talweg.results.certificate import ROUNDING
-from talweg.solvers import working_set
-from talweg.solvers.blockwise import separation, small
+from talweg.solvers.blockwise.model import Hessian, Proposal
 from talweg.solvers.blockwise.requests import Request, Steps
 from talweg.solvers.blockwise.sample import Sample
+from talweg.solvers.blockwise.separation import find_direction
 from talweg.solvers.driver import Driver
 
 _MOST_STEPS = 150
 #: Steps that gain nothing, after which only rounding error is left.
 _PATIENCE = 3
 #: The coefficients are wanted to this share of the tolerance.
-_ACCURACY = 2e-3
+_ACCURACY = 3e-3
 #: A Hessian is kept while the point has moved less than this, relatively, since it was formed.
-_STILL = 3e-4
+_STILL = 1e-2
 #: The shares of a step that are tried, all in one pass, once the whole step has failed.
 _LENGTHS = np.concatenate([[0.7, 0.5, 0.35], 0.25 * 0.4 ** np.arange(29), [0.0]])
 
@@ -50,21 +49,8 @@ class _Search:
         return np.array([loss.value(u + length * change) for length in _LENGTHS])
 
 
-class _Hessian(NamedTuple):
-    curvature: Curvature
-    root: Root
-    at: Array
-    damping: Damping
-
-
-class _Proposal(NamedTuple):
-    x: Array
-    multipliers: Array | None
-    dual: Dual
-
-
 class Fit:
-    """One fit, in the sample's centred coordinates. `point` is always the best so far."""
+    """One fit, in the sample's centred coordinates. Its `result` is always the best so far."""
 
     def __init__(
         self, form: BlockComposite, sample: Sample, strength: Strength, x: Array, driver: Driver
@@ -77,11 +63,13 @@ class Fit:
         self.separated: tuple[Falling, ...] = ()
         self.direction: Array | None = None
         self.damping, self.as_factor = Damping(), sample.is_ill_conditioned
-        self.hessian: _Hessian | None = None
+        self.hessian: Hessian | None = None
         penalty = form.penalty
         self.may_recede = sample.recedes and bool(
             (penalty.unpenalised & (np.isinf(penalty.lower) | np.isinf(penalty.upper))).any()
         )
+        #: Whether rows may be receding; or may already have, too far for a step to show it.
+        self.is_drifting = self.is_saturated = False
 
     def steps(self) -> Steps[None]:
         """Minimise; and while rows prove to be separated, minimise again without them."""
@@ -91,82 +79,85 @@ class Fit:
             self.separated, self.damping = (*self.separated, found[1]), Damping()
             yield from self._restart(self.x)
 
+    def result(self) -> Point:
+        """In the form's own coordinates."""
+        point = self.point._replace(values=self.sample.moved(self.point.values, -1.0))
+        if point.gap <= self.driver.tol and (self.is_drifting or self.is_saturated):
+            point = point._replace(gap=np.inf)  # There may be no minimiser.
+        if self.direction is None:
+            return point
+        direction = self.sample.moved(self.direction, -1.0)
+        return point._replace(direction=direction / abs(direction).max())
+
     def _begin(self) -> Steps[None]:
         """From `x`, unless the sample has misled so far that the origin is better."""
-        penalty, start = self.form.penalty, self.x
-        yield from self._restart(start)
-        origin = self.sample.origin(penalty, self.driver)
-        at_origin = self.sample.objective(origin, penalty, self.strength)
+        penalty, sample, start = self.form.penalty, self.sample, self.x
+        yield from self._restart(start, is_rough=sample.gives_hessian)
+        origin = sample.origin(penalty, self.driver)
+        at_origin = sample.objective(origin, penalty, self.strength)
         if not self._value(start, self.totals.loss) <= at_origin + abs(at_origin):
             yield from self._restart((yield from self._searched(origin, start)))
 
-    def _restart(self, x: Array) -> Steps[None]:
-        proposal = _Proposal(x, None, Dual(x, np.zeros(len(x)), x, self.damping))
-        self._accept(proposal, (yield from self._evaluate(x, True, proposal.dual)))
-        self.rank = len(self.hessian.root.factor) if self.hessian else 0
+    def _restart(self, x: Array, is_rough: bool = False) -> Steps[None]:
+        proposal = Proposal(x, None, Dual(x, np.zeros(len(x)), x, self.damping))
+        if is_rough:
+            on_sample = Evaluation(x, self.damping, self.as_factor, None)(self.sample.rows)
+            self._take_hessian(on_sample.hessian, x, is_estimate=True)
+        self._accept(proposal, (yield from self._evaluate(proposal, not is_rough)))
 
     def _minimise(self) -> Steps[tuple[Array, Falling] | None]:
         """Returns a direction and the rows that it separates, if it finds them."""
         tol, stalls, drifts, last = self.driver.tol, 0, 0, np.inf
         for _ in range(_MOST_STEPS):
-            if self.hessian is None:
+            if (hessian := self.hessian) is None:
                 return None
-            proposal = self._propose(self.hessian)
+            numbers = self.strength, self.x, self.totals.gradient
+            proposal = hessian.propose(self.form, *numbers, self.driver)
             if self._violation(proposal.x) > FEASIBLE or not np.isfinite(proposal.x).all():
                 return None
-            distance, evidence = self._distance(proposal.x, self.x), self.totals.evidence
-            drifting = self.may_recede and evidence is not None and evidence.drift < DRIFTING
-            drifts = drifts + 1 if drifting else 0
-            unnoticed = self._promised(proposal.x) <= self._noise()
-            stalls = stalls + 1 if unnoticed and not distance < last / 2 else 0
-            settled = distance <= _ACCURACY * tol or stalls > 0
-            is_last = stalls >= _PATIENCE or (settled and self.point.gap <= tol)
-            if self.may_recede and evidence is not None:
-                hidden = is_last and evidence.lowest < SATURATED and self._has_flat_direction()
-                # Looking costs passes, so it is done ever more rarely.
-                is_due = drifts >= 4 and not drifts & (drifts - 1)
-                if (
-                    is_due
-                    or (drifting and evidence.highest < 0)
-                    or (is_last and (drifting or hidden))
-                ):
-                    level = 0.0 if evidence.highest < 0 else SATURATED
-                    falling = Falling(self.x, level, self.proposal.dual.step)
-                    search = separation.find_direction
-                    peaks = self.sample.peaks
-                    if found := (yield from search(self.form, falling, peaks, self.separated)):
-                        return found
+            distance = self._distance(proposal.x, self.x)
+            is_unnoticed = self._promised(proposal.x) <= self._noise()
+            stalls = stalls + 1 if is_unnoticed and not distance < last / 2 else 0
+            is_settled = self.point.gap <= tol and not self.is_drifting
+            if is_settled and distance > _ACCURACY * tol and not stalls:
+                is_last_step = 2 * distance**2 <= _ACCURACY * tol * last < np.inf
+                is_settled = is_last_step and self._glide(proposal.x)
+            is_last = is_settled or stalls >= _PATIENCE
+            drifts = drifts + 1 if self.is_drifting else 0
+            if found := (yield from self._separation(drifts, is_last)):
+                return found
             if is_last:
                 return None
-            if stalls and not (self.as_factor or self.sample.is_coupled) and self._is_faint():
+            if stalls and hessian.root.inverse is not None and not self.as_factor:
+                # A Gram matrix may have hidden a direction that matters.
                 self.as_factor, stalls = True, 0
                 yield from self._restart(self.x)
-                continue
-            yield from self._step(proposal, unnoticed and stalls > 0)
-            last = distance
+            else:
+                yield from self._step(hessian, proposal, is_quick=distance < last / 8)
+                last = distance
         return None
 
-    def _has_flat_direction(self) -> bool:
-        """Whether some unpenalised direction is felt only by rows that weigh next to nothing."""
-        assert self.hessian is not None
-        free, factor = self.form.penalty.unpenalised, self.hessian.root.factor
-        lengths = np.where(self.sample.lengths, self.sample.lengths, 1.0)
-        values = np.linalg.svd((factor / lengths)[:, free], compute_uv=False)
-        return bool(len(values) < np.count_nonzero(free) or values[-1] < 1e-4 * max(values[0], 1))
+    def _separation(self, drifts: int, is_last: bool) -> Steps[tuple[Array, Falling] | None]:
+        """Looking costs passes, so as rows go on drifting it is done ever more rarely."""
+        if (evidence := self.totals.evidence) is None:
+            return None
+        is_complete = evidence.highest < 0
+        is_due = (drifts >= 4 and not drifts & (drifts - 1)) or (drifts and is_complete)
+        if not (is_due or (is_last and (drifts or self.is_saturated))):
+            return None
+        falling = Falling(self.x, 0.0 if is_complete else SATURATED, self.last_step)
+        found = yield from find_direction(self.form, falling, self.sample.peaks, self.separated)
+        self.is_saturated = False
+        return found
 
-    def _is_faint(self) -> bool:
-        """Whether a Gram matrix may have hidden a direction that matters."""
-        return self.hessian is not None and self.hessian.root.inverse is not None
-
-    def _step(self, proposal: _Proposal, is_stalled: bool) -> Steps[None]:
-        assert self.hessian is not None
+    def _step(self, hessian: Hessian, proposal: Proposal, is_quick: bool) -> Steps[None]:
         # Where curvatures jump, only a fresh Hessian keeps the dual vector in range.
-        keeps = self.sample.recedes and not (is_stalled or any(self.hessian.damping))
-        keeps = keeps and self._distance(proposal.x, self.hessian.at) < _STILL
-        share, radius = self.hessian.damping
+        keeps = is_quick and self.sample.recedes and not any(hessian.damping)
+        keeps &= not hessian.is_estimate and self._distance(proposal.x, hessian.at) < _STILL
+        share, radius = hessian.damping
         radius = radius and 0.1 * self._radius(proposal.x)
         self.damping = Damping(share / 100 if share > 1e-7 else 0.0, radius)
-        totals = yield from self._evaluate(proposal.x, not keeps, proposal.dual)
+        totals = yield from self._evaluate(proposal, not keeps)
         gained = self._value(self.x, self.totals.loss) - self._value(proposal.x, totals.loss)
         enough = gained >= 1e-2 * self._promised(proposal.x) - self._noise()
         if not (enough or self._violation(self.x) > FEASIBLE):
@@ -174,19 +165,39 @@ class Fit:
             if self.sample.recedes or self._radius(x) < 1e-3 * self._radius(proposal.x):
                 share = min(30 * share + 1e-3, 1.0)
             self.damping, proposal = Damping(share, self._radius(x)), proposal._replace(x=x)
-            totals = yield from self._evaluate(proposal.x, True, proposal.dual)
+            totals = yield from self._evaluate(proposal, with_hessian=True)
         self._accept(proposal, totals)
 
-    def _radius(self, target: Array) -> float:
-        """How far a step moves a typical row, if curvatures jump and that is beyond rounding."""
-        design, loss = self.sample.design, self.sample.loss
-        if self.sample.recedes or self._distance(target, self.x) < 1e-9:
-            return 0.0
-        return float(np.mean(abs(loss.scale * design.apply(target - self.x))))
+    def _glide(self, target: Array) -> bool:
+        """Take a last, tiny step without a pass, if the loss provably cannot bend much along it.
 
-    def _evaluate(self, x: Array, with_hessian: bool, dual: Dual) -> Steps[Totals]:
-        task = Evaluation(x, self.damping if with_hessian else None, self.as_factor, dual)
-        totals: Totals = yield Request(task, self.separated)
+        The gap is charged for as much as it can.
+        """
+        evidence, point = self.totals.evidence, self.point
+        if evidence is None or self.is_saturated:
+            return False
+        doubt = evidence.bend * (abs(target - self.x) @ np.sqrt(evidence.columns)) ** 2 / 2
+        if not doubt <= min(self.driver.tol - point.gap, 1e-8) * abs(point.objective):
+            return False
+        objective = point.objective - self._promised(target) / 2
+        gap = point.gap + doubt / abs(objective)
+        self.point = point._replace(values=target, objective=objective, gap=gap)
+        return True
+
+    def _evaluate(self, proposal: Proposal, with_hessian: bool) -> Steps[Totals]:
+        driver, hessian = self.driver, self.hessian
+        is_early = len(self.history) < 2 and self.sample.design.count < self.form.count / 2
+        is_early &= not self.history or self._distance(proposal.x, self.x) > _STILL / 10
+        is_early |= hessian is not None and hessian.is_estimate
+        # A solve that may be cut short needs some bound at every point.
+        is_wanted = (
+            not is_early or driver.max_iter or driver.callback or driver.time_left() < np.inf
+        )
+        damping = self.damping if with_hessian else None
+        task = Evaluation(proposal.x, damping, self.as_factor, proposal.dual)
+        totals: Totals = yield Request(
+            task if is_wanted else replace(task, dual=None), self.separated
+        )
         return totals
 
     def _searched(self, x: Array, target: Array) -> Steps[Array]:
@@ -195,70 +206,42 @@ class Fit:
         values = losses + self.form.penalty.value(points, self.strength)
         return np.asarray(points[np.where(np.isnan(values), np.inf, values).argmin()])
 
-    def _accept(self, proposal: _Proposal, totals: Totals) -> None:
-        form, tol = self.form, self.driver.tol
-        self.proposal, self.x, self.totals = proposal, proposal.x, totals
-        if (curvature := totals.hessian) is not None:
+    def _take_hessian(self, curvature: Curvature | None, at: Array, is_estimate: bool) -> None:
+        if curvature is not None:
             self.hessian = None
             if np.isfinite(curvature.matrix).all():
-                self.hessian = _Hessian(curvature, curvature.root(), self.x, self.damping)
-        rest = form.penalty, form.constant + totals.constant, form.equalities
-        whole = Composite(self.sample.design, self.sample.loss, *rest)
-        numbers = self.strength, proposal.multipliers, totals, self.sample.lengths
-        survey = BlockSurvey(whole, self.x, *numbers)
-        point = survey.points(1, *survey.certify(tol, thorough=True))[0]
-        point = point._replace(violation=self._violation(self.x))
-        if point.violation > FEASIBLE or (point.gap <= tol and self._is_in_doubt()):
-            point = point._replace(gap=np.inf)
-        self.point = point
-        self.history.append((point.objective, point.gap))
+                self.hessian = Hessian(curvature, curvature.root(), at, self.damping, is_estimate)
 
-    def _is_in_doubt(self) -> bool:
-        """Whether rows may still be receding, perhaps too far off for the Hessian to show it."""
-        evidence, hessian = self.totals.evidence, self.hessian
-        if not self.may_recede or evidence is None:
-            return False
-        if hessian is None or not self.proposal.dual.step.any():
-            return bool(self.totals.gradient.any())
-        faded = evidence.lowest < SATURATED and len(hessian.root.factor) < self.rank
-        return evidence.drift < DRIFTING or (faded and not self.form.penalty.kinks.any())
-
-    def _propose(self, hessian: _Hessian) -> _Proposal:
-        """The model's minimiser, and a step that balances the model's gradient more exactly."""
-        form, x, gradient, strength = self.form, self.x, self.totals.gradient, self.strength
-        penalty, ridge = form.penalty, strength.l2[0] * form.penalty.l2
-        if small.is_plain(form):
-            root = hessian.curvature.root(ridge) if ridge.any() else hessian.root
-            step = -root.solve(gradient + penalty.linear + ridge * x)
-            return _Proposal(x + step, None, Dual(x, step, hessian.at, hessian.damping))
-        factor, residual = hessian.root.factor, hessian.root.residual(gradient)
-        rows = small.squares(factor, residual - factor @ x, 0.5)
-        inner = small.inner_driver(self.driver, 1e-11)
-        inner.max_iter = 100
-        model = Composite(*rows, penalty, 0.0, form.equalities)
-        point = next(working_set.solve(model, strength, x, inner))
-        target = point.dense(len(x))
-        if form.equalities is not None and point.multipliers is not None:
-            gradient = gradient + point.multipliers @ form.equalities.matrix
-        step, interior = target - x, penalty.interior(target)
-        # A penalty may be what holds a direction, so those that the loss barely feels are left.
-        firmness = 1e-8 * hessian.curvature.lengths() ** 2
-        for eligible, ridge in (penalty.l2 == 0, firmness), (penalty.unpenalised, 0 * firmness):
-            if len(chosen := np.flatnonzero(eligible & interior)):
-                slope = gradient + hessian.curvature.apply(step)
-                imbalance = penalty.imbalance(target[None], slope[None], strength)[0]
-                root = hessian.curvature.select(chosen).root(ridge[chosen])
-                step[chosen] -= root.solve(imbalance[chosen])
-        return _Proposal(target, point.multipliers, Dual(x, step, hessian.at, hessian.damping))
+    def _accept(self, proposal: Proposal, totals: Totals) -> None:
+        form, sample, x, evidence = self.form, self.sample, proposal.x, totals.evidence
+        self.x, self.last_step, self.totals = x, proposal.dual.step, totals
+        self._take_hessian(totals.hessian, x, is_estimate=False)
+        constant = form.constant + totals.constant
+        point = Point(np.arange(len(x)), x, self._value(x, totals.loss) + constant, -np.inf, np.inf)
+        if evidence is not None:
+            whole = Composite(*sample.rows[:2], form.penalty, constant, form.equalities)
+            survey = BlockSurvey(whole, x, self.strength, proposal.multipliers, totals)
+            point = survey.points(1, *survey.certify(self.driver.tol, thorough=True))[0]
+        self.point = point._replace(violation=self._violation(x))
+        if evidence is not None and self.may_recede:
+            # Before any step, nothing is known of drift.
+            is_untried = (
+                not self.last_step.any() and totals.gradient[form.penalty.unpenalised].any()
+            )
+            self.is_drifting = bool(evidence.drift < DRIFTING or is_untried)
+            self.is_saturated = evidence.lowest < SATURATED and (
+                self.hessian is None
+                or self.hessian.has_flat_direction(form.penalty.unpenalised, sample.lengths)
+            )
+        self.history.append((point.objective, np.nan if evidence is None else point.gap))
 
     def _value(self, x: Array, loss: float) -> float:
         return float(loss + self.form.penalty.value(x[None], self.strength)[0])
 
     def _promised(self, target: Array) -> float:
         """What a step would gain if the loss were linear."""
-        return self._value(self.x, 0.0) - self._value(
-            target, self.totals.gradient @ (target - self.x)
-        )
+        linear = self.totals.gradient @ (target - self.x)
+        return self._value(self.x, 0.0) - self._value(target, linear)
 
     def _noise(self) -> float:
         """The rounding error of the objective, with that of the predictions."""
@@ -270,13 +253,12 @@ class Fit:
         sizes = self.sample.peaks * np.maximum(abs(x), abs(other))
         return float((self.sample.peaks * abs(x - other)).max() / (sizes.max() or 1.0))
 
+    def _radius(self, target: Array) -> float:
+        """How far a step moves a typical row, if curvatures jump and that is beyond rounding."""
+        design, loss, _ = self.sample.rows
+        if self.sample.recedes or self._distance(target, self.x) < 1e-9:
+            return 0.0
+        return float(np.mean(abs(loss.scale * design.apply(target - self.x))))
+
     def _violation(self, x: Array) -> float:
         return float(self.form.equalities.violation(x)) if self.form.equalities else 0.0
-
-    def result(self) -> Point:
-        """In the form's own coordinates."""
-        point = self.point._replace(values=self.sample.moved(self.x, -1.0))
-        if self.direction is None:
-            return point
-        direction = self.sample.moved(self.direction, -1.0)
-        return point._replace(direction=direction / abs(direction).max())

@@ -30,7 +30,7 @@ from talweg.solvers.blockwise import small
 from talweg.solvers.driver import Driver
 
 #: A sample holds about this share of the rows, and no more than this many entries.
-_SHARE, _MOST_ENTRIES = 1 / 40, 4e6
+_SHARE, _MOST_ENTRIES = 1 / 25, 4e6
 #: The rows that a block gives at least, and those that it gives for each rare value.
 _FROM_EACH_BLOCK, _FOR_EACH_RARITY = 8, 4
 #: A Gram matrix with a greater condition number would slow Newton's method.
@@ -85,13 +85,12 @@ def _shares(sizes: Array, otherwise: Array) -> Array:
 
 
 def _remoteness(design: Design, weights: Array, random: np.random.Generator) -> Array:
-    """About each row's squared distance from the middle, as two random projections see it."""
+    """About each row's squared distance from the middle, as a random projection sees it."""
     few = block_rows.probe(design, weights)
     middle = np.median(few, axis=0)
     spreads = abs(few - middle).mean(axis=0)
-    directions = random.standard_normal((2, design.width)) / np.where(spreads, spreads, np.inf)
-    seen = design.apply(directions) - (directions @ middle)[:, None]
-    return np.asarray(np.einsum("ki,ki->i", seen, seen))
+    direction = random.choice([-1.0, 1.0], design.width) / np.where(spreads, spreads, np.inf)
+    return np.asarray((design.apply(direction) - direction @ middle) ** 2)
 
 
 def _rarities(matrix: Matrix) -> tuple[Array, Any]:
@@ -130,12 +129,15 @@ class Sample:
             weights = spread(rows.loss.curvature_weights, rows.design.count)
             self.centre = block_rows.far_centres(block_rows.probe(rows.design, weights))
             self.centre[np.isfinite(self.levels)] = 0.0
-        self.design, self.loss, _ = centred(rows, self.centre)
+        self.rows = centred(rows, self.centre)
+        self.design, self.loss, _ = self.rows
         self.lengths = self.design.column_norms(self.loss.curvature_weights)
         scales = abs(spread(self.loss.scale, self.design.count))
         #: The most that a unit of each coefficient adds to the argument of any row.
         self.peaks = _column_maxima(abs(self.design.blocks[0].matrix()) * scales[:, None])
         self.recedes = bool(np.any(self.loss.function.recedes))
+        #: Whether its Hessian is as good for the first step as that of all the rows.
+        self.gives_hessian = self.recedes and 2000 * width < self.design.count
         self.is_coupled = any(isinstance(part.loss.function, Softmax) for part in parts)
         self.is_ill_conditioned = not self.is_coupled and self._is_ill_conditioned()
 
