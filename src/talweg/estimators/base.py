@@ -1,5 +1,6 @@
 """The one `fit`. Subclasses declare their arguments as fields, and say what those mean."""
 
+import warnings
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -14,9 +15,11 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from talweg import regression
 from talweg.arrays import Array
-from talweg.errors import ModelError
+from talweg.errors import ModelError, UnsupportedModelError
+from talweg.estimators.blocks import by_blocks, numbered_classes
 from talweg.estimators.columns import Columns, design, learn_encoding
-from talweg.regression import Data, Fit, Specification
+from talweg.linear.row_blocks import is_dask
+from talweg.regression import BlockData, Data, Fit, Specification, data_of
 from talweg.regression.results import Start
 from talweg.regression.specification import check_number
 
@@ -63,9 +66,14 @@ class LinearModel(BaseEstimator):  # type: ignore[misc]
         self.encoding_ = learn_encoding(X, self.fit_intercept and self._is_unpenalised(settings))
         X = design(self, X, fitting=True)
         model = self._specification(settings)
-        found = self._solve(
-            model, self._data(X, y, weights, offset, fitting=True), start, **options
-        )
+        data = self._data(X, y, weights, offset, fitting=True)
+        try:
+            found = self._solve(model, data, start, **options)
+        except UnsupportedModelError as refusal:
+            if not (isinstance(data, BlockData) and (paged := data.paged())):
+                raise
+            warnings.warn(f"{refusal} The memory map is used whole instead.", stacklevel=3)
+            found = self._solve(model, paged, start, **options)
         self.status_, self.certificate_ = found.status, found.certificate
         self.objective_, self.n_iter_ = found.objective, max(found.iterations, 1)
         self._store(found)
@@ -148,15 +156,23 @@ def _weights(given: Any, count: int) -> Any:
     return np.full(count, given, float) if isinstance(given, Real) else given
 
 
+def _only_column(y: Any) -> Any:
+    if y.shape[1:] != (1,):
+        raise ModelError(f"y has shape {y.shape}, but has to be a vector.")
+    return y.iloc[:, 0] if hasattr(y, "iloc") else y[:, 0]
+
+
 class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
     #: Whether y may have a column for each of several outputs.
     _is_multi_output: ClassVar[bool] = False
 
     def _data(self, X: Any, y: Any, weights: Any, offset: Any, *, fitting: bool) -> Data:
-        if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiu"):
+        if is_dask(y):
+            y = y if self._is_multi_output or y.ndim == 1 else _only_column(y)
+        elif not (isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.kind in "fiu"):
             y = check_array(y, ensure_2d=False, dtype=float, input_name="y", estimator=self)
             y = y if self._is_multi_output else column_or_1d(y, warn=True)
-        return Data(X, y, _weights(weights, X.shape[0]), offset)
+        return data_of(X, y, _weights(weights, X.shape[0]), offset)
 
     def _specification(self, settings: dict[str, Any]) -> Specification:
         model = super()._specification(settings)
@@ -167,6 +183,7 @@ class LinearRegressor(RegressorMixin, LinearModel):  # type: ignore[misc]
     def _is_poisson(self) -> bool:
         return str(self._settings().get("loss")).lower() == "poisson"
 
+    @by_blocks
     def predict(self, X: Any, offset: Any = None) -> Array:
         scores = self._scores(X, offset)
         return np.exp(scores) if self._is_poisson() else scores
@@ -192,30 +209,33 @@ class LinearClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
         return super()._settings() | {"classifies": True}
 
     def _data(self, X: Any, y: Any, weights: Any, offset: Any, *, fitting: bool) -> Data:
-        if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iub"):
-            y = column_or_1d(y, warn=True)
-            if y.dtype.kind == "f":
-                check_array(y, ensure_2d=False, input_name="y", estimator=self)
-            check_classification_targets(y)
-        classes, codes = np.unique(y, return_inverse=True)
-        data = Data(X, codes, _weights(weights, X.shape[0]), offset, len(classes))
+        if is_dask(y):
+            classes, codes = numbered_classes(y if y.ndim == 1 else _only_column(y))
+        else:
+            if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iub"):
+                y = column_or_1d(y, warn=True)
+                if y.dtype.kind == "f":
+                    check_array(y, ensure_2d=False, input_name="y", estimator=self)
+                check_classification_targets(y)
+            classes, codes = np.unique(y, return_inverse=True)
+        data = data_of(X, codes, _weights(weights, X.shape[0]), offset, len(classes))
         if len(classes) < 2:
             raise ModelError(f"A classifier needs two classes, but y has one class: {classes[0]}.")
         if fitting:
             self.classes_ = classes
         if self.class_weight is None or not self._weighs_rows(data):
             return data
-        return data.reweighted(self._by_class(data)[codes])
+        return data.weighted_by_class(self._by_class(data))
 
     def _weighs_rows(self, data: Data) -> bool:
         """Whether a class's weight simply multiplies those of its rows."""
         return True
 
     def _by_class(self, data: Data) -> Array:
-        y = self.classes_[data.y.astype(int)]
+        classes, totals = self.classes_, data.class_totals
         with np.errstate(divide="ignore"):  # "balanced" gives a class of no weight an infinite one.
             weights = compute_class_weight(
-                self.class_weight, classes=self.classes_, y=y, sample_weight=data.weights
+                self.class_weight, classes=classes, y=classes, sample_weight=totals
             )
         return np.where(np.isinf(weights), 0.0, weights)
 
@@ -230,19 +250,23 @@ class LinearClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
     def _intercept(self) -> Any:
         return np.squeeze(self.intercept_)
 
+    @by_blocks
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """A score for each class; of two classes, only the second's."""
         return self._scores(X, offset)
 
+    @by_blocks
     def predict(self, X: Any, offset: Any = None) -> Array:
         labels = regression.labels(self._scores(X, offset))
         return self.classes_[labels]
 
     @available_if(_is_logistic)  # type: ignore[untyped-decorator]
+    @by_blocks
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
         return regression.probabilities(self._scores(X, offset))
 
     @available_if(_is_logistic)  # type: ignore[untyped-decorator]
+    @by_blocks
     def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
         return regression.log_probabilities(self._scores(X, offset))
 

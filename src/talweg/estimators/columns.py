@@ -9,12 +9,13 @@ from sklearn.utils.validation import validate_data
 
 from talweg.arrays import Array
 from talweg.errors import ModelError
+from talweg.estimators.blocks import block_design, is_in_blocks
 from talweg.tables import Encoding, from_frame, is_frame
 
 
 def learn_encoding(X: Any, drop_first: bool) -> Encoding | None:
     """None unless X is a frame with a column that is not numeric."""
-    if type(X) is np.ndarray or not is_frame(X):
+    if type(X) is np.ndarray or is_in_blocks(X) or not is_frame(X):
         return None
     import narwhals
 
@@ -28,6 +29,8 @@ def learn_encoding(X: Any, drop_first: bool) -> Encoding | None:
 
 def design(estimator: Any, X: Any, *, fitting: bool) -> Any:
     """X as a matrix. A fit looks for NaN itself, in a pass that it has to make anyway."""
+    if is_in_blocks(X):
+        return block_design(estimator, X, fitting=fitting)
     if fitting and type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size:
         # scikit-learn's checks would take as long as a small fit.
         vars(estimator).pop("feature_names_in_", None)

@@ -155,6 +155,6 @@ class LinearSVC(_Margins):
         # Against the rest, liblinear applies only the weight of the class that is singled out.
         fits = []
         for label, weight in enumerate(self._by_class(data)):
-            part = data.against_rest(label).reweighted(np.where(data.y == label, weight, 1.0))
+            part = data.against_rest(label).weighted_by_class(np.array([1.0, weight]))
             fits.append(regression.fit(model, part, self._alpha(part)))
         return side_by_side(fits)

@@ -11,8 +11,9 @@ from talweg import regression
 from talweg.arrays import Array
 from talweg.errors import ModelError
 from talweg.estimators.base import Penalised, arguments
+from talweg.estimators.blocks import block_folds
 from talweg.estimators.columns import design
-from talweg.regression import Data, Fit, Specification
+from talweg.regression import BlockData, Data, Fit, Specification
 from talweg.regression.results import Start
 
 
@@ -49,8 +50,11 @@ class Validated(Penalised):
         return {"alphas": self.alphas}
 
     def _solve(self, model: Specification, data: Data, start: Start, groups: Any = None) -> Fit:
-        splitter = check_cv(self.cv, data.y, classifier=model.classifies)
-        folds: Any = list(splitter.split(data.X, data.y, groups))
+        if isinstance(data, BlockData):
+            folds = block_folds(self.cv, data, model.classifies, groups)
+        else:
+            splitter = check_cv(self.cv, data.y, classifier=model.classifies)
+            folds = list(splitter.split(data.X, data.y, groups))
         tried, grid = [], self._grid()
         for each in [replace(model, l1_ratio=ratio) for ratio in self._l1_ratios()]:
             options = {"rule": self.rule, "jobs": self.n_jobs, **grid}

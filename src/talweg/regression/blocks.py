@@ -1,7 +1,7 @@
 """Rows that are never in memory together. Whatever is asked of them takes a pass."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -128,6 +128,10 @@ class BlockData(Data):
         return self.changed(partial(_scaled, scales))
 
     def weighted_by_class(self, factors: Array) -> Self:
+        if self.y.is_stored and (self.weights is None or self.weights.is_stored):
+            weights = factors[self.y.array.astype(int)]
+            weights *= 1.0 if self.weights is None else self.weights.array
+            return replace(self, weights=RowBlocks.from_array(weights), summary=None)
         return self.changed(partial(_weighted_by_class, factors), weights=())
 
     def output(self, column: int) -> Self:
@@ -139,11 +143,13 @@ class BlockData(Data):
     def _single(self, change: BlockTask) -> Self:
         return self.changed(change, y=(), **({} if self.offset is None else {"offset": ()}))
 
-    def collected(self) -> Data:
-        """All the rows, in memory."""
-        blocks = self.sweeper.reduce(_listed)
-        stacked = [_stacked(parts) for parts in zip(*blocks, strict=True)]
-        return Data(**dict(zip(self.arrays, stacked, strict=True)), classes=self.classes)
+    def paged(self) -> Data | None:
+        """The same rows as ordinary arrays, if they are all in memory or in mapped files."""
+        if not all(each.is_stored for each in self.arrays.values()):
+            return None
+        return Data(
+            **{name: each.array for name, each in self.arrays.items()}, classes=self.classes
+        )
 
 
 def either_or_both(combine: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
@@ -209,13 +215,3 @@ def _output(column: int, _: int, arrays: dict[str, Any]) -> dict[str, Any]:
 
 def _against_rest(label: int, first: int, arrays: dict[str, Any]) -> dict[str, Any]:
     return _output(label, first, arrays) | {"y": arrays["y"] == label}
-
-
-def _listed(_: int, *arrays: Any) -> list[tuple[Any, ...]]:
-    return [arrays]
-
-
-def _stacked(parts: Sequence[Any]) -> Any:
-    if any(map(sp.issparse, parts)):
-        return sp.vstack(list(map(sp.csr_array, parts)), format="csc")
-    return np.concatenate(parts)

@@ -36,7 +36,7 @@ def fit(model: Specification, data: Data, alpha: Any = 0.0, start: Start = None)
     With several outputs, `alpha` may have a value for each.
     """
     refuse_beyond_blocks(model, data)
-    if together := shortcut.fit_outputs(model, data, alpha):
+    if not isinstance(data, BlockData) and (together := shortcut.fit_outputs(model, data, alpha)):
         return together
     if parts := separate_problems(model, data):
         if np.shape(alpha) not in ((), (len(parts),)):
