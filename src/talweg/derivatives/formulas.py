@@ -52,6 +52,12 @@ class Formulas:
         self._stages: dict[object, Stage] = {}
         self._lock = threading.RLock()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
     def new_state(self) -> list[Registers]:
         return [{} for _ in self._tape.blocks]
 

@@ -39,6 +39,11 @@ class Tape:
         self._known: dict[Any, int] = {}
         self.one, self.minus_one = self.constant(1.0), self.constant(-1.0)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Arrays are known by their addresses, which mean nothing in another process.
+        known = {key: at for key, at in self._known.items() if type(key) is not tuple or key[1:]}
+        return vars(self) | {"_known": known}
+
     def register(self, wide: bool) -> int:
         self.wide.append(wide)
         return len(self.wide) - 1

@@ -1,6 +1,13 @@
 """Descend from many starts, and keep the lowest verified minimum."""
 
+import pickle
+import sys
+import time
+import warnings
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import repeat, starmap
 from typing import Any
 
 import numpy as np
@@ -118,19 +125,15 @@ def _descents(
     is_trial = settings.method is None and settings.max_iter is None
     answers: list[LocalAnswer] = []
     best, cut_short = LocalAnswer(Status.FAILED, None, None), []
-    for point in points:
-        inner = (
-            InnerDriver.on_trial(driver, form)
-            if is_trial
-            else InnerDriver(driver, form, settings.max_iter)
-        )
-        answers.append(answer := local(form, point, inner))
-        if is_trial and answer.status == Status.LIMIT and inner.limit_reached():
-            cut_short.append(len(answers) - 1)
-        best = min(best, answer, key=_rank)
-        driver.record(np.nan if best.objective is None else best.objective, x=best.x)
-        if driver.limit_reached() or answer.status == Status.UNBOUNDED:
-            return answers
+    descent = _Descent(form, local, settings.max_iter, is_trial, driver.tol, driver.time_limit)
+    with closing(_in_order(descent, points, driver)) as descents:
+        for answer, is_cut_short in descents:
+            answers.append(answer)
+            cut_short += [len(answers) - 1] * is_cut_short
+            best = min(best, answer, key=_rank)
+            driver.record(np.nan if best.objective is None else best.objective, x=best.x)
+            if driver.limit_reached() or answer.status == Status.UNBOUNDED:
+                return answers
     for place in sorted(cut_short, key=lambda place: _rank(answers[place]))[:_RESUMPTIONS]:
         answer, best = answers[place], min(answers, key=_rank)
         is_promising = _rank(best)[0] > 0 or _rank(answer) < (1, *_rank(best)[1:])
@@ -138,6 +141,87 @@ def _descents(
             resumed = local(form, answer.x[: form.size], InnerDriver(driver, form))
             answers[place] = min(resumed, answer, key=_rank)
     return answers
+
+
+@dataclass(frozen=True, eq=False)
+class _Descent:
+    """From one start, in this process or another."""
+
+    form: Smooth
+    local: LocalSolver
+    max_iter: int | None
+    is_trial: bool
+    tol: float
+    time_limit: float | None
+
+    def __call__(self, point: Array, seed: int, began: float) -> tuple[LocalAnswer, bool]:
+        """The answer, and whether a trial was cut short. The search `began` by the wall clock."""
+        outer = Driver(self.tol, self.time_limit, seed=seed)
+        outer.started -= time.time() - began
+        form = self.form
+        inner = (
+            InnerDriver.on_trial(outer, form)
+            if self.is_trial
+            else InnerDriver(outer, form, self.max_iter)
+        )
+        with np.errstate(all="ignore"):
+            answer = self.local(form, point, inner)
+        is_limited = answer.status == Status.LIMIT and bool(inner.limit_reached())
+        return answer, self.is_trial and is_limited
+
+
+def _in_order(
+    descent: _Descent, points: Array, driver: Driver
+) -> Generator[tuple[LocalAnswer, bool]]:
+    """On the processes of any `joblib.parallel_config`. Each start has random numbers of its own.
+
+    Threads are not used, since they would share the form's work space.
+    """
+    seeds = driver.random.integers(2**62, size=len(points)).tolist()
+    starts = zip(points, seeds, repeat(time.time() - driver.elapsed()))
+    if not _has_processes():
+        yield from starmap(descent, starts)
+        return
+    from joblib import Parallel, delayed
+
+    packed = _packed(descent)
+    tasks = (delayed(_descend_from_start)(packed, *start) for start in starts)
+    results = Parallel(return_as="generator")(tasks)
+    try:
+        for result in results:  # noqa: UP028
+            yield result
+    finally:
+        with warnings.catch_warnings():  # Of the starts that a limit leaves untried.
+            warnings.filterwarnings("ignore", category=UserWarning, module="joblib")
+            results.close()
+
+
+def _packed(descent: _Descent) -> Array:
+    """Pickled here, since the Dask backend waits for ever on a task that it cannot send.
+
+    Each task then has a copy of its own, whatever threads a worker runs it on.
+    """
+    import cloudpickle
+
+    try:
+        return np.frombuffer(cloudpickle.dumps(descent), np.uint8)
+    except (pickle.PicklingError, TypeError, AttributeError) as fault:
+        raise ModelError(
+            f"The model cannot be sent to joblib's workers ({fault}). Solve it outside "
+            "`parallel_config`, or make its functions picklable."
+        ) from None
+
+
+def _descend_from_start(packed: Array, *start: Any) -> tuple[LocalAnswer, bool]:
+    return pickle.loads(packed.tobytes())(*start)
+
+
+def _has_processes() -> bool:
+    if (joblib := sys.modules.get("joblib")) is None:
+        return False
+    backend, jobs = joblib.parallel.get_active_backend()
+    is_suitable = backend.supports_return_generator and not getattr(backend, "uses_threads", False)
+    return is_suitable and (jobs or backend.default_n_jobs) != 1
 
 
 def _defined(points: Array, sampler: Sampler) -> tuple[Array, Array]:
