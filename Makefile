@@ -21,7 +21,7 @@ test: .venv/dev.stamp docs
 docs: .venv/dev.stamp
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site
 
-bench: .venv/dev.stamp .venv-peers/stamp .venv-adelie/stamp
+bench: .venv/dev.stamp .venv-peers/stamp .venv-adelie/stamp .venv-dask/stamp
 	$(BIN)/python -m benchmarks $(FILTER)
 
 bench-startup: .venv/dev.stamp .venv-peers/stamp
@@ -39,7 +39,7 @@ bench-stress: .venv/dev.stamp
 	$(BIN)/python $(INSTALL) --editable ".[$*]"
 	touch $@
 
-.venv-peers/stamp .venv-adelie/stamp: .venv-%/stamp: benchmarks/requirements-%.txt
+.venv-peers/stamp .venv-adelie/stamp .venv-dask/stamp: .venv-%/stamp: benchmarks/requirements-%.txt
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(INSTALL) --requirement $<
 	touch $@

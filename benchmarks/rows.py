@@ -24,6 +24,7 @@ NAMES = [
     "command",
     "dynamics",
     "stochastic",
+    "scale",
 ]
 GROUPS = {name: import_module(f"benchmarks.groups.{name}").ROWS for name in NAMES}
 ROWS = {name: row for rows in GROUPS.values() for name, row in rows.items()}
