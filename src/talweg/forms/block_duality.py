@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.arrays import Array, spread
+from talweg.arrays import Array, pick, spread
 from talweg.forms import recession
-from talweg.forms.block_rows import shifted
+from talweg.forms.block_rows import rows_of, shifted
 from talweg.forms.blockwise import SmoothRows
 from talweg.forms.composite import Composite
 from talweg.forms.duality import Sizes, Survey, rows_gap
@@ -152,6 +152,8 @@ class Evaluation:
     damping: Damping | None
     as_factor: bool
     dual: Dual | None
+    #: The Hessian is estimated from one row in this many.
+    stride: int = 1
 
     merge = staticmethod(Totals.merged)
 
@@ -163,7 +165,10 @@ class Evaluation:
         hessian = None
         if self.damping is not None:
             weights = loss.curvature_weights * self.damping.applied(loss, u, slopes, curvatures)
-            hessian = Curvature.of(design, weights, self.as_factor)
+            few = slice(None, None, self.stride)
+            thinned = design if self.stride == 1 else rows_of(design, few)
+            weights = pick(weights, few) * (design.count / thinned.count)
+            hessian = Curvature.of(thinned, weights, self.as_factor)
         return Totals(
             value,
             constant,

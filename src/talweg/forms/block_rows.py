@@ -68,8 +68,11 @@ def pieces(rows: SmoothRows, entries: float = np.inf) -> Iterator[SmoothRows]:
 def taken(rows: SmoothRows, index: Array | slice, function: SmoothLoss) -> SmoothRows:
     design, loss, _ = rows
     numbers = (pick(each, index) for each in (loss.weights, loss.scale, loss.offset, loss.target))
-    blocks = [block.take_rows(index) for block in design.blocks]
-    return SmoothRows(Design(blocks, design.intercept), Loss(function, *numbers))
+    return SmoothRows(rows_of(design, index), Loss(function, *numbers))
+
+
+def rows_of(design: Design, index: Array | slice) -> Design:
+    return Design([block.take_rows(index) for block in design.blocks], design.intercept)
 
 
 def stacked(parts: list[SmoothRows]) -> SmoothRows:
@@ -109,8 +112,7 @@ def probe(design: Design, weights: Array) -> Array:
     cumulative = np.cumsum(weights)
     marks = (np.arange(_PROBES) + 0.5) / _PROBES
     index = np.minimum(cumulative.searchsorted(marks * cumulative[-1]), len(weights) - 1)
-    blocks = [block.take_rows(index) for block in design.blocks]
-    return Design(blocks, design.intercept).rows(slice(None))
+    return rows_of(design, index).rows(slice(None))
 
 
 def far_centres(rows: Array) -> Array:

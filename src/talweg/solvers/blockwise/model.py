@@ -27,7 +27,7 @@ class Hessian(NamedTuple):
     #: The point at which it was formed.
     at: Array
     damping: Damping
-    #: Whether it is only the sample's.
+    #: Whether it comes from only some of the rows.
     is_estimate: bool = False
 
     def propose(

@@ -4,7 +4,7 @@ A pass gives the gradient at the new point; the Hessian, unless the last one wil
 certificate, unless the point is sure to be passed by.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from talweg.forms.composite import Composite, Point
 from talweg.forms.duality import FEASIBLE
 from talweg.forms.recession import DRIFTING, SATURATED
 from talweg.functions.penalty import Strength
-from talweg.linear.curvature import Curvature
 from talweg.results.certificate import ROUNDING
 from talweg.solvers.blockwise.model import Hessian, Proposal
 from talweg.solvers.blockwise.requests import Request, Steps
@@ -26,8 +25,10 @@ from talweg.solvers.driver import Driver
 _MOST_STEPS = 150
 #: Steps that gain nothing, after which only rounding error is left.
 _PATIENCE = 3
-#: The coefficients are wanted to this share of the tolerance.
-_ACCURACY = 3e-3
+#: The coefficients are wanted to these shares of the tolerance: if a pass is cheap, and if not.
+_ACCURACIES, _CHEAP_ENTRIES = (1e-3, 1e-2), 1e7
+#: Rows for each coefficient that estimate the first Hessian well enough.
+_ROWS_FOR_ESTIMATE = 8000
 #: A Hessian is kept while the point has moved less than this, relatively, since it was formed.
 _STILL = 1e-2
 #: The shares of a step that are tried, all in one pass, once the whole step has failed.
@@ -92,22 +93,33 @@ class Fit:
     def _begin(self) -> Steps[None]:
         """From `x`, unless the sample has misled so far that the origin is better."""
         penalty, sample, start = self.form.penalty, self.sample, self.x
-        yield from self._restart(start, is_rough=sample.gives_hessian)
+        stride = self.form.count // (_ROWS_FOR_ESTIMATE * len(start))
+        yield from self._rough_start(stride) if stride > 1 else self._restart(start)
         origin = sample.origin(penalty, self.driver)
         at_origin = sample.objective(origin, penalty, self.strength)
         if not self._value(start, self.totals.loss) <= at_origin + abs(at_origin):
             yield from self._restart((yield from self._searched(origin, start)))
 
-    def _restart(self, x: Array, is_rough: bool = False) -> Steps[None]:
+    def _rough_start(self, stride: int) -> Steps[None]:
+        """The curvature changes so much over the first step that an estimate does as well."""
+        x, task = self.x, Evaluation(self.x, self.damping, self.as_factor, None)
         proposal = Proposal(x, None, Dual(x, np.zeros(len(x)), x, self.damping))
-        if is_rough:
-            on_sample = Evaluation(x, self.damping, self.as_factor, None)(self.sample.rows)
-            self._take_hessian(on_sample.hessian, x, is_estimate=True)
-        self._accept(proposal, (yield from self._evaluate(proposal, not is_rough)))
+        totals = yield from self._evaluate(proposal, with_hessian=True, stride=stride)
+        thinned, sampled = totals.hessian, task(self.sample.rows).hessian
+        assert thinned is not None
+        assert sampled is not None
+        # Even strides can miss a rare column, which the sample was drawn to include.
+        is_sound = np.allclose(thinned.lengths(), sampled.lengths(), rtol=0.2, atol=0.0)
+        self._accept(proposal, totals._replace(hessian=thinned if is_sound else sampled), True)
+
+    def _restart(self, x: Array) -> Steps[None]:
+        proposal = Proposal(x, None, Dual(x, np.zeros(len(x)), x, self.damping))
+        self._accept(proposal, (yield from self._evaluate(proposal, with_hessian=True)))
 
     def _minimise(self) -> Steps[tuple[Array, Falling] | None]:
         """Returns a direction and the rows that it separates, if it finds them."""
         tol, stalls, drifts, last = self.driver.tol, 0, 0, np.inf
+        accuracy = tol * _ACCURACIES[self.form.count * len(self.x) > _CHEAP_ENTRIES]
         for _ in range(_MOST_STEPS):
             if (hessian := self.hessian) is None:
                 return None
@@ -119,8 +131,8 @@ class Fit:
             is_unnoticed = self._promised(proposal.x) <= self._noise()
             stalls = stalls + 1 if is_unnoticed and not distance < last / 2 else 0
             is_settled = self.point.gap <= tol and not self.is_drifting
-            if is_settled and distance > _ACCURACY * tol and not stalls:
-                is_last_step = 2 * distance**2 <= _ACCURACY * tol * last < np.inf
+            if is_settled and distance > accuracy and not stalls:
+                is_last_step = 2 * distance**2 <= accuracy * last < np.inf
                 is_settled = is_last_step and self._glide(proposal.x)
             is_last = is_settled or stalls >= _PATIENCE
             drifts = drifts + 1 if self.is_drifting else 0
@@ -184,7 +196,7 @@ class Fit:
         self.point = point._replace(values=target, objective=objective, gap=gap)
         return True
 
-    def _evaluate(self, proposal: Proposal, with_hessian: bool) -> Steps[Totals]:
+    def _evaluate(self, proposal: Proposal, with_hessian: bool, stride: int = 1) -> Steps[Totals]:
         driver, hessian = self.driver, self.hessian
         is_early = len(self.history) < 2 and self.sample.design.count < self.form.count / 2
         is_early &= not self.history or self._distance(proposal.x, self.x) > _STILL / 10
@@ -194,10 +206,9 @@ class Fit:
             not is_early or driver.max_iter or driver.callback or driver.time_left() < np.inf
         )
         damping = self.damping if with_hessian else None
-        task = Evaluation(proposal.x, damping, self.as_factor, proposal.dual)
-        totals: Totals = yield Request(
-            task if is_wanted else replace(task, dual=None), self.separated
-        )
+        dual = proposal.dual if is_wanted else None
+        task = Evaluation(proposal.x, damping, self.as_factor, dual, stride)
+        totals: Totals = yield Request(task, self.separated)
         return totals
 
     def _searched(self, x: Array, target: Array) -> Steps[Array]:
@@ -206,16 +217,13 @@ class Fit:
         values = losses + self.form.penalty.value(points, self.strength)
         return np.asarray(points[np.where(np.isnan(values), np.inf, values).argmin()])
 
-    def _take_hessian(self, curvature: Curvature | None, at: Array, is_estimate: bool) -> None:
-        if curvature is not None:
-            self.hessian = None
-            if np.isfinite(curvature.matrix).all():
-                self.hessian = Hessian(curvature, curvature.root(), at, self.damping, is_estimate)
-
-    def _accept(self, proposal: Proposal, totals: Totals) -> None:
+    def _accept(self, proposal: Proposal, totals: Totals, is_estimate: bool = False) -> None:
         form, sample, x, evidence = self.form, self.sample, proposal.x, totals.evidence
         self.x, self.last_step, self.totals = x, proposal.dual.step, totals
-        self._take_hessian(totals.hessian, x, is_estimate=False)
+        if (curvature := totals.hessian) is not None:
+            self.hessian = None
+            if np.isfinite(curvature.matrix).all():
+                self.hessian = Hessian(curvature, curvature.root(), x, self.damping, is_estimate)
         constant = form.constant + totals.constant
         point = Point(np.arange(len(x)), x, self._value(x, totals.loss) + constant, -np.inf, np.inf)
         if evidence is not None:

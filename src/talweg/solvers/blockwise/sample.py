@@ -136,8 +136,6 @@ class Sample:
         #: The most that a unit of each coefficient adds to the argument of any row.
         self.peaks = _column_maxima(abs(self.design.blocks[0].matrix()) * scales[:, None])
         self.recedes = bool(np.any(self.loss.function.recedes))
-        #: Whether its Hessian is as good for the first step as that of all the rows.
-        self.gives_hessian = self.recedes and 2000 * width < self.design.count
         self.is_coupled = any(isinstance(part.loss.function, Softmax) for part in parts)
         self.is_ill_conditioned = not self.is_coupled and self._is_ill_conditioned()
 
