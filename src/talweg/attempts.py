@@ -25,6 +25,8 @@ from talweg.solvers.method import Method
 UNFINISHED = Status.LIMIT, Status.FAILED
 #: The route for every convex model. It gains nothing from a reduction, and loses sparsity by one.
 _GENERAL = "conic"
+#: Local routes take over a convex model of up to this size, if its gap is left wider than this.
+_SMALL, _ROUGH_GAP = 1000, 1e-4
 
 
 class Attempt(NamedTuple):
@@ -61,6 +63,8 @@ def in_time(plan: Plan, start: Array | None, driver: Driver) -> Outcome:
             return unless_conflicting(plan.solve(start, driver), plan, driver)
     except Overdue:
         return cut_short(plan.model, driver)
+    except np.linalg.LinAlgError as fault:  # As on numbers that overflow. Another route may cope.
+        return Outcome.failed(f"A factorisation broke down: {str(fault).rstrip('.')}.")
 
 
 def cut_short(model: Model, driver: Driver) -> Outcome:
@@ -96,6 +100,18 @@ def candidates(
     if not accepted:
         for plan in local_plans(model, method, declined, routes.LOCAL):
             yield plan, None
+    elif method is None and _may_descend(model, attempts):
+        for plan in local_plans(model, None, {}):
+            yield plan, None
+
+
+def _may_descend(model: Model, attempts: Sequence[Attempt]) -> bool:
+    """Cones suit high powers badly. Where they show next to nothing, Newton's method often can."""
+    is_plain = not model.conditions and model.layout.size <= _SMALL
+    return is_plain and all(
+        each.outcome.status in UNFINISHED and not each.outcome.gap <= _ROUGH_GAP
+        for each in attempts
+    )
 
 
 def _global_candidates(

@@ -12,11 +12,13 @@ from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import Expression
 from talweg.forms.implicit import States
 from talweg.inference.fit import Fit
+from talweg.interrupts import GRACE_SECONDS, until_overdue
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.given_start import Start, starting_point
 from talweg.reformulate.model import Layout, Model
 from talweg.reformulate.normalise import Analysis, Forms
 from talweg.reformulate.rolling import rolled
+from talweg.reformulate.smooth.start import UndefinedStartError
 from talweg.results.certificate import Certificate, Iterate, Status
 from talweg.results.result import Result, Values
 from talweg.results.snapshot import Snapshot
@@ -110,14 +112,25 @@ class Instance:
         declined: dict[str, str] = {}
         attempts: list[Attempt] = []
         x = starting_point(self.statement.layout, start)
-        for plan, reduction in candidates(self.model, method, declined, attempts):
+        offers = candidates(self.model, method, declined, attempts)
+        if driver.time_limit is not None:  # Recognising a model can take a factorisation too.
+            offers = until_overdue(offers, driver.time_left)
+        for plan, reduction in offers:
             if not plan.fails_on_nan:
                 analysis.check_designs()
-            attempts.append(attempt := Attempt.of(plan, reduction, x, driver))
+            try:
+                attempts.append(attempt := Attempt.of(plan, reduction, x, driver))
+            except UndefinedStartError:
+                if not attempts:
+                    raise
+                break  # The earlier routes needed no start, so their answer stands.
             if plan.fails_on_nan and attempt.outcome.status == Status.FAILED:
                 analysis.check_designs()
             if not attempt.doubt or driver.out_of_time() or driver.stopped or attempt.ran_out:
                 break
+        if not attempts and driver.time_left() < -GRACE_SECONDS:
+            driver.latest = None
+            return self.statement.result(cut_short(self.model, driver), "none", self.values, driver)
         if not attempts:
             list(routes.plans(self.model, method, declined))  # They may have been passed over.
             analysis.check_designs()

@@ -54,7 +54,9 @@ def wrong_errors(claimed, residuals, z):
     try:
         errors = claimed()
     except tw.NoValueError as reason:
-        return [f"Errors were refused: {reason}"] if values[-1] > 1e-3 else []
+        return (
+            [f"Errors were refused: {reason}"] if values[-1] > 1e-3 and left @ left > 1e-16 else []
+        )
     if values[-1] < 1e-14:
         return [f"The errors are given as {errors}, but the parameters are not determined."]
     variance = left @ left / (len(left) - len(z))

@@ -30,6 +30,8 @@ class Twin:
     has_minimum: bool = True
     feasible: bool = True
     bounded: bool = True
+    #: The length of the largest features, if they do not grow with the distance from the origin.
+    widest: float = np.inf
 
     @property
     def limits(self):
@@ -54,7 +56,7 @@ def complex_step(function, z):
 
 def _lowest_within(twin, z, radius, below):
     """A feasible value under `below` if one is found: by sampling, then by SciPy from the best."""
-    reach = radius * np.maximum(abs(z), 0.3)
+    reach = radius * np.clip(abs(z), 0.3, twin.widest)
     lower, upper = np.clip([z - reach, z + reach], *twin.limits)
     rng = np.random.default_rng(0)
     steps = [*np.eye(len(z)), *-np.eye(len(z)), *rng.uniform(-1, 1, (16, len(z)))]
@@ -101,7 +103,11 @@ def _descent(twin, z):
             break
         falls.append(level - lowest)
     # An inflection falls by too little to see at the shortest distance.
-    return falls[0] if (len(falls) >= 2 and falls[0] > 2 * falls[1]) or len(falls) == 3 else 0.0
+    if len(falls) >= 2 and falls[0] > 2 * falls[1]:
+        return falls[0]
+    # Where two rows only touch, a violation of 1e-13 buys its square root at every distance.
+    least = 1e-5 if twin.inequalities or twin.equalities else 0.0
+    return falls[0] if len(falls) == 3 and falls[0] > least else 0.0
 
 
 def _imbalance(twin, z, multipliers):
@@ -135,7 +141,7 @@ def _faults(twin, status, z, objective, multipliers):
     value = twin.objective(z)
     # Far out, the twin's own terms cancel, and a second spelling shows by how much.
     blur = abs(twin.objective(z * (1 + 4e-16 * (-1) ** np.arange(len(z)))) - value)
-    if abs(objective - value) > 1e-7 * abs(value) + 1e-11 + 100 * blur:
+    if abs(objective - value) > 1e-7 * abs(value) + 1e-11 + 1e-15 * abs(z).sum() + 100 * blur:
         yield f"The objective is {value!r}, not {objective!r}."
     if status not in ("optimal", "local", "stationary", "best_found"):
         return

@@ -47,7 +47,10 @@ def waves(rng, size):
     rates = rng.standard_normal((size + rng.integers(-1, 2) or 1, size))
     weight, phases = pick(rng, 0.0, 0.1), rng.uniform(0, 6, len(rates)) * rng.integers(2)
     return Twin(
-        "waves", lambda z: np.sum(np.cos(rates @ z + phases)) + weight * (z @ z), _start(rng, size)
+        "waves",
+        lambda z: np.sum(np.cos(rates @ z + phases)) + weight * (z @ z),
+        _start(rng, size),
+        widest=1.0,
     )
 
 
@@ -129,9 +132,7 @@ def edge(rng, size):
         name,
         lambda z: np.sum((mix @ (z - target)) ** 2) + np.sum(term(z)),
         rng.uniform(0.1, 2, size) * (rng.random(size) < 0.5 if at_edge else 1),
-        0.0
-        if name in ("sqrt", "power 0.3", "power 1.5") or at_edge or rng.integers(2)
-        else -np.inf,
+        0.0 if name not in ("minus sqrt", "log") or at_edge or rng.integers(2) else -np.inf,
         smooth=False,
     )
 

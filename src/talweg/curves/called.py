@@ -1,6 +1,7 @@
 """Fit a curve whose function can only be called."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from talweg.routes.local.black_box import solve_black_box
 from talweg.solvers import gauss_newton
 from talweg.solvers.driver import Driver
 from talweg.solvers.gauss_newton import kinked
+from talweg.solvers.specks import searched
 
 _GAUSS_NEWTON = "gauss-newton"
 
@@ -65,7 +67,8 @@ class Called:
             ones, name = np.ones(count), _GAUSS_NEWTON
             summed = Absolute(rows, limits, -ones, ones)
             deviations = Largest(rows, limits, 0.0) if loss.name == "minimax" else summed
-            answer = kinked.solve(deviations, start, driver)
+            search = partial(kinked.solve, deviations)
+            answer = searched(search, start, Residuals(rows, limits).smooth, driver)
         numbers = answer.violation, answer.stationarity, answer.complementarity
         result = Result(
             answer.status,
@@ -94,7 +97,7 @@ class Called:
         method = self.task.method
         if method not in (None, _GAUSS_NEWTON):
             return solve_black_box(form.smooth(), start, method, driver)
-        answer = gauss_newton.solve(form, start, driver)
+        answer = searched(partial(gauss_newton.solve, form), start, form.smooth, driver)
         if answer.status == Status.LIMIT and method is None and not driver.limit_reached():
             history, driver.history = driver.history, []
             other, name = solve_black_box(form.smooth(), start, None, driver)

@@ -24,6 +24,8 @@ _MOST_TAILS = 8
 _FEW = 12
 #: Curvature goes as the inverse square of a coordinate, so beyond this it is near underflow.
 _OUT_OF_RANGE = 1e100
+#: An objective whose rounding error is this share of it has too few digits to show a minimum.
+BLUR = 1e-4
 
 
 def tails(walker: Walker) -> list[Array]:
@@ -61,6 +63,20 @@ def is_in_a_pole(terrain: Terrain) -> bool:
     terms = face.diagonal * face.x**2
     lost, undefined = (terms > 0) & (terms < 1e6 * blur), terrain.undefined
     return bool(lost.any()) and not terrain.at(-face.x * lost) and terrain.undefined > undefined
+
+
+def is_blurred(terrain: Terrain) -> bool:
+    """Whether the point's terms are so huge that rounding error rivals the objective itself.
+
+    That is also so at an exact fit, but there the objective is far below its size at the origin.
+    """
+    face = terrain.face
+    value = abs(face.point.value[0])
+    if face.noise <= BLUR * value:
+        return False
+    origin = face.form.rows.at(terrain.within_bounds(np.zeros(len(face.x))))
+    size = abs(face.weights[terrain.priced]) @ origin.magnitudes()[terrain.priced]
+    return bool(0 < BLUR * size < min(value, face.noise))
 
 
 def is_out_of_range(walker: Walker) -> bool:

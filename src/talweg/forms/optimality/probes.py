@@ -41,7 +41,7 @@ class Search:
         curvature = self.curvature
         found = self._downhill(newton)
         if found is None and curvature.negative is not None:
-            found = self.walker.both_ways(curvature.negative).lower
+            found = self.walker.both_ways(curvature.negative).lower or self._along_branches()
         found = found or self._along_flats() or self._within_cone()
         return found and self._zeroed(found)
 
@@ -77,6 +77,19 @@ class Search:
                 break
             best = probe
         return best
+
+    def _along_branches(self) -> Probe | None:
+        """A row with no gradient, like x * y == 0 at zero, hides which directions keep it."""
+        face = self.face
+        binding = face.held_rows | face.weak_rows
+        if not (binding.any() and (face.steepness @ face.lengths == 0)[binding].any()):
+            return None
+        self.complete = False
+        for k in np.flatnonzero(~face.held)[:_SMALL]:
+            axis = np.eye(1, len(face.x), k)[0] * face.lengths / face.unit**0.5
+            if (found := self.walker.both_ways(axis).lower) is not None:
+                return found
+        return None
 
     def _zeroed(self, found: Probe) -> Probe:
         """Coordinates that shrink by a fixed share at each step never arrive, so try zero."""
@@ -147,7 +160,7 @@ class Search:
 
     def _along_valleys(self, walks: list[Walk]) -> Probe | None:
         affordable = self.walker.dense and len(self.face.x) <= _VALLEY_SIZE
-        bent = [walk for walk in walks if affordable and (walk.bent or self._went_far(walk))]
+        bent = [walk for walk in walks if affordable and (walk.bent or self._may_bend(walk))]
         for walk in bent[: _MOST_VALLEYS if self.small else 1]:
             found, fades = follow(self.terrain, walk.direction, far=self.small)
             self.plateau |= fades
@@ -155,14 +168,10 @@ class Search:
                 return found
         return None
 
-    def _went_far(self, walk: Walk) -> bool:
-        """Whether some coordinate had changed so much by the rise that the curvature at the
-        point was no longer a guide to the floor."""
-        x = self.face.x
-        if not (self.small and walk.rise < 1e-3 * self.walker.extent(walk.direction)[2]):
-            return False
-        changed = (walk.rise * abs(walk.direction) > 0.05 * abs(x)) & (x != 0)
-        return bool(changed.any()) and self.walker.cancels(walk.direction)
+    def _may_bend(self, walk: Walk) -> bool:
+        """Whether terms cancel along it, and yet it rose at once: the floor may have been lost."""
+        early = self.small and walk.rise < 1e-3 * self.walker.extent(walk.direction)[2]
+        return early and self.walker.cancels(walk.direction)
 
     def _evened(self, flats: list[Array], rises: list[float]) -> Array:
         """Mixtures are fair only of directions that raise the objective about equally."""

@@ -7,10 +7,11 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.derivatives.base import Evaluation
-from talweg.forms.optimality.asymptotes import is_in_a_pole
+from talweg.forms.optimality.asymptotes import is_blurred, is_in_a_pole
 from talweg.forms.optimality.curvature import Curvature, curvature_on
 from talweg.forms.optimality.face import Face, share
 from talweg.forms.optimality.probes import Search
+from talweg.forms.optimality.runaway import violation
 from talweg.forms.optimality.terrain import ExpiredError, Terrain
 from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.results.certificate import Status
@@ -25,6 +26,10 @@ PLATEAU = (
     "The objective levels off along some direction instead of turning upward, so this is a "
     "plateau or an asymptote and no minimum has been shown. Parameters may be running off towards "
     "a limit that no values attain: start elsewhere, add bounds, or simplify the model."
+)
+_BLURRED = (
+    "The terms have grown so large that rounding error hides the objective's changes. "
+    "Start elsewhere, or add bounds."
 )
 _POLE = (
     "The point is next to where the objective is undefined or infinite: a pole, perhaps. "
@@ -145,6 +150,10 @@ def _examine(face: Face, expired: Callable[[], bool]) -> _Finding:
         return _Finding(Status.LIMIT, PLATEAU, zero.point if zero and arrived else None)
     if is_in_a_pole(terrain):
         return _Finding(Status.LIMIT, _POLE)
+    if is_blurred(terrain):
+        return _Finding(Status.LIMIT, _BLURRED)
+    if face.count and (swept := _swept(face)) is not None:
+        return _Finding(Status.LIMIT, "Some coordinates are all but zero.", swept)
     if (landing := face.landing()) is not None:
         landed = terrain.at(landing)
         if landed is not None and not landed.higher:
@@ -186,6 +195,19 @@ def _examine(face: Face, expired: Callable[[], bool]) -> _Finding:
 def _is_constant(face: Face) -> bool:
     everything, objective = np.ones(len(face.x), bool), np.arange(face.count + 1) == 0
     return face.form.rows.feels(face.x, everything, objective) is False
+
+
+def _swept(face: Face) -> Evaluation | None:
+    """Specks that make up a row would pass for its scale, and hide a kink or a fork at zero."""
+    sizes = abs(face.x)
+    pulls = abs(face.slope) + abs(face.weights[1:]) @ face.steepness + face.diagonal * sizes
+    specks = (sizes > 0) & (pulls > 0) & (pulls * sizes < 1e-3 * face.noise)
+    specks &= (face.form.lower <= 0) & (face.form.upper >= 0)
+    if not (specks.any() and (face.steepness @ (sizes * specks) > 1e-3 * face.row_sizes).any()):
+        return None
+    point = face.form.rows.at(face.x * ~specks)
+    is_level = abs(point.value[0] - face.point.value[0]) <= face.noise
+    return point if is_level and violation(face.form, point) <= 1e-12 else None
 
 
 def _test_radius(face: Face, gain: float) -> float:

@@ -140,7 +140,7 @@ class Walker:
             return one_sided and not (self._is_scaling(walk, own) or self.is_hinge(walk))
         if face.product(direction).any() or (face.diagonal * direction).any():
             return False
-        if face.gradient[direction != 0].any():
+        if face.gradient[direction != 0].any() or face.slope[direction != 0].any():
             return bool(face.residual @ direction) and not face.count
         return None
 
@@ -148,7 +148,10 @@ class Walker:
         """A ratio is level along a whole ray, which ends where its parameters pass through zero."""
         if walk.rise < 0.99 * own or not self.cancels(walk.direction):
             return False
-        probe = self.terrain.at(0.99 * own * walk.direction)
+        x, step = self.face.x, 0.99 * own * walk.direction
+        if not (abs(x + step) < 0.05 * abs(x)).any():
+            return False
+        probe = self.terrain.at(step)
         return probe is not None and not self.floor(probe, walk.direction).higher
 
     def is_hinge(self, walk: Walk) -> bool:

@@ -19,6 +19,7 @@ from talweg.arrays import Array, spread
 from talweg.derivatives.base import Differentiable, Evaluation
 from talweg.expressions.leaves import Variable
 from talweg.forms.optimality import Verdict, judge
+from talweg.forms.optimality.asymptotes import BLUR
 from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.functions.elementary import Times
 from talweg.functions.losses import Square
@@ -241,10 +242,21 @@ class Smoothed:
             form = replace(self.form, lower=limits[0], upper=limits[1])
             point = form.rows.at(x)
             verdict = judge(form, point, multipliers, driver.tol, expired=driver.out_of_time)
-            if verdict.status == Status.LIMIT or self._were_idle(verdict, limits):
+            if verdict.status == Status.LIMIT:
+                return verdict
+            if self._were_idle(verdict, limits) and self._is_faithful(verdict.point):
                 return verdict
             point, multipliers = verdict.point, verdict.multipliers
         return verdict._replace(status=Status.LIMIT, message="The kinks at this point are unclear.")
+
+    def _is_faithful(self, point: Evaluation) -> bool:
+        """Whether the objective is the written one. Among huge terms, any tie looks met."""
+        size = self.model.layout.size
+        written = self._written.at(point.x[:size]).value[0]
+        if (error := abs(written - point.value[0])) <= BLUR * abs(written):
+            return True
+        origin = np.clip(0.0, self.form.lower[:size], self.form.upper[:size])
+        return not 0 < BLUR * self._written.at(origin).magnitudes()[0] < error
 
     def _were_idle(self, verdict: Verdict, limits: Array) -> bool:
         """Whether holding them hid no descent, now that the judge has refined the point."""

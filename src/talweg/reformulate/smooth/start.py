@@ -15,6 +15,10 @@ from talweg.reformulate.steps.point import Values
 _TRIES = 30
 
 
+class UndefinedStartError(ModelError):
+    """No point was found at which a local method could begin."""
+
+
 def defined_start(model: Model, given: Array | None) -> Array:
     """The user's start, moved within the bounds, and completed where it is NaN.
 
@@ -31,7 +35,7 @@ def defined_start(model: Model, given: Array | None) -> Array:
         if not missing.any():
             break
     tried = ", and at every other point tried" if missing.any() else ""
-    raise ModelError(
+    raise UndefinedStartError(
         f"{faults[0]} at the starting point{tried}. Give a start at which the model is defined, "
         "with tw.Variable(start=...) or solve(start=...)."
     )

@@ -20,7 +20,7 @@ _STRAY = 1e10
 #: In the variables' lengths: a step that suggests a singular Hessian, a point that calls for new
 #: scales, and one that has run off.
 _WILD, _OUTGROWN, _DIVERGED = 1e4, 1e2, 1e20
-MOST_STEPS, _MOST_FAILURES = 3000, 2
+_MOST_STEPS, _MOST_FAILURES = 3000, 2
 #: Above this shift of the Hessian, the multipliers are no longer believed.
 _INFLATED = 1e8
 #: A fall of the barrier that tells active gaps from others, and the power of it that is clear.
@@ -43,7 +43,9 @@ class Path:
         self.now = _inside(program, point, push)
         self.barrier, self.filter = Barrier(program, 10 * push), Filter(program, self.now)
         self._measured = self.now.point.x
-        self.steps = 0
+        # With no rows to meet, a small model that is still moving after so long has run off.
+        few = math.inf if len(program.void) else 500 + 20 * program.form.size
+        self.steps, self.allowance = 0, min(_MOST_STEPS, few)
         #: The least shift of the Hessian, which grows while steps have to be cut back.
         self._damping = 0.0
         #: The shift for the next wild step. It falls while the steps that it gives are taken whole.
@@ -61,7 +63,7 @@ class Path:
                 return Stop.CONVERGED
             stuck = progress.is_stuck(self.now.point.x, whole)
             if (
-                self.steps >= MOST_STEPS
+                self.steps >= self.allowance
                 or progress.failures > _MOST_FAILURES
                 or not math.isfinite(whole)
             ):

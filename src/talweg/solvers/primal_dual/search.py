@@ -11,7 +11,7 @@ from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.results.certificate import Status
 from talweg.solvers.driver import Driver
 from talweg.solvers.primal_dual.finish import finish
-from talweg.solvers.primal_dual.interior import MOST_STEPS, Path, Stop
+from talweg.solvers.primal_dual.interior import Path, Stop
 from talweg.solvers.primal_dual.launch import launched
 from talweg.solvers.primal_dual.program import Program
 
@@ -72,7 +72,9 @@ class _Search:
                 fallback or answer, answer, key=lambda each: shortfall(each, self.driver.tol)
             )
             assert answer.x is not None
-            if (steps := steps + path.steps) > 1.5 * MOST_STEPS and self.driver.max_iter is None:
+            if (
+                steps := steps + path.steps
+            ) > 1.5 * path.allowance and self.driver.max_iter is None:
                 break
             if escape is not None:
                 # The noise breaks every symmetry at once, where the escape may break only one.
