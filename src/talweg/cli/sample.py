@@ -14,7 +14,7 @@ from talweg.cli import files
 from talweg.cli.survey import Survey, survey
 from talweg.cli.terminal import note
 from talweg.errors import ModelError
-from talweg.linear.row_blocks import BLOCK_ENTRIES, RowBlocks
+from talweg.linear.row_blocks import RowBlocks
 from talweg.regression import BlockData, Data, Specification
 from talweg.tables import Encoding, Table, TableError
 from talweg.tables.census import Census
@@ -28,6 +28,8 @@ _FEW_LABELS = 20
 _LEAST_NEW_SHARE, _MOST_CHECKED = 1e-13, 2000
 #: A design of more entries, from a table that was read in pieces, is fitted by blocks.
 MOST_IN_MEMORY = 2**23
+#: The entries of the design in one block.
+BLOCK_ENTRIES = 2**21
 
 
 @dataclass(frozen=True)
