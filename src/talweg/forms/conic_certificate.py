@@ -143,10 +143,11 @@ class Judge:
         prices, corner = self._press(gradient, terms)
         bound += prices @ corner
         size += abs(prices) @ abs(corner)
-        # What was taken for rounding is still charged, at the size of the point itself; but a
-        # bound with no terms holds at every scale, and any charge would be all of the gap.
+        # What was taken for rounding, or lost to it, is charged at the size of the point itself.
+        # But a bound with no terms holds at every scale, and a charge would be all of the gap.
         if size:
             bound += np.minimum((gradient - prices) * anchor, 0.0).sum()
+            bound -= EPSILON / 2 * terms @ abs(anchor)
         return Dual(float(bound) if math.isfinite(bound) else -math.inf, duals, prices, float(size))
 
     def gap(self, primal: Primal, dual: Dual, tol: float) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.functions.base import Function
-from talweg.functions.elementary import Log, Power
+from talweg.functions.elementary import Log, Power, XLogX
 from talweg.functions.losses import Exp, Huber, Softplus, Square, SquaredHinge
 from talweg.functions.reductions import LogSumExp
 from talweg.functions.special import Expm1
@@ -77,8 +77,11 @@ class Magnitudes:
             self._spread(rows, known)
         if _infer(self.objective, _sizes(self.objective - self.objective.offset, known), known):
             self._spread(rows, known)
-        if _fill(known, np.arange(len(bounds)), np.ones(len(bounds))):
-            self._spread(rows, known)
+        for batch in self.batches:  # The least of x * log(x) is near one in any units.
+            if isinstance(batch.function, XLogX):
+                _infer(batch.args[0].listed(), np.ones(batch.args[0].size), known)
+        _fill(known, np.arange(len(bounds)), np.ones(len(bounds)))
+        self._spread(rows, known)
         return _positive(known)
 
     def _measure(self, known: Array, x: Array) -> None:

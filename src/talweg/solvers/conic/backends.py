@@ -76,8 +76,10 @@ def highs(program: Program, effort: Effort) -> Proposal:
         options["presolve"] = "off"
     elif program.nonzeros > 2 * BRIEF and program.linear.any() and effort.accuracy > 1e-11:
         options["solver"] = "ipm"  # Proofs of infeasibility, and second tries, keep to simplex.
-    if effort.iterations is not None:
-        options["simplex_iteration_limit"] = options["ipm_iteration_limit"] = effort.iterations
+    # On data that is nearly singular the simplex method can wander for ever.
+    most = 30 * (program.height + program.width) + 1000
+    most = most if effort.iterations is None else min(most, effort.iterations)
+    options["simplex_iteration_limit"] = options["ipm_iteration_limit"] = min(most, 2**31 - 1)
     for name, value in options.items():
         solver.setOptionValue(name, value)
     rows, _, values, (height, width) = program.entries

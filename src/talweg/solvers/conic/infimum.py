@@ -13,6 +13,8 @@ from talweg.solvers.driver import Driver
 _POSITIVE = 1e-7
 #: What is this small a share of its terms is taken for rounding.
 _EXACT = 1e-12
+#: An infimum is zero if it is this share of the objective at a point well inside the cones.
+_NOTHING = 1e-10
 _UNATTAINED = (
     "No point attains the objective's value: it is approached along a path that sets out in "
     "result.direction(variable). Bound that variable, or add a penalty on it."
@@ -46,16 +48,22 @@ def _at_horizon(far: Horizon, budget: Budget) -> ConicAnswer | None:
     relaxed = verdict(far.form, budget)
     if relaxed.status == Status.UNBOUNDED:
         return relaxed._replace(x=None, message=_UNBOUNDED)
-    if relaxed.status != Status.OPTIMAL or relaxed.duals is None or relaxed.objective is None:
+    if relaxed.duals is None or relaxed.objective is None:
+        return None
+    size = abs(far.form.linear) @ abs(inside.x[1:])
+    is_tiny = max(abs(relaxed.objective), abs(relaxed.bound)) <= _NOTHING * size
+    if is_tiny and relaxed.status != Status.OPTIMAL and relaxed.bound <= 0:
+        # An infimum of zero, as on separable data, lies where the cones are degenerate.
+        relaxed = relaxed._replace(objective=0.0, gap=0.0)
+    if relaxed.gap > budget.driver.tol or relaxed.violation > budget.driver.tol:
         return None
     # A remainder with a price is zero at every minimiser, and its cone then demands more.
     form, prices = far.form, relaxed.duals[far.rows]
-    rounding = _EXACT * (abs(form.linear) @ abs(inside.x[1:]))
-    vanishing = prices * (form.offset - form.matrix @ inside.x[1:])[far.rows] > rounding
+    vanishing = prices * (form.offset - form.matrix @ inside.x[1:])[far.rows] > _EXACT * size
     if not (vanishing[far.owners].any() and form.linear.any()):
         return None
     attained = verdict(far.attaining(vanishing), budget)
-    margin = budget.driver.tol * abs(relaxed.objective)
+    margin = max(budget.driver.tol * abs(relaxed.objective), _NOTHING * size)
     if not attained.bound > relaxed.objective + margin:
         return None
     numbers = relaxed.objective, relaxed.bound, relaxed.gap
