@@ -132,11 +132,13 @@ class Generalised:
 
     def whole_gap(self, answer: Answer) -> float:
         """The gap with the blur counted, unless it is all that is left of a perfect fit."""
-        smooth, blur = self.smooth, answer.blur
+        if not (blur := answer.blur):
+            return answer.gap
+        smooth = self.smooth
         costs = self.slopes(self.offset) * self.offset
         unfitted = costs.sum() + smooth.weights @ smooth.function.value(smooth.offset)
         is_perfect = abs(answer.bound) <= blur <= _MOST_BLUR * unfitted
-        return answer.gap if is_perfect or not blur else answer.gap + blur / abs(answer.objective)
+        return answer.gap + (0.0 if is_perfect else blur / max(abs(answer.objective), blur))
 
     def _noise(self, x: Array, fitted: Array, kink_terms: Array, objective: float) -> float:
         """The rounding error in the objective's own terms."""

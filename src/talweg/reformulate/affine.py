@@ -251,6 +251,10 @@ def _coefficients(left: LinearMap, right: LinearMap) -> list[tuple[Array, Array]
     size = left.shape[0]
     if size == 1:
         return [(weights_of(left), weights_of(right))]
+    if isinstance(left, Entries) and isinstance(right, Entries):  # They hold their own signs.
+        negated = right.rows, right.columns, -right.values
+        if algebra.same((left.rows, left.columns, left.values), negated):
+            return [(-np.ones(size), np.ones(size))]
     pairs, others = [], algebra.parts_of(right)
     for scale, core in algebra.parts_of(left):
         match = next((i for i, other in enumerate(others) if algebra.same(core, other[1])), None)

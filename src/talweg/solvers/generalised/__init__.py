@@ -142,8 +142,16 @@ def _snapped(form: Generalised, x: Array, heading: Array, duals: Duals, driver: 
     held = (heading == 0) | (abs(u) <= 4 * EPSILON * sizes)
     held &= (form.softness == 0) & (form.high > form.low)
     answers = []
-    if (spline := on_lattice(form, x, held)) is not None:
-        answers.append(form.certify(fused(form, spline, held), duals))
-    if not answers or answers[0].error > 1e-3 * driver.tol:
-        answers.append(form.certify(fused(form, x, held), duals))
+    for point in _roundings(form, x, held):
+        answers.append(answer := form.certify(point, duals))
+        if max(answer.error, form.whole_gap(answer)) <= 1e-3 * driver.tol:
+            break
     return min(answers, key=lambda each: (max(each.error, driver.tol), each.objective))
+
+
+def _roundings(form: Generalised, x: Array, held: Array) -> Iterator[Array]:
+    if (spline := on_lattice(form, x, held)) is not None:
+        yield (pinned := fused(form, spline, held))
+        if (pinned != spline).any():  # A pin may lie off the lattice.
+            yield spline
+    yield fused(form, x, held)
