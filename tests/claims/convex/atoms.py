@@ -142,12 +142,15 @@ GROUPS = Atom(
         lambda u, _: tw.group_norm(u.ravel(), np.indices(u.shape)[0].ravel(), np.ones(u.shape[0])),
     ],
 )
-LOG_SUM_EXP = Atom(
-    "log-sum-exp",
+MULTINOMIAL = Atom(
+    "multinomial",
     None,
-    lambda u, _: special.logsumexp(u, axis=1).sum(),
-    lambda u, _: cp.sum(cp.log_sum_exp(u, axis=1)),
-    whole=[lambda u, _: tw.sum(tw.log_sum_exp(u, axis=1))],
+    lambda u, labels: -np.sum(labels * special.log_softmax(u, axis=1)),
+    lambda u, labels: cp.sum(cp.log_sum_exp(u, axis=1)) - cp.sum(cp.multiply(labels, u)),
+    whole=[
+        lambda u, labels: tw.sum(tw.log_sum_exp(u, axis=1)) - tw.sum(labels * u),
+        lambda u, labels: tw.sum(tw.log_sum_exp(u, axis=1) - u[labels.nonzero()]),
+    ],
 )
 ISOTROPIC = Atom(
     "isotropic tv",

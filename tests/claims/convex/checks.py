@@ -136,11 +136,12 @@ def _ray(stated, written, result, found):
         yield "The ray is zero."
         return
     start = twin.planted
-    near, far = (start + step * direction / abs(direction).max() for step in (1e-1, 1e4))
+    back, near, far = (start + step * direction / abs(direction).max() for step in (-1e2, 0.1, 1e4))
     misses = [np.max(each.violation(far)) for each in twin.constraints]
     if max([*misses, np.max(twin.lower - far), np.max(far - twin.upper)]) > 1e-4:
         yield "The ray leaves the feasible set."
-    if not twin.value(far) < twin.value(start) or twin.value(far) > twin.value(near) + 1e-4:
+    error = 1e-4 + 1e-12 * abs(twin.value(near))
+    if not twin.value(far) < min(twin.value(back), twin.value(near) + error):
         yield "The objective does not keep falling along the ray."
     if not isinstance(found, Found):
         return

@@ -18,7 +18,7 @@ class Term:
     matrix: np.ndarray
     offset: np.ndarray | float = 0.0
     weight: np.ndarray | float = 1.0
-    setting: float | None = None
+    setting: np.ndarray | float | None = None
     shape: tuple[int, ...] = (-1,)
     #: Whether the weight is so large that the argument is zero at the optimum.
     is_rigid: bool = False
@@ -31,7 +31,8 @@ class Term:
 
     def costs(self, argument):
         with np.errstate(all="ignore"):
-            return self.weight * self.atom.value(argument.reshape(self.shape), self.setting)
+            values = self.atom.value(argument.reshape(self.shape), self.setting)
+            return np.where(self.weight == 0, 0.0, self.weight * values)
 
     def value(self, x):
         argument = self.argument(x)

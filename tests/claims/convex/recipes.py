@@ -216,9 +216,9 @@ def entropies(rng):
     if kind == "multinomial":
         height = rng.integers(3, 15)
         matrix = np.kron(design(rng, height, size), np.eye(3))
-        chosen = matrix[3 * np.arange(height) + rng.integers(3, size=height)]
+        labels = np.eye(3)[rng.integers(3, size=height)]
         model = Model([(size, 3)], np.zeros(3 * size), is_uniform=True)
-        model.terms = [Term(atoms.LOG_SUM_EXP, matrix, shape=(-1, 3)), Term(atoms.LINEAR, -chosen)]
+        model.terms = [Term(atoms.MULTINOMIAL, matrix, setting=labels, shape=(-1, 3))]
         choices = atoms.ABS, atoms.SQUARE, atoms.GROUPS
         model.terms += [_penalty(model, np.eye(3 * size), rng, *choices)] * (rng.random() < 0.8)
         return model
@@ -249,3 +249,4 @@ RECIPES = (
     entropies,
     planted,
 )
+SUMS_OVER_ROWS = squares, penalised, penalised, piecewise

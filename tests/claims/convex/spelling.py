@@ -1,5 +1,7 @@
 """Write a model for talweg, in one of its spellings and with its data in one of many formats."""
 
+from functools import partial
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -10,15 +12,17 @@ from .data import pick
 
 
 class Written:
-    def __init__(self, model, rng, is_path=False):
-        self.model, self.rng = model, rng
+    def __init__(self, model, rng, *, is_path=False, in_blocks=False):
+        self.model, self.rng, self.in_blocks = model, rng, in_blocks
         self.variables = [
             tw.Variable(shape, lower=_bound(model.lower[span], shape), upper=_bound(upper, shape))
             for shape, span in zip(model.shapes, model.spans, strict=True)
             for upper in [model.upper[span]]
         ]
         self.definitions = []
-        terms = [self._term(term, may_define=model.is_convex) for term in model.terms]
+        terms = [
+            self._term(term, may_define=model.is_convex and not in_blocks) for term in model.terms
+        ]
         #: A path sweeps this factor on the last term.
         self.factor = tw.Parameter(1.0) if is_path else None
         terms[-1] = self.factor * terms[-1] if is_path else terms[-1]
@@ -59,8 +63,18 @@ class Written:
                 return (self._stored(block[::width, ::width]) @ variable).ravel()
         return self._stored(block) @ flat
 
+    def _blockwise(self, term):
+        """The design in blocks of uneven length, some of them empty."""
+        cuts = np.sort(self.rng.integers(len(term.matrix) + 1, size=self.rng.integers(4)))
+        blocks = np.split(term.matrix[:, self.model.spans[0]], cuts)
+        readers = [partial(tuple, [self._stored(block)]) for block in blocks]
+        (design,) = tw.row_blocks(readers, list(map(len, blocks)), [blocks[0].shape[1:]])
+        return sum((term.matrix[:, -1] * c for c in self.variables[1:]), design @ self.variables[0])
+
     def _linear(self, term):
         """Every variable occurs in the first term, if only times zero."""
+        if self.in_blocks and term is self.model.terms[0]:
+            return self._blockwise(term)
         pairs = zip(self.model.spans, self.variables, strict=True)
         return sum(
             self._product(term.matrix[:, span], variable)
@@ -77,7 +91,8 @@ class Written:
             copy = tw.Variable(argument.shape)
             self.definitions.append(copy == argument)
             argument = copy
-        argument, weight = argument.reshape(term.shape), np.ravel(term.weight)
+        argument = argument.reshape(term.shape) if len(term.shape) > 1 else argument
+        weight = np.ravel(term.weight)
         if may_define and atom in (atoms.ABS, atoms.HINGE) and rng.random() < 0.08:
             slack = tw.Variable(argument.shape)
             self.definitions += [
