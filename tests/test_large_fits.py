@@ -69,7 +69,8 @@ def test_a_ridged_fit_leaves_nothing_for_newtons_method(name, kind, unit):
     x, c, (loss, derivatives) = tw.Variable(A.shape[1]), tw.Variable(), LOSSES[name]
     objective = weights @ loss(A @ x + c, y) + ridge / 2 * tw.sum_squares(x)
     result = tw.Problem(minimize=objective).solve()
-    assert result.status == "optimal" and result.method in ("working-set", "least-squares")
+    assert result.status == "optimal"
+    assert result.method in ("working-set", "least-squares")
 
     slopes, curvatures = derivatives(dense(A) @ result[x] + result[c], y)
     rows = np.c_[(dense(A) - dense(A).mean(axis=0)) / unit, np.ones(len(y))]
@@ -84,7 +85,7 @@ def test_a_ridged_fit_leaves_nothing_for_newtons_method(name, kind, unit):
 def test_a_multinomial_fit_is_stationary(kind):
     rng = np.random.default_rng(1)
     A = design(kind, rng)
-    scores = signal(A, rng, 4) + [2, 0, 0, -1] + rng.gumbel(size=(A.shape[0], 4))
+    scores = signal(A, rng, 4) + np.array([2, 0, 0, -1]) + rng.gumbel(size=(A.shape[0], 4))
     labels, W, c = np.eye(4)[scores.argmax(axis=1)], tw.Variable((A.shape[1], 4)), tw.Variable(4)
     e = A @ W + c
     objective = tw.sum(tw.log_sum_exp(e, axis=1)) - tw.sum(labels * e) + tw.sum_squares(W) / 2
@@ -138,7 +139,8 @@ def test_a_tall_lasso_has_the_gap_that_it_claims(kind, outputs):
     objective = (residuals**2).mean(axis=0).sum() / 2 + 0.01 * abs(W).sum()
     duals = residuals / np.maximum(abs(centred.T @ residuals).max(axis=0) / len(A) / 0.01, 1)
     bound = (duals * (Y - Y.mean(axis=0)) - duals**2 / 2).mean(axis=0).sum()
-    assert model.status_ == "optimal" and objective - bound <= 1e-6 * objective
+    assert model.status_ == "optimal"
+    assert objective - bound <= 1e-6 * objective
     assert model.objective_ == pytest.approx(objective, rel=1e-10)
     assert model.certificate_.bound == pytest.approx(bound, rel=1e-8)
 

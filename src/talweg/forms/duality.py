@@ -184,7 +184,9 @@ class Survey:
 
     def _gap_at(self, scale: Array, gradient: Array) -> Array:
         _, penalty, x, _ = self._live
-        gap = self._rows_gap(scale) + penalty.fenchel_gap(x, gradient, self.strength, scale)
+        gap = penalty.fenchel_gap(x, gradient, self.strength, scale)
+        if (gap < np.inf).any():  # The rows take far longer.
+            gap = gap + self._rows_gap(scale)
         if self.part.equalities is not None and self.multipliers is not None:
             gap += abs(self.multipliers * self.part.equalities.residual(self.x)).sum(axis=-1)
         return np.where(gap == gap, np.maximum(gap, 0.0), np.inf)
@@ -217,6 +219,8 @@ class Survey:
                 other = self._gap_at(scale, gradient)
                 self.scale = np.where((other < gap)[:, None], scale, self.scale)
                 gap = np.minimum(gap, other)
+                if (gap <= 1e-3 * tol * abs(self.objective)).all():
+                    break
             relative = relative_gap(gap, self.objective, noise)
         if self.part.equalities is not None:  # An infeasible point has earned no gap.
             relative = np.where(self.violations <= FEASIBLE, relative, np.inf)

@@ -5,12 +5,14 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from talweg.arrays import Array, PerEntry, pick, spread
 from talweg.forms.composite import AS_WRITTEN, Composite
 from talweg.forms.duality import Sizes, Survey
 from talweg.linear.design import is_constant
 from talweg.linear.matrices import Dense
+from talweg.linear.normal_equations import triangular_root
 from talweg.linear.threads import over_blocks
 
 #: Entries in a block of rows that is still in the cache when it is read again.
@@ -23,6 +25,8 @@ class Moments(NamedTuple):
     gram: Array
     #: With the columns: a row for each response.
     products: Array
+    #: Each response's own sum of squares.
+    squares: Array
 
 
 @dataclass
@@ -85,7 +89,22 @@ class Squares:
         self.column_squares = gram.diagonal() + self.total_weight * self.centre**2
         flat = is_constant(self.centre, gram.diagonal(), self.total_weight)
         gram[flat] = gram[:, flat] = 0.0
-        return Moments(gram, heaviest * sums[width:-1, :width] * ~flat)
+        return Moments(gram, heaviest * sums[width:-1, :width] * ~flat, heaviest * squares[width:])
+
+    def few_rows(self) -> tuple[Array, Array] | None:
+        """A design, with the intercept's column, and responses that give nearly the same sums."""
+        moments = self.moments(single=False)
+        if moments is None:
+            return None
+        root = triangular_root(moments.gram)
+        safe = root + np.diag(root.diagonal() == 0)
+        explained = solve_triangular(safe, moments.products.T, "T", check_finite=False)
+        rest = np.sqrt((moments.squares - (explained**2).sum(axis=0)).clip(0.0))
+        scale, width = self.total_weight**0.5, len(root)
+        columns = np.zeros((width + 2, width + self.intercept))
+        columns[:width, :width] = root
+        columns[-1] = scale * np.append(self.centre, 1.0)[: columns.shape[1]]
+        return columns, np.vstack([explained, rest, scale * self.response_means])
 
     def survey(self, coefficients: Array) -> "SquaresSurvey":
         """At a row of coefficients for each response, and the intercepts that suit them."""

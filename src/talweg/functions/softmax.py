@@ -9,6 +9,9 @@ from talweg.arrays import Array, PerEntry
 from talweg.functions.losses import SmoothLoss, x_log_x
 from talweg.linear.outputs import Coupled
 
+#: On more entries than this, it is worth checking whether all are small enough to need no shift.
+_LONG, _SAFE = 10_000, 100.0
+
 
 @dataclass(frozen=True)
 class Softmax(SmoothLoss):
@@ -18,9 +21,12 @@ class Softmax(SmoothLoss):
     name, model = "log_sum_exp", "multinomial regression"
     recedes = True
 
-    def _exponentials(self, u: Array) -> tuple[Array, Array, Array]:
-        """exp(u - largest) by sample, their sums, and the largest entries."""
+    def _exponentials(self, u: Array) -> tuple[Array, Array, PerEntry]:
+        """exp(u - shift) by sample, their sums, and the shifts, which keep those in range."""
         grouped = u.reshape(*u.shape[:-1], -1, self.outputs)
+        if u.size > _LONG and u.min() > -_SAFE and u.max() < _SAFE:
+            exponentials = np.exp(grouped)
+            return exponentials, exponentials @ np.ones(self.outputs), 0.0
         # NumPy reduces a short last axis slowly.
         largest = np.ascontiguousarray(grouped.swapaxes(-1, -2)).max(axis=-2)
         exponentials = np.exp(grouped - largest[..., None])

@@ -115,6 +115,17 @@ def cholesky(gram: Array, worst_condition: float) -> tuple[Array, float]:
     return factor * lengths, 1 / reciprocal
 
 
+def triangular_root(gram: Array, least_damping: float = 1e-12) -> Array:
+    """R with R.T @ R = gram, once the diagonal is raised enough to outweigh rounding."""
+    diagonal = gram.diagonal().copy()
+    for damping in (least_damping, 1e-9, 1e-6, 1e-3, 1.0):
+        np.fill_diagonal(gram, np.where(diagonal > 0, diagonal * (1 + damping), 1.0))
+        factor, failed = dpotrf(gram.T)
+        if not failed:
+            return factor * (diagonal > 0)
+    return np.diag(np.sqrt(abs(diagonal)))
+
+
 def triangular_factor(read: Any, count: int, width: int) -> Array:
     """R of the QR factorisation of the `count` rows that `read(block)` gives, block by block."""
     factors: dict[int, Array] = {}

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from talweg.arrays import Array, spread
+from talweg.arrays import Array, pick, spread
 from talweg.linear.lengthy import dpotrf
 from talweg.linear.matrices import Dense, Matrix, Sparse, side_by_side
 from talweg.linear.threads import over_blocks
@@ -42,6 +42,13 @@ class Coupled:
         grouped = self._by_sample(values)
         means = np.einsum("...k,...k->...", grouped, self.shares)
         return (grouped - means[..., None]).reshape(values.shape)
+
+    def square(self, values: Array, factors: Any) -> float:
+        """values @ (factors * self * values), quickly but with cancellation."""
+        weighted, ones = self.diagonal * values, np.ones(self.outputs)
+        sums, totals = (self._by_sample(each) @ ones for each in (weighted, self.diagonal))
+        means = sums / (totals + 1e-300) * pick(factors, slice(None, None, self.outputs))
+        return float(weighted @ (factors * values) - sums @ means)
 
     def __mul__(self, values: Array) -> Array:
         return self.diagonal * self.centred(values)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,17 @@ class Preconditioner:
             each = min(each, self.data.gram_work() / count * 2 + 20)
         return rows * each + outputs * width**2 * (8 + 0.01 * width) + 1e5
 
+    @cached_property
+    def _is_even(self) -> bool:
+        return bool((self.ridge == self.ridge[:, :1]).all())
+
+    def balanced(self, x: Array) -> Array:
+        """Less any shift of all the classes, which only the ridge sees and the optimum lacks."""
+        outputs = self.ridge.shape[1]
+        if not self._is_even:
+            return x
+        return x - (x.reshape(-1, outputs) @ np.full(outputs, 1 / outputs)).repeat(outputs)
+
     def diagonal(self, weights: Any) -> Inverse:
         by_row, shares = self._by_row(weights)
         if isinstance(self.data, Sparse):
@@ -88,7 +100,11 @@ class Preconditioner:
             elif self.level:
                 centre = self.data.means(by_row)
         squares[is_constant(centre, squares, by_row.sum())] = 0.0
-        curvatures = squares[:, None] * shares + self.ridge[: len(centre)]
+        ridge = self.ridge[: len(centre)]
+        if isinstance(self.data, Dense) and ridge.all() and len(by_row) < 2 * len(centre):
+            # Any other scaling leaves the span of the rows, and only the ridge would bring it back.
+            squares = ridge[:, 0] * np.mean(squares / ridge[:, 0])
+        curvatures = squares[:, None] * shares + ridge
         scaling, totals = 1 / np.where(curvatures > 0, curvatures, np.inf), by_row.sum() * shares
         return self._with_level(lambda table: scaling * table, centre, totals, weights)
 
@@ -156,19 +172,14 @@ class Preconditioner:
         level, ridge = self.level, self.ridge
         curvatures = level**2 * totals + ridge[-1]
         shares = level * totals / curvatures
-        # Only the ridge resists a shift of all the classes, and the optimum has none.
-        is_balanced = isinstance(weights, Coupled) and (ridge == ridge[:, :1]).all()
-        means = np.full((ridge.shape[1], 1), 1 / ridge.shape[1])
 
         def inverse(gradient: Array) -> Array:
             table = gradient.reshape(ridge.shape)
-            if is_balanced:
-                table = table - table @ means
             if level:
-                step = solve(table[:-1] - np.outer(centre, shares * table[-1]))
-                step = np.vstack([step, table[-1] / curvatures - shares * (centre @ step)])
+                step = solve(table[:-1] - np.dot(centre[:, None], shares * table[-1:]))
+                step = np.append(step, table[-1] / curvatures - shares * (centre @ step))
             else:
-                step = solve(table)
-            return (step - step @ means if is_balanced else step).ravel()
+                step = solve(table).ravel()
+            return self.balanced(step) if isinstance(weights, Coupled) else step
 
         return inverse

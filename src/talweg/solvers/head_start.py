@@ -1,19 +1,23 @@
-"""Quick methods for large fits without kinks or bounds. They only propose points.
+"""Quick methods for large fits. They only propose points.
 
 The working-set engine certifies each, and goes on from the last by Newton's method if need be.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from talweg.arrays import Array, compact
+from talweg.arrays import Array, compact, spread
 from talweg.forms.composite import Composite
-from talweg.linear import lengthy
+from talweg.forms.squares import Squares
+from talweg.functions.weighted import Loss
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense
+from talweg.linear.normal_equations import triangular_root
 from talweg.linear.outputs import PerOutput
 from talweg.linear.preconditioner import Preconditioner
 from talweg.solvers.driver import Driver
@@ -23,55 +27,104 @@ from talweg.solvers.smooth_fit import Descent
 _LARGE = 1e5
 #: The most rows whose Gram matrix is formed.
 _MOST_ROWS = 5000
+#: With fewer coefficients, Newton's steps along a path cost little more than others.
+_NARROW = 150
+#: Nanoseconds that are worth spending on an exact answer.
+_NEGLIGIBLE = 1e7
+
+#: From a start, a factor on the ridge and a tolerance, to a point that probably meets it, or None.
+Improve = Callable[[Array, float, float], Array | None]
 
 
-def propose(form: Composite, x: Array, l2_factor: float, driver: Driver) -> Array | None:
-    """A point that is probably within the tolerance, or None if no method suits the form."""
+def descent_for(form: Composite, problems: int, driver: Driver) -> Improve | None:
+    """A method for a fit without kinks or bounds, to be used on so many ridges, if one suits."""
     penalty = form.penalty
-    if form.design.stored_size() < _LARGE or penalty.bounded or penalty.tilted:
+    if form.design.stored_size() < _LARGE or form.equalities is not None or penalty.tilted:
         return None
-    if form.equalities is not None or penalty.grouped or penalty.kinks.any():
+    table = Preconditioner.of(form.design, penalty.l2)
+    if table is None or penalty.bounded or penalty.grouped or penalty.kinks.any():
         return None
-    table = Preconditioner.of(form.design, l2_factor * penalty.l2)
-    return None if table is None else _by_descent(form, table, x, driver)
-
-
-def _by_descent(form: Composite, table: Preconditioner, x: Array, driver: Driver) -> Array | None:
-    count, width = table.data.shape
+    (count, width), is_dense = table.data.shape, isinstance(table.data, Dense)
     ridge = table.ridge[:width]
-    is_wide = isinstance(table.data, Dense) and 1.5 * count < width and count <= _MOST_ROWS
-    if not (is_wide and ridge.all() and (ridge == ridge[:, :1]).all()):
-        return Descent(form, table, driver).run(x, math.inf)[0]
-    cost = count**2 * (0.024 * width + 0.02 * count)
-    if cost > 50 * table.pass_cost():
-        found, is_done = Descent(form, table, driver).run(x, cost)
-        if is_done or found is None or driver.out_of_time():
-            return found
-        x = found
-    return _on_rows(form, table, x, driver)
+    is_wide = is_dense and 1.5 * count < width and count <= _MOST_ROWS
+    if is_wide and ridge.all() and (ridge == ridge[:, :1]).all():
+        return _OnRows(form, table, problems, driver).run
+    # Newton's method checks many values in each pass, and for squares keeps an exact Gram matrix.
+    is_narrow = table.ridge.size < _NARROW or (is_dense and form.loss.is_quadratic)
+    is_quick = table.factor_cost(count) < 60 * table.pass_cost() + _NEGLIGIBLE
+    if is_quick and form.loss.is_quadratic and table.ridge.shape[1] == 1:
+        return None
+    return None if problems > 1 and is_narrow else Descent(form, table, driver, problems).run
 
 
-def _on_rows(form: Composite, table: Preconditioner, x: Array, driver: Driver) -> Array | None:
+class _OnRows:
     """The ridge keeps wide data's coefficients in the span of its rows, so solve on that."""
-    data, (count, width), outputs = table.data, table.data.shape, table.ridge.shape[1]
-    variances = 1 / table.ridge[:width, 0]
-    gram = data.transposed().gram(compact(variances))
-    diagonal = gram.diagonal()
-    np.fill_diagonal(gram, diagonal * (1 + 1e-13) + 1e-16 * diagonal.max())
-    root, failed = lengthy.dpotrf(gram.T, overwrite_a=True)
-    if failed:
+
+    def __init__(
+        self, form: Composite, table: Preconditioner, problems: int, driver: Driver
+    ) -> None:
+        self.form, self.table, self.problems, self.driver = form, table, problems, driver
+        count, width = table.data.shape
+        self.variances = 1 / table.ridge[:width, 0]
+        self.cost = count**2 * (0.024 * width + 0.02 * count)
+
+    @cached_property
+    def reduced(self) -> tuple[Array, Descent]:
+        """The root of the rows' Gram matrix, and the method on the design that it gives."""
+        form, table = self.form, self.table
+        (count, width), outputs = table.data.shape, table.ridge.shape[1]
+        gram = table.data.transposed().gram(compact(self.variances))
+        gram.flat[:: count + 1] += 1e-16 * gram.diagonal().max()  # For rows of zeros.
+        root = triangular_root(gram, least_damping=1e-14)
+        rows = Dense(root.T)
+        block = PerOutput.of(rows, outputs) if outputs > 1 else rows
+        design = Design([block, *form.design.blocks[1:]], form.design.intercept)
+        ridge = np.vstack([np.ones((count, outputs)), table.ridge[width:]])
+        small = Preconditioner(rows, table.level, ridge, single=True)
+        return root, Descent(replace(form, design=design), small, self.driver, self.problems)
+
+    def run(self, x: Array, factor: float, tol: float) -> Array | None:
+        data, (count, width) = self.table.data, self.table.data.shape
+        if self.problems == 1 and 50 * self.table.pass_cost() < self.cost < math.inf:
+            direct = Descent(self.form, replace(self.table), self.driver, 1, self.cost)
+            found, self.cost = direct.run(x, factor, tol), math.inf
+            if not direct.is_outrun:
+                return found
+            x = x if found is None else found
+        root, descent = self.reduced
+        if not 0 < root.diagonal().min() < math.inf:
+            return None
+        x = x.reshape(self.table.ridge.shape)
+        near = solve_triangular(root, data.apply_to_columns(x[:width]), "T", check_finite=False)
+        found = descent.run(np.vstack([near, x[width:]]).ravel(), factor, tol / 10)
+        if found is None:
+            return None
+        x = found.reshape(-1, x.shape[1])
+        duals = solve_triangular(root, x[:count], check_finite=False)
+        features = self.variances[:, None] * data.adjoint_to_columns(duals)
+        return np.vstack([features, x[count:]]).ravel()
+
+
+def condensed(form: Composite) -> Composite | None:
+    """For several outputs on tall data: nearly the same sum of squares, on a few rows."""
+    loss, table = form.loss, Preconditioner.of(form.design, form.penalty.l2)
+    if table is None or not loss.is_quadratic or loss.has_target or not np.all(loss.scale):
         return None
-    block = PerOutput.of(Dense(root.T), outputs) if outputs > 1 else Dense(root.T)
-    design = Design([block, *form.design.blocks[1:]], form.design.intercept)
-    ridge = np.vstack([np.ones((count, outputs)), table.ridge[width:]])
-    x = x.reshape(-1, outputs)
-    near = solve_triangular(root, data.apply_to_columns(x[:width]), "T", check_finite=False)
-    descent = Descent(
-        replace(form, design=design), Preconditioner(Dense(root.T), table.level, ridge), driver
-    )
-    found = descent.run(np.vstack([near, x[width:]]).ravel(), math.inf)[0]
-    if found is None:
+    (count, width), outputs = table.data.shape, table.ridge.shape[1]
+    is_tall = count > 4 * (width + outputs) and table.data.stored_size() > _LARGE
+    if outputs == 1 or not is_tall or table.factor_cost(count) > 30 * table.pass_cost():
         return None
-    found = found.reshape(-1, outputs)
-    duals = solve_triangular(root, found[:count], check_finite=False)
-    return np.vstack([variances[:, None] * data.adjoint_to_columns(duals), found[count:]]).ravel()
+    weights = spread(loss.curvature_weights, count * outputs).reshape(count, outputs)
+    if (weights != weights[:, :1]).any():
+        return None
+    rows = Squares(
+        replace(form, design=Design([table.data], bool(table.level))),
+        compact(weights[:, 0]),
+        loss.response(count * outputs).reshape(count, outputs),
+    ).few_rows()
+    if rows is None:
+        return None
+    columns, responses = rows
+    columns[:, width:] *= table.level
+    design = Design([PerOutput.of(Dense(columns), outputs)], intercept=False)
+    return replace(form, design=design, loss=Loss(loss.function, 1.0, 1.0, -responses.ravel()))

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from talweg.arrays import Array
+from talweg.arrays import Array, spread
 from talweg.forms.composite import Composite
+from talweg.functions.softmax import Softmax
 from talweg.linear.matrices import Dense
 from talweg.linear.outputs import Coupled, diagonal_of
 from talweg.linear.preconditioner import Inverse, Preconditioner
@@ -30,40 +31,57 @@ _SATURATED = -30.0
 class Descent:
     """Of the form it reads the design, the loss and the constant; the ridge is the table's."""
 
-    def __init__(self, form: Composite, table: Preconditioner, driver: Driver) -> None:
+    def __init__(
+        self,
+        form: Composite,
+        table: Preconditioner,
+        driver: Driver,
+        problems: int,
+        rival_cost: float = math.inf,
+    ) -> None:
+        """It stops early, and `is_outrun`, if another method at `rival_cost` would be quicker."""
+        self.rival_cost, self.is_outrun = rival_cost, False
+        #: Along a path, how many values are expected to share a factor.
+        self.problems = min(problems, 5)
         self.form, self.loss, self.table, self.driver = form, form.loss, table, driver
-        self.ridge = table.ridge.ravel()
-        self.variances = 1 / np.where(self.ridge > 0, self.ridge, np.inf)
-        count, width = table.data.shape
-        self.step_cost = (
-            2 * table.pass_cost() + 10 * (form.design.count + 2 * len(self.ridge)) + 1e5
-        )
+        self.unit_ridge = table.ridge
+        count, width, size = *table.data.shape, table.ridge.size
+        self.step_cost = 2 * table.pass_cost() + 10 * (form.design.count + 2 * size) + 1e5
         #: The rows of the next Gram matrix.
         self.rows = (
             count if not isinstance(table.data, Dense) else min(max(25 * width, 1500), count)
         )
         self.may_recede = np.any(self.loss.function.recedes) and not table.ridge[:width].all()
         # As many pairs as add a third to a step. For squares, one gives conjugate gradients.
-        memory = int(min(self.step_cost / (12 * len(self.ridge) + 3e4), _MOST_PAIRS))
+        memory = int(min(self.step_cost / (12 * size + 3e4), _MOST_PAIRS))
         memory = max(memory, 5) if memory > 15 or not self.loss.is_quadratic else 1
         self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
         #: How far each step since the last preconditioner lowered the objective.
         self.falls: list[float] = []
         self.factors, self.scaling = 0, 1.0
         self.inverse: Inverse
+        #: The steps since the last factor.
+        self.age = 0
 
-    def run(self, x: Array, rival_cost: float) -> tuple[Array | None, bool]:
-        """The last point, and whether it converged before a rival method would have."""
-        loss, design, ridge, tol = self.loss, self.form.design, self.ridge, self.driver.tol
+    def run(self, x: Array, factor: float, tol: float) -> Array | None:
+        """The last point, under the ridge times `factor`; None if it is no good as a start."""
+        self.table.ridge = factor * self.unit_ridge
+        self.ridge = ridge = self.table.ridge.ravel()
+        loss, design, rival_cost = self.loss, self.form.design, self.rival_cost
+        variances = 1 / np.where(ridge > 0, ridge, np.inf)
+        if isinstance(loss.function, Softmax):
+            x = self.table.balanced(x)
         u = loss.argument(design.apply(x))
         slopes, curvatures = loss.function.derivatives(u)
         gradient = design.adjoint(loss.dual(slopes)) + ridge * x
         objective = self._objective(x, u)
         if not math.isfinite(objective + gradient.sum()):
-            return None, False
-        if self.table.factor_cost(self.rows) > 2 * self.step_cost or not self._factor(
-            u, curvatures
-        ):
+            return None
+        self.pairs.clear()
+        self.falls = []
+        # Along a path, a factor serves the next ridge nearly as well.
+        is_cheap = self.table.factor_cost(self.rows) < 2 * self.step_cost
+        if not (self.factors or (is_cheap and self._factor(u, curvatures))):
             self.inverse = self.table.diagonal(self._weights(u, curvatures))
         if isinstance(curvatures, Coupled):  # Newton's method would see how the classes interact.
             rival_cost = min(rival_cost, 0.3 * len(u) / curvatures.outputs * len(x) ** 2)
@@ -72,37 +90,39 @@ class Descent:
             slope = float(gradient @ direction)
             if not -slope > 1e-26 * abs(objective) or self.driver.out_of_time():
                 break
-            # The duality gap, unless some coefficient has no ridge; then it is near -slope.
-            gap = float(gradient @ (self.variances * gradient)) / 2
-            excess = max(2 * gap, -1e3 * slope) / (tol * abs(objective) or 1.0)
+            # The ridge's share of the duality gap. The coefficients get more digits than it needs.
+            gap = float(gradient @ (variances * gradient)) / 2
+            excess = max(2 * gap, -1e4 * slope) / (tol * abs(objective) or 1.0)
             rate = self._rate(-slope / 2)
             if rate < 0.05 and excess * rate < 0.3:
-                return x + direction, True  # The certificate will make this step's passes.
+                return x + direction  # The certificate will make this step's passes.
             if excess <= 1:
                 break
             left = math.log(excess) / -math.log(rate) if 0 < rate < 1 else math.inf
-            if min(left, 4 * steps - 8) * self.step_cost > rival_cost:
-                return x, False
+            if min(left, 1.5 * steps) * self.step_cost > rival_cost:
+                self.is_outrun = True
+                break
             if self._is_worth_factoring(left) and self._factor(u, curvatures):
                 direction = self._direction(gradient)
                 slope = float(gradient @ direction)
             change = loss.scale * design.apply(direction)
             found = self._line_search(x, direction, u, change, slope, curvatures)
             if found is None:
-                return x, False
+                break
             length, u, slopes, curvatures = found
             if self.may_recede and u.min() < _SATURATED:
-                return None, False  # Newton's steps show whether there is a minimiser.
+                return None  # Newton's steps show whether there is a minimiser.
             step = length * direction
             x, previous = x + step, gradient
             gradient = design.adjoint(loss.dual(slopes)) + ridge * x
-            self._remember(step, gradient - previous, length)
+            self._remember(step, gradient - previous)
             self.falls.append(-slope * length / 2)
+            self.age += 1
             if self.falls[-1] > 0.01 * abs(objective):
                 objective = self._objective(x, u)
             else:
                 objective -= self.falls[-1]
-        return x, True
+        return x
 
     def _objective(self, x: Array, u: Array) -> float:
         return float(self.loss.value(u) + x @ (self.ridge * x) / 2 + self.form.constant)
@@ -116,11 +136,10 @@ class Descent:
         cost = self.table.factor_cost(self.rows) / self.step_cost
         # One Gram matrix for all the classes gains little from being renewed.
         wait = cost * 2.0**self.factors if self.table.ridge.shape[1] > 1 else cost
-        if not self.factors:
+        if not self.factors and isinstance(self.table.data, Dense):
             wait = max(cost / 2, 3)
-        elif self.loss.is_quadratic and self.rows == self.table.data.shape[0] and self.factors > 1:
-            return False
-        return len(self.falls) >= wait and steps_left > cost + _STEPS_AFTER
+        is_slow = steps_left * self.problems > cost + _STEPS_AFTER * self.problems
+        return self.age >= wait and bool(self.falls) and is_slow
 
     def _weights(self, u: Array, curvatures: Any) -> Any:
         """A loss with straight pieces may have no curvature at all, far from its minimum."""
@@ -135,16 +154,18 @@ class Descent:
         inverse = self.table.factored(self._weights(u, curvatures), self.rows)
         self.factors += 1
         self.rows = min(2 * self.rows, self.table.data.shape[0])
-        self.falls = self.falls[-1:] if inverse is None else []
+        self.age = 0
         if inverse is not None:
             self.inverse, self.scaling = inverse, 1.0
             self.pairs.clear()
+            self.falls = []
         return inverse is not None
 
-    def _remember(self, step: Array, turn: Array, length: float) -> None:
+    def _remember(self, step: Array, turn: Array) -> None:
         curvature = float(step @ turn)
         if curvature > 0:
             self.pairs.append((step, turn, curvature))
+        if curvature > 0 and (len(self.falls) < 3 or len(self.falls) % 4 == 0):
             self.scaling = curvature / float(turn @ self.inverse(turn))
 
     def _direction(self, gradient: Array) -> Array:
@@ -164,10 +185,13 @@ class Descent:
         loss, pull = self.loss, self.ridge * direction
         ridge_slope, ridge_curvature = x @ pull, direction @ pull
         weighted = loss.weights * change
-        ridge_slope -= np.sum(weighted * loss.target) if loss.has_target else 0.0
+        ridge_slope -= weighted @ spread(loss.target, len(u)) if loss.has_target else 0.0
         low, high, length, now, moved = 0.0, math.inf, 0.0, slope, math.inf
         for _ in range(60):
-            curvature = weighted @ (curvatures * change) + ridge_curvature
+            if isinstance(curvatures, Coupled):
+                curvature = curvatures.square(change, loss.weights) + ridge_curvature
+            else:
+                curvature = weighted @ (curvatures * change) + ridge_curvature
             newton = length - now / curvature if curvature > 0 else math.nan
             if high == math.inf:
                 newton = min(newton, 10 * max(low, 1.0)) if newton > low else 2 * max(low, 0.5)

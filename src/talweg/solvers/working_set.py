@@ -7,16 +7,17 @@ features for all those penalties in one matrix product. Features that fail the c
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from talweg.arrays import EPSILON, Array, spread
 from talweg.forms import recession
-from talweg.forms.composite import AS_WRITTEN, Composite, Point
+from talweg.forms.composite import AS_WRITTEN, Composite, Point, Restriction
 from talweg.forms.duality import Balance, Survey
 from talweg.functions.penalty import Strength
 from talweg.interrupts import Overdue
-from talweg.solvers import dense_squares, head_start
+from talweg.solvers import continuation, dense_squares, head_start
 from talweg.solvers.driver import Driver
 from talweg.solvers.models.choice import GRAM_SIZE
 from talweg.solvers.models.columns import ColumnModel
@@ -97,16 +98,22 @@ class WorkingSet:
         self.accuracy = _EXACT if self.exact else min(self.driver.tol, 1e-3) ** 2 / 100
         if not (self.exact or np.count_nonzero(self.form.penalty.kinks)):
             self.accuracy = self.driver.tol * 1e-4  # Without kinks, the gap is of second order too.
-        first = self.strengths.part(slice(1))
-        if point := self._from_gram() or self._head_start(first):
+        if point := self._from_gram():
             yield point
             return
+        if not self.exact:
+            with suppress(Overdue):
+                yield from self._head_start()
+        if self.done == self.total:
+            return
+        first = self.strengths.part(slice(self.done, self.done + 1))
         survey = Survey(self.form, self.part, self.x[None], first)
         if not survey.is_finite:  # Perhaps only the user's start overflows.
             self.x = self._cold_start()
             survey = Survey(self.form, self.part, self.x[None], first)
         if not survey.is_finite:
-            yield from [Point(self.part.coordinates, self.x, np.nan, -np.inf, np.inf)] * self.total
+            left = self.total - self.done
+            yield from [Point(self.part.coordinates, self.x, np.nan, -np.inf, np.inf)] * left
             return
         index, rough, overdue = 0, bool(self.total == 1), False
         while self.done < self.total:
@@ -164,21 +171,46 @@ class WorkingSet:
         self.tried_gram = True
         return dense_squares.solve(form, self.driver)
 
-    def _head_start(self, strength: Strength) -> Point | None:
-        """The answer, if a quicker method finds it. Otherwise the engine goes on from its point."""
-        form, part, driver = self.form, self.part, self.driver
-        if self.exact or self.total > 1 or part.design is not form.design:
+    def _head_start(self) -> Iterator[Point]:
+        """The leading answers that a quicker method finds. The engine goes on from its last try."""
+        form, driver = self.form, self.driver
+        if small := self._condensed:
+            inner = Driver(driver.tol / 2, driver.time_left(), progress=False)
+            for near in solve(small, self.strengths, None, inner):
+                inner.next_problem()
+                if not (point := self._try(near.values, form.restrict(near.coordinates))):
+                    return
+                yield point
+                self.done += 1
+        elif self.part.design is form.design and (
+            improve := head_start.descent_for(form, self.total, driver)
+        ):
+            factors, earlier = self.strengths.l2[:, 0], self.x
+            for factor, share in zip(factors, continuation.shares(factors), strict=True):
+                x, earlier = self.x + share * (self.x - earlier), self.x
+                for tol in driver.tol, driver.tol / 100:
+                    found = improve(x, factor, tol)
+                    if found is None or (point := self._try(x := found, self.part)):
+                        break
+                if found is None or not point:
+                    return
+                yield point
+                self.done += 1
+
+    @cached_property
+    def _condensed(self) -> Composite | None:
+        return None if self.form.equalities else head_start.condensed(self.form)
+
+    def _try(self, x: Array, part: Restriction) -> Point | None:
+        """Move to a point that another method proposes, and return it if it is the next answer."""
+        strength = self.strengths.part(slice(self.done, self.done + 1))
+        survey = Survey(self.form, part, x[None], strength, self._balance(rough=False))
+        if not survey.is_finite:
             return None
-        with suppress(Overdue):
-            x = head_start.propose(form, self.x, float(strength.l2[0, 0]), driver)
-            if x is None:
-                return None
-            survey = Survey(form, part, x[None], strength, self._balance(rough=False))
-            if survey.is_finite:
-                self.x = x
-                for point in self._judge(survey, rough=False, is_trial=True):
-                    driver.record(point.objective, point.gap)
-                    return point
+        self.x, self.part, self.newton.model = x, part, None
+        for point in self._judge(survey, rough=False, is_trial=True):
+            self.driver.record(point.objective, point.gap)
+            return point
         return None
 
     def _cold_start(self) -> Array:

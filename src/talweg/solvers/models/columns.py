@@ -9,9 +9,8 @@ from talweg.arrays import EPSILON, Array, PerEntry, spread
 from talweg.forms.composite import Restriction
 from talweg.functions.penalty import Penalty, Strength
 from talweg.linear.conjugate_gradients import centred_product, conjugate_gradient, jacobi_diagonal
-from talweg.linear.lengthy import dpotrf
 from talweg.linear.matrices import Dense, Matrix
-from talweg.linear.normal_equations import row_inverse
+from talweg.linear.normal_equations import row_inverse, triangular_root
 from talweg.linear.outputs import Coupled, PerOutput
 from talweg.solvers.driver import Driver
 from talweg.solvers.models.base import QuadraticModel
@@ -19,19 +18,9 @@ from talweg.solvers.models.layout import Layout
 
 #: A sweep's progress, as a share of curvature * x**2, that rounding alone can cause.
 _ROUNDING = (8 * EPSILON) ** 2
+_MOST_FAILURES = 20
 #: The features' values, and the `response` and `response_sum` that go with them.
 _State = tuple[Array, Array, float]
-
-
-def triangular_root(gram: Array) -> Array:
-    """R with R.T @ R = gram, once the diagonal is raised enough to outweigh rounding."""
-    diagonal = gram.diagonal().copy()
-    for damping in 10.0 ** np.arange(-12, 1, 3):
-        np.fill_diagonal(gram, np.where(diagonal > 0, diagonal * (1 + damping), 1.0))
-        factor, failed = dpotrf(gram.T)
-        if not failed:
-            return factor * (diagonal > 0)
-    return np.diag(np.sqrt(abs(diagonal)))
 
 
 class ColumnModel(QuadraticModel):
@@ -46,6 +35,8 @@ class ColumnModel(QuadraticModel):
         penalty = part.penalty
         self.smooth = not (penalty.bounded or penalty.kinks.any())
         self.budget, self.work = budget, 0.0
+        #: How many solves in a row have used all their sweeps.
+        self.failures = 0
         self.earlier: _State
         #: A preconditioner that outlasts changes of curvature.
         self.inverse: Callable[[Array], Array] | None = None
@@ -141,7 +132,10 @@ class ColumnModel(QuadraticModel):
                 turn = progress
                 rounding = _ROUNDING * (self.moments[1] @ (x * x))
                 threshold = max(threshold, reduction * progress, rounding)
-            if self.exhausted or not (progress > threshold or visit is not everything):
+            if self.exhausted:
+                return
+            if not (progress > threshold or visit is not everything):
+                self.failures = 0
                 return
             run, lowest = run + 1, min(lowest, progress)
             if progress > 1.3 * lowest and visit is not everything:
@@ -161,13 +155,16 @@ class ColumnModel(QuadraticModel):
             if shuffler:
                 shuffler.shuffle(visit)
         self._sweep(x, strength, everything)
+        self.failures += 1
 
     def _units_with(self, flags: Array) -> Array:
         return flags.nonzero()[0]
 
     @property
     def exhausted(self) -> bool:
-        return self.work > self.budget or super().exhausted
+        # Each update of a multiplier is a solve, so one that never converges would cost minutes.
+        is_hopeless = self.part.equalities is not None and self.failures >= _MOST_FAILURES
+        return self.work > self.budget or is_hopeless or super().exhausted
 
     def _extrapolate(self, x: Array, earlier: _State, share: float) -> _State:
         """Move on by `share` of the way from `earlier`, and return the state before that."""

@@ -11,11 +11,12 @@ from talweg.forms.composite import Restriction
 from talweg.functions.groups import GroupPenalty
 from talweg.functions.penalty import Penalty, Strength
 from talweg.linear.matrices import Dense
+from talweg.linear.normal_equations import triangular_root
 from talweg.linear.outputs import PerOutput
 from talweg.linear.threads import over_blocks
 from talweg.solvers.driver import Driver
 from talweg.solvers.models.choice import gram_cost
-from talweg.solvers.models.columns import ColumnModel, triangular_root
+from talweg.solvers.models.columns import ColumnModel
 
 #: The most groups whose lengths are solved for at once, and the most times for one model.
 _MOST_RESCALED, _MOST_RESCALINGS = 2000, 6
