@@ -71,6 +71,9 @@ SMOOTH = {
     "cross-entropy": cross_entropy,
     "poisson": lambda d: tw.sum(tw.exp(d.A @ x + c)) - d.counts @ (d.A @ x + c),
     "weighted poisson": lambda d: tw.sum(d.w * (tw.exp(e := d.A @ x + c) - d.counts * e)),
+    "poisson in parts": lambda d: (
+        tw.sum(tw.exp(d.A @ x + c)) - d.counts @ (d.A @ x) - c * d.counts.sum()
+    ),
     "huber": lambda d: tw.sum(tw.huber(d.b - d.A @ x - c, 0.5)),
     "length": lambda d: tw.norm(d.A @ x + c - d.b),
     "squared length": lambda d: np.linalg.norm(d.A @ x + c - d.b) ** 2 + mu * tw.norm1(x),
@@ -78,6 +81,7 @@ SMOOTH = {
 KINKED = {
     "deviations": lambda d: tw.sum(d.w * tw.abs(d.A @ x + c - d.b)),
     "quantile": lambda d: tw.mean(tw.pinball(d.b - d.A @ x - c, 0.3)) + tw.norm1(x) / 50,
+    "tilted deviations": lambda d: tw.sum(abs(r := d.b - d.A @ x - c) / 2 - 0.21 * r),
     "svm": lambda d: tw.sum(tw.maximum(0, 1 - d.y * (d.A @ x - c))) + tw.sum_squares(x),
 }
 MODELS = SMOOTH | KINKED
@@ -208,6 +212,37 @@ def test_squares_go_with_any_penalty_or_in_a_constraint():
     np.testing.assert_allclose(sparsest(DATA.dask())[x], sparsest(DATA)[x], atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["tasks", "classes", "classes by row"])
+def test_several_outputs(name):
+    W, levels = tw.Variable((WIDTH, 3)), tw.Variable(3)
+
+    def fit(d, **options):
+        Y = np.stack([d.counts == 0, d.counts == 1, d.counts > 1], axis=1)
+        Z = d.A @ W + levels
+        losses = {
+            "tasks": tw.sum_squares(Z - Y),
+            "classes": tw.sum(tw.log_sum_exp(Z, axis=1)) - tw.sum(Y * Z),
+            "classes by row": d.w @ (tw.log_sum_exp(Z, axis=-1) - (Y * Z).sum(axis=1)),
+        }
+        result = tw.Problem(losses[name] + tw.sum(tw.norm(W, 2, axis=1))).solve(**options)
+        assert result.status == "optimal"
+        return result[W]
+
+    np.testing.assert_allclose(fit(DATA.dask()), fit(DATA, tol=1e-11), atol=1e-7)
+
+
+def test_a_poisson_fit_of_indicators_with_fewer_entries_than_rows():
+    levels = np.arange(ROWS) % (WIDTH + 1)
+    A = sparse_blocks(np.eye(WIDTH + 1)[levels, 1:])
+    result = tw.Problem(tw.sum(tw.exp(c + A @ x)) - DATA.counts @ (c + A @ x)).solve()
+    logs = np.log(np.bincount(levels, DATA.counts) / np.bincount(levels))
+    np.testing.assert_allclose(result[x], logs[1:] - logs[0], atol=1e-8)
+
+
+def test_weights_that_are_positive_only_on_the_real_rows():
+    assert_same(lambda d: tw.sum((d.b**2 + 2 * abs(d.y) - 2) * (d.A @ x - d.b) ** 2), read(DATA))
+
+
 def test_maximising():
     def fit(d):
         return tw.Problem(maximize=5 - SMOOTH["poisson"](d)).solve()
@@ -219,6 +254,7 @@ PATHS = {
     "lasso": SMOOTH["lasso"],
     "squared length": SMOOTH["squared length"],
     "logistic": lambda d: SMOOTH["logistic"](d) + mu * tw.norm1(x),
+    "deviations": lambda d: tw.norm1(d.A @ x + c - d.b) + mu * tw.norm1(x),
     "ridge": lambda d: SMOOTH["least squares"](d) + mu * tw.sum_squares(x),
 }
 
@@ -230,7 +266,7 @@ def test_default_paths(name):
     np.testing.assert_allclose(path.values, expected.values, rtol=1e-5)
     np.testing.assert_allclose(path[x], expected[x], atol=1e-5)
     assert all(result.status == "optimal" for result in path)
-    assert name == "logistic" or path[0].traffic.passes == 1
+    assert name in ("logistic", "deviations") or path[0].traffic.passes == 1
 
 
 @pytest.mark.parametrize(
@@ -338,6 +374,8 @@ def test_nothing_else_collects_blocks():
         lambda: problem.solve(method="conic"),
         lambda: problem.relax().solve(),
         lambda: tw.Parameter(d.b),
+        lambda: (DATA.A @ x)[d.y > 0],
+        lambda: np.where(d.y > 0, d.A @ x, 0),
         lambda: tw.curve_fit(lambda t, a: a * t, d.b, d.b, [1.0]),
     ):
         with pytest.raises(tw.ModelError, match="never collected"):

@@ -118,16 +118,15 @@ class Problem:
                 raise ModelError(
                     "`accuracy` is for a mesh, but there is no tw.Interval. Use `tol`."
                 )
+            elif isinstance(method, Stochastic) and method.is_expectation:
+                result = Expectation(self._statement, values, method, driver).solve(start, callback)
             elif blocks := blockwise.by_blocks(self._statement, values, method, driver):
                 result = blocks.solve(start, callback)
             else:
                 instance = Instance(self._statement, values)
                 if callback is not None:
                     driver.callback = instance.reporter(callback)
-                if isinstance(method, Stochastic) and method.is_expectation:
-                    result = Expectation(instance, method, driver).solve(start)
-                else:
-                    result = instance.solve(method, start, driver)
+                result = instance.solve(method, start, driver)
         warn_unfinished([result])
         return result
 
@@ -165,7 +164,7 @@ class Problem:
             sweep = Sweep(self._statement, parameter, given, None if blocks else method)
             grid = None if values is None else sweep.checked(values)
             if blocks:
-                grid, results = blocks.path(parameter, grid, count, ratio, start)
+                grid, results = blockwise.path(blocks, parameter, grid, count, ratio, start)
             else:
                 grid = sweep.grid(count, ratio) if grid is None else grid
                 if self._continuum:

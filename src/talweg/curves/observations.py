@@ -8,10 +8,12 @@ import numpy as np
 from talweg.arrays import Array, PerEntry, Shape, compact
 from talweg.curves.curve import numbers
 from talweg.errors import ModelError
+from talweg.expressions.data import require_in_memory
 
 
 def predictors(x: Any, role: str = "`x`") -> Any:
     """Numbers become checked doubles, in the container that they came in. Others are untouched."""
+    require_in_memory(x, role)
     if isinstance(x, Mapping) or hasattr(x, "columns"):
         names = x.columns if hasattr(x, "columns") else list(x)
         columns = {name: predictors(x[name], f"Predictor `{name}`") for name in names}

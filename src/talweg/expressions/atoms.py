@@ -12,6 +12,7 @@ from talweg.expressions.arithmetic import joint_shape, matmul, operands, pairwis
 from talweg.expressions.expression import PARAMETER, VARIABLE, Expression
 from talweg.expressions.leaves import as_expression
 from talweg.expressions.nodes import Apply, Mapped, atom, written
+from talweg.expressions.rows import PerRow
 from talweg.expressions.shaping import argument, call_template, matrix_argument, total
 from talweg.functions import elementary, losses, piecewise, reductions, special, spectral
 from talweg.functions.base import Function
@@ -121,6 +122,8 @@ def _reduce(
     settings: tuple[Expression, ...] = (),
 ) -> Expression:
     x = argument(x, name)
+    if not settings and PerRow.applies(x, axis):
+        return PerRow(partial(_reduce, make, name, axis=1, keepdims=keepdims), x, keepdims, name)
     order, length, shape = shaping.segments(x, axis, keepdims)
     arranged = x if order is None else shaping.rearranged(x, order, "")
     node = Apply(shape, make, (arranged,), "", settings, np.arange(0, x.size, length))

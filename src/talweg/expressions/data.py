@@ -49,10 +49,12 @@ def take(value: Any, role: str, *, infinite: bool = False, copy: bool = False) -
             raise ModelError(f"{role}, `{value}`, has to be plain data. Give numbers.")
         if is_operator(value):
             return value, True
-        if isinstance(value, RowBlocks) or (is_dask(value) and getattr(value, "ndim", 0)):
-            return _in_blocks(value, role, copy), True
-        if is_dask(value):
+        if is_dask(value) and not hasattr(type(value), "ndim"):
+            raise ModelError(f"{role} is not an array. Wrap it with dask.array.from_delayed.")
+        if is_dask(value) and not value.ndim:
             value = value.compute()
+        elif is_dask(value) or isinstance(value, RowBlocks):
+            return _in_blocks(value, role, copy), True
         if np.ma.is_masked(value):
             raise ModelError(f"{role} has masked entries. Drop them, or use `.filled(value)`.")
         if not sp.issparse(value):
@@ -82,13 +84,17 @@ def _is_spread(array: Array) -> bool:
     return mapped_bytes(array) > COPY_BYTES
 
 
+def require_in_memory(value: Any, role: str) -> None:
+    if is_dask(value) or isinstance(value, RowBlocks):
+        raise ModelError(
+            f"{role} has to be in memory, but is held in blocks, which are never collected "
+            "unasked. If it fits in memory, call .compute() on it."
+        )
+
+
 def _in_blocks(value: Any, role: str, copy: bool) -> RowBlocks:
     if copy or value.ndim > 2:
-        cause = "has to be in memory" if copy else "has more than two axes"
-        raise ModelError(
-            f"{role} {cause}, but is held in blocks, which are never collected unasked. "
-            "If it fits in memory, call .compute() on it."
-        )
+        require_in_memory(value, role if copy else f"{role}, with more than two axes,")
     try:
         blocks = as_row_blocks(value)
     except (TypeError, ValueError) as error:

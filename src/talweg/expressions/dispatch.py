@@ -163,6 +163,7 @@ def _clip(
 def _where(condition: Any, a: Any, b: Any) -> Expression:
     if isinstance(condition, constraints.Constraint | Expression):
         bool(condition)
+    data.require_in_memory(condition, "The condition of where")
     a, b = arithmetic.operands(a, "where", b)
     arithmetic.joint_shape(a, "where", b)
     # Entries are picked, not multiplied by a mask: the others may well be undefined.

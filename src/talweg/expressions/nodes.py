@@ -16,6 +16,7 @@ from talweg.functions.piecewise import Nonzero
 from talweg.linear.maps import LinearMap
 from talweg.linear.matrices import as_matrix
 from talweg.linear.operators import Operator
+from talweg.linear.row_blocks import RowBlocks, is_large_file
 
 P = ParamSpec("P")
 
@@ -52,6 +53,8 @@ class MatMul(Expression):
         left, right = args
         if self.args[0].flags & VARIABLE or (isinstance(left, np.ndarray) and is_operator(right)):
             return linear_map(right, transposed=True).apply(dense(left)).reshape(self.shape)
+        if is_large_file(left) and left.ndim == 2 and len(left) > left.shape[1]:
+            return RowBlocks.from_array(left).apply(dense(right))  # It releases the file's pages.
         return linear_map(left).apply(dense(right).T).T.reshape(self.shape)
 
 

@@ -8,6 +8,7 @@ can travel to each block and be written again over that block's rows.
 import copy
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -50,6 +51,26 @@ def is_held(node: Expression) -> bool:
     return type(node) is Constant and isinstance(node.value, RowBlocks)
 
 
+class PerRow(Expression):
+    """A reduction of each row of a long matrix, which `build` writes once a block is at hand."""
+
+    __slots__ = ("build",)
+
+    def __init__(
+        self, build: Callable[[Expression], Expression], x: Expression, keepdims: bool, name: str
+    ) -> None:
+        super().__init__((len(x), 1)[: 1 + keepdims], (x,), name + "({}, axis=1)")
+        self.build = build
+
+    @staticmethod
+    def applies(x: Expression, axis: Any) -> bool:
+        if not (x.in_blocks and x.ndim == 2 and axis in (1, -1)):
+            return False
+        with suppress(NotByRows):
+            return id(x) in RowGraph([x]).long
+        return False
+
+
 class RowGraph:
     """`extra` tells which arrays, besides `RowBlocks`, are to be read by blocks."""
 
@@ -71,7 +92,8 @@ class RowGraph:
             elif set(places) <= set(_row_places(node)):
                 self.long.add(id(node))
             else:
-                raise NotByRows(f"`{node}` mixes the rows of `{node.args[places[0]]}`")
+                cause = f"`{node}`" if str(node) else "a reduction"
+                raise NotByRows(f"{cause} mixes the rows of `{node.args[places[0]]}`")
 
     def known(
         self,
@@ -112,7 +134,7 @@ def evaluate(root: Expression, values: Mapping[int, Array]) -> Any:
             f"`{root}` cannot be evaluated by blocks, because {reason}. Evaluate its parts, such "
             "as result[A @ x], and work on those."
         ) from None
-    rows = Sweeper(columns.arrays, roles=columns.roles)
+    rows = Sweeper(columns.arrays, roles=columns.roles, allows_nan=True)
     return rows.lazily(task, root.shape[1:]) if rows.graphs else rows.collect(task)
 
 
@@ -145,6 +167,8 @@ def _is_total(node: Expression) -> bool:
 
 def _row_places(node: Expression) -> list[int]:
     """Which arguments a long node reads row by row."""
+    if isinstance(node, PerRow):
+        return [0]
     if isinstance(node, MatMul):
         return [0] if node.args[0].ndim == 2 else []
     if isinstance(node, Mapped):
@@ -260,6 +284,9 @@ class RowFormula:
         count = arrays[0].shape[0]
         for node in self.steps:
             args = tuple(new.get(id(arg), arg) for arg in node.args)
+            if isinstance(node, PerRow):
+                new[id(node)] = node.build(*args)
+                continue
             is_total = self.is_total and node is self.root
             new[id(node)] = twin = _with(
                 node, args, node.shape if is_total else (count, *node.shape[1:])

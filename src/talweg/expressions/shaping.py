@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import NEW_AXIS, PARAMETER, VARIABLE, Expression
 from talweg.expressions.leaves import as_expression
 from talweg.expressions.nodes import Concatenation, Mapped, atom, written
+from talweg.expressions.rows import PerRow
 from talweg.linear.difference import Difference, listed_differences
 from talweg.linear.maps import VERY_LONG, Entries, LinearMap, Selection
 from talweg.linear.matrices import Dense
@@ -47,6 +49,9 @@ def index(x: Expression, key: Any) -> Expression:
     parts = key if isinstance(key, tuple) else (key,)
     if any(isinstance(part, Expression | Constraint) for part in parts):
         raise ModelError(f"An index of `{x}` has to be data: it cannot depend on an expression.")
+    for part in parts:
+        if type(part) not in (int, slice):
+            data.require_in_memory(part, "An index")
     template = f"{{}}[{', '.join(map(_index_text, parts))}]"
     try:
         positions = np.asarray(x.positions()[key])
@@ -149,6 +154,9 @@ def segments(x: Expression, axis: Any, keepdims: bool) -> tuple[Array | None, in
 
 
 def total(x: Expression, axis: Any, keepdims: bool, name: str, average: bool = False) -> Expression:
+    if PerRow.applies(x, axis):
+        build = partial(total, axis=1, keepdims=keepdims, name=name, average=average)
+        return PerRow(build, x, keepdims, name)
     order, length, shape = segments(x, axis, keepdims)
     weight = 1 / length if average else 1.0
     is_lazy = order is None and x.size >= VERY_LONG

@@ -79,15 +79,23 @@ class BlockFit(Fit):
         return Fit.known(self.known_estimate or _UNASKED)
 
     def profile(self, result: Result, expression: Any, level: float) -> Array:
+        if self._can_page():
+            return super().profile(result, expression, level)
         raise NoValueError('a profile would refit the row blocks many times. Use method="wald"')
 
     def estimate(self, result: Result) -> Estimate:
-        if not isinstance(self.known_estimate, Estimate):
+        if self.known_estimate is None:
             try:
                 self.known_estimate = self._estimate(result)
-            except covariance.Singular as error:
-                raise NoValueError(f"{error}. Remove a redundant column") from None
-        return self.known_estimate
+            except (NoValueError, covariance.Singular) as reason:
+                if not self._can_page():
+                    raise NoValueError(str(reason)) from None
+        return super().estimate(result)
+
+    def _can_page(self) -> bool:
+        """Mapped files can also be read as any other array, for what a pass cannot give."""
+        assert self.source is not None
+        return not any(node.in_blocks for node in self.source.analysis.changing)
 
     def _estimate(self, result: Result) -> Estimate:
         way, kind = self._plain_fit(result), self.kind
@@ -99,12 +107,15 @@ class BlockFit(Fit):
             raise NoValueError("a bound is active, so the estimate is not normally distributed")
         is_robust = way.form.loss.function.name == "huber"
         is_sandwich = kind == "sandwich" or (kind is None and is_robust)
-        if is_sandwich and way.form.design.count != STAND_IN_ROWS:
-            raise NoValueError("by blocks, the sandwich needs one loss for each row")
+        if way.form.design.count != STAND_IN_ROWS and (is_sandwich or not way.blocks.is_quadratic):
+            raise NoValueError("by blocks, it needs one loss for each row")
+        if is_sandwich and penalty.tilted:
+            raise NoValueError("by blocks, the sandwich needs each row's linear term in its loss")
         task = partial(Information.of, x, is_sandwich)
         found = over_pieces(way.blocks.sweep, task, Information.merged)
         count, value, constant, logarithms = found.sums
         objective, constant = self.source.sense * result.objective, constant + way.blocks.constant
+        constant += penalty.linear @ x
         if abs(value + constant - objective) > 1e-7 * (abs(value) + abs(constant)):
             raise NoValueError("the data no longer gives the objective. Solve again")
         root = covariance.from_jacobian(found.hessian.matrix, equalities and equalities.matrix)
@@ -129,7 +140,7 @@ class BlockFit(Fit):
         if not isinstance(way, SmoothBlocks):
             raise NoValueError("by blocks, it needs a plain sum of squares or of a smooth loss")
         penalty = way.blocks.penalty
-        if penalty.kind or way.terms.losses or penalty.tilted:
+        if penalty.kind or way.terms.losses or (penalty.tilted and way.blocks.is_quadratic):
             raise NoValueError(
                 "there is a penalty, and the bias that it adds is in no standard error. "
                 "Fit without it"

@@ -9,6 +9,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from copy import deepcopy
 from functools import partial, reduce
 from typing import Any
 
@@ -134,22 +135,19 @@ def _run(keys: list[Any], job: bytes, sealed: _Sealed, *chunks: Any) -> Any:
 
 def _merge(job: bytes, *reports: Any) -> Any:
     # A combination may write over its arguments, which a task that is run again must find intact.
-    from copy import deepcopy
-
     return reduce(pickle.loads(job).merge, map(deepcopy, reports))
 
 
 def _remotely(future: Any, watch: Callable[[], None]) -> Any:
+    finished = threading.Event()
+    future.add_done_callback(lambda _: finished.set())
     try:
-        while True:
-            try:
-                return future.result(POLL_SECONDS)
-            except TimeoutError:
-                if future.status == "error":
-                    return future.result()
-                watch()
-    finally:
-        future.release()  # The scheduler then forgets whatever has not yet run.
+        while not finished.wait(POLL_SECONDS):
+            watch()
+        return future.result()
+    except BaseException:
+        future.cancel()  # The scheduler then forgets whatever has not yet run.
+        raise
 
 
 def _locally(graph: Graph, key: Any, watch: Callable[[], None]) -> Any:

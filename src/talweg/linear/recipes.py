@@ -50,7 +50,7 @@ def as_block(value: Any) -> Any:
     if hasattr(value, "tocsr"):
         return sp.csr_array(value.tocsr()) if value.ndim == 2 else np.asarray(value.todense())
     if isinstance(value, np.ma.MaskedArray):
-        return value.astype(float).filled(np.nan)
+        return np.ma.filled(value.astype(float), np.nan)
     return np.asarray(value)
 
 

@@ -5,7 +5,7 @@ import sys
 import uuid
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
@@ -20,8 +20,6 @@ from talweg.linear.recipes import Remote, Step, cut, joined
 
 #: A memory map of fewer bytes is treated as any other array.
 LARGE_FILE = 2**27
-#: The most entries that are worked on at once.
-BLOCK_ENTRIES = 2**21
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +32,7 @@ class RowBlocks(LinearMap):
     #: The Dask graphs that hold the recipes' keys.
     graphs: tuple[Mapping[Any, Any], ...] = ()
     #: Where to read: on a `distributed` client, here (False), or on any active client (None).
-    client: Any = field(default=None)
+    client: Any = None
     #: For messages, what each block is called.
     names: Sequence[str] | None = None
     #: The Dask array or memory map that this stands for, if any.
@@ -122,12 +120,12 @@ class RowBlocks(LinearMap):
     def apply(self, x: Array) -> Array:
         from talweg.linear.sweeps import Sweeper  # It works on these.
 
-        return np.concatenate(Sweeper([self]).reduce(partial(_product, x)))
+        return Sweeper([self], allows_nan=True).collect(partial(_product, x))
 
     def adjoint(self, y: Array) -> Array:
         from talweg.linear.sweeps import Sweeper
 
-        return Sweeper([self, y]).reduce(_transposed_product)
+        return Sweeper([self, y], allows_nan=True).reduce(_transposed_product)
 
     def matrix(self) -> Any:
         raise UnsupportedModelError(
@@ -166,8 +164,8 @@ def _field(place: int, count: int, arrays: Any) -> Any:
     return arrays[place]
 
 
-def _product(x: Array, _: int, rows: Any) -> list[Array]:
-    return [rows @ x]
+def _product(x: Array, _: int, rows: Any) -> Array:
+    return rows @ x
 
 
 def _transposed_product(_: int, rows: Any, y: Array) -> Array:
@@ -192,4 +190,6 @@ def as_row_blocks(value: Any) -> RowBlocks | None:
         return RowBlocks.from_array(np.asarray(value)) if is_large_file(value) else None
     if hasattr(value, "to_dask_array"):
         value = value.astype(float).to_dask_array(lengths=True)
+    elif hasattr(value, "dims"):  # A labelled array.
+        value = value.data
     return RowBlocks.from_dask(value) if getattr(value, "ndim", 0) in (1, 2) else None

@@ -19,9 +19,14 @@ from talweg.errors import ModelError
 from talweg.linear import cluster
 from talweg.linear.pages import mapped_bytes, release
 from talweg.linear.recipes import Step, as_block, follow, leaves, together
-from talweg.linear.row_blocks import BLOCK_ENTRIES, RowBlocks, fields
+from talweg.linear.row_blocks import RowBlocks, fields
 from talweg.linear.threads import alone, own_threads
 from talweg.results.traffic import Traffic
+
+#: The entries in a block of an array that has no blocks of its own.
+BLOCK_ENTRIES = 2**21
+#: A larger block is worked on in pieces, which bounds the memory of its temporaries.
+_MOST_ENTRIES, _MOST_ROWS = 2**23, 2**18
 
 
 class Block(NamedTuple):
@@ -57,10 +62,11 @@ class Job(NamedTuple):
         return Report(summary, left.read + right.read, left.returned + right.returned)
 
     def run(self, block: Block, supplied: dict[Any, Any]) -> Report:
-        with _worked_on(block):
+        with _worked_on(block, supplied):
             arrays = self.read(block, supplied)
             count = block.last - block.first
-            pieces = math.ceil(sum(array.size for array in arrays) / BLOCK_ENTRIES / 1.5)
+            entries = sum(array.size for array in arrays)
+            pieces = math.ceil(max(entries / _MOST_ENTRIES, count / _MOST_ROWS))
             summary = None
             for first, last in pairwise(_even_edges(count, pieces)):
                 piece = [_doubles(a if last - first == count else a[first:last]) for a in arrays]
@@ -97,6 +103,7 @@ class Sweeper:
         traffic: Traffic | None = None,
         watch: Callable[[], None] = lambda: None,
         roles: Sequence[str] | None = None,
+        allows_nan: bool = False,
     ) -> None:
         held = [each if isinstance(each, RowBlocks) else _stored(each) for each in arrays]
         self.traffic, self.watch = traffic or Traffic(), watch
@@ -125,7 +132,7 @@ class Sweeper:
         self.spans = [(block.first, block.last) for block in self.blocks]
         graphs = {id(graph): graph for each in held for graph in each.graphs}
         self.graphs = (*graphs.values(), tasks) if graphs else ()
-        self._checked = False
+        self._checked = allows_nan
 
     @cached_property
     def _dask(self) -> cluster.Scheduled | None:
@@ -133,6 +140,10 @@ class Sweeper:
         if client is None and not self.graphs:
             return None
         return cluster.Scheduled(self.blocks, self.graphs, client)
+
+    def close(self) -> None:
+        """Free what was placed on a cluster. A later pass looks for a client afresh."""
+        vars(self).pop("_dask", None)
 
     def reduce(
         self,
@@ -232,7 +243,7 @@ class _Located(ModelError):
 
 
 @contextmanager
-def _worked_on(block: Block) -> Iterator[None]:
+def _worked_on(block: Block, supplied: dict[Any, Any]) -> Iterator[None]:
     try:
         with own_threads, alone(), np.errstate(all="ignore"):
             yield
@@ -242,7 +253,7 @@ def _worked_on(block: Block) -> Iterator[None]:
         place = f"In {block.name}, which holds rows {block.first} to {block.last - 1}"
         raise type(error)(f"{place}: {error}") from None
     finally:
-        for leaf in leaves(block.recipe):
+        for leaf in (*leaves(block.recipe), *supplied.values()):
             release(leaf)
 
 

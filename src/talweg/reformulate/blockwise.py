@@ -8,11 +8,11 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.arrays import Array, spread
+from talweg.arrays import Array
 from talweg.errors import UnsupportedModelError
 from talweg.expressions.expression import Expression
 from talweg.expressions.nodes import Combination
@@ -20,22 +20,28 @@ from talweg.expressions.rows import Columns, RowFormula
 from talweg.forms.block_rows import taken
 from talweg.forms.blockwise import KinkedRows, SmoothRows
 from talweg.functions.losses import Square
-from talweg.functions.softmax import Softmax
 from talweg.functions.weighted import Loss
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense
-from talweg.linear.outputs import PerOutput
 from talweg.linear.sweeps import Sweeper
 from talweg.linear.tiles import Tile, Tiled
 from talweg.reformulate import composite, piecewise
+from talweg.reformulate.affine import weights_of
 from talweg.reformulate.by_rows import STAND_IN_ROWS, made_up
 from talweg.reformulate.model import Declined, Layout, Model
 from talweg.reformulate.normalise import Analysis
 from talweg.reformulate.terms import LossTerm, Terms
 
-_LINEAR = (
-    "a linear sum over the rows is not the loss's own, as the counts' term of a Poisson fit is"
-)
+
+class LinearTerm(UnsupportedModelError):
+    """A block has a linear term that is no part of its loss, which a pass has to add up first."""
+
+
+class Share(NamedTuple):
+    """What one block adds to the objective: its rows, and a row on the model's coordinates."""
+
+    rows: Any
+    linear: Array
 
 
 class RowTerms(Terms):
@@ -125,7 +131,7 @@ def with_losses(terms: Terms, losses: list[LossTerm]) -> Terms:
     return twin
 
 
-def smooth_rows(terms: Terms, order: Array, is_quadratic: bool = False) -> SmoothRows:
+def smooth_rows(terms: Terms, order: Array, is_quadratic: bool = False) -> Share:
     """The terms' losses, on the model's coordinates `order`. Their penalties are left out."""
     for call, _ in terms.others[:1]:
         raise Declined(f"`{call.origin}` is not a smooth loss of linear predictions")
@@ -134,20 +140,23 @@ def smooth_rows(terms: Terms, order: Array, is_quadratic: bool = False) -> Smoot
     terms.separable = np.repeat([[0.0], [1.0], [-np.inf], [np.inf], [0.0]], len(order), axis=1)
     terms.groups, terms.conditions, terms.ridges = None, [], []
     if not terms.losses:  # No row has any weight.
-        if any(linear.adjoint(np.ones(1)).any() for _, linear in terms.linear):
-            raise Declined(_LINEAR)
         nothing = Design([Dense(np.zeros((2, len(order))))], False)
-        return SmoothRows(nothing, Loss(Square(), 0.0, 0.0, 0.0), terms.constant)
+        rows = SmoothRows(nothing, Loss(Square(), 0.0, 0.0, 0.0), terms.constant)
+        return Share(rows, _linear_row(terms, len(order)))
     lowered = composite.lower(terms)
     design, loss = lowered.form.design, lowered.form.loss
-    if lowered.form.penalty.tilted:
-        raise Declined(_LINEAR)
     if is_quadratic and not loss.is_quadratic:
         raise Declined("the loss is not a sum of squares")
-    if isinstance(loss.function, Softmax) or any(isinstance(b, PerOutput) for b in design.blocks):
-        raise Declined("each row has several outputs")
     places = np.argsort(order)[lowered.positions]
-    return SmoothRows(_reordered(design, places), loss, lowered.form.constant)
+    rows = SmoothRows(_reordered(design, places), loss, lowered.form.constant)
+    return Share(rows, lowered.form.penalty.linear[np.argsort(lowered.positions)])
+
+
+def _linear_row(terms: Terms, width: int) -> Array:
+    row = np.zeros(width)
+    for variable, linear in terms.linear:
+        row[terms.layout.span(variable)] += weights_of(linear)
+    return row
 
 
 def _reordered(design: Design, places: Array) -> Design:
@@ -163,17 +172,17 @@ def _first_place(pair: tuple[Array, Any]) -> int:
     return int(pair[0][0])
 
 
-def kinked_rows(model: Model) -> KinkedRows:
+def kinked_rows(model: Model) -> Share:
     kinks = AnyKinks(model)
     if kinks.maxima:
         raise Declined("a maximum over the rows is not a sum over them")
-    if any(linear.adjoint(np.ones(1)).any() for _, linear in kinks.terms.linear):
-        raise Declined(_LINEAR)
+    linear = _linear_row(kinks.terms, model.layout.size)
     if not kinks.sums:  # No row has any weight.
         nothing = Tiled([[Tile(1.0, Dense(np.zeros((2, 1))), np.zeros(1, int))]], model.layout.size)
-        return KinkedRows(nothing, np.ones(2), spread(-1.0, 2), np.zeros(2), kinks.terms.constant)
+        rows = KinkedRows(nothing, np.ones(2), -np.ones(2), np.zeros(2), kinks.terms.constant)
+        return Share(rows, linear)
     form = piecewise.lower(kinks).form
-    return KinkedRows(form.rows, form.offset, form.low, form.high, form.constant)
+    return Share(KinkedRows(form.rows, form.offset, form.low, form.high, form.constant), linear)
 
 
 def kinked_rest(model: Model, stand_in: Model) -> piecewise.Lowered:
@@ -195,7 +204,7 @@ def kinked_rest(model: Model, stand_in: Model) -> piecewise.Lowered:
     return piecewise.Lowered(rest, lowered.bands[1:], lowered.constraint_rows)
 
 
-def smooth_block(order: Array, is_quadratic: bool, model: Model) -> SmoothRows:
+def smooth_block(order: Array, is_quadratic: bool, model: Model) -> Share:
     return smooth_rows(model.remember(Terms), order, is_quadratic)
 
 
@@ -204,38 +213,51 @@ class RowSweep:
     """A `Sweep` over data sets, each block lowered by `lower`, and then over rows in memory."""
 
     datasets: list[Dataset]
-    lower: Callable[[Model], Any]
+    lower: Callable[[Model], Share]
     in_memory: tuple[SmoothRows, ...] = ()
+    #: Whether the blocks' `linear` terms have been added to the penalty.
+    drops_linear: bool = False
 
     @property
     def count(self) -> int:
         return sum(each.rows.count for each in self.datasets)
 
-    def __call__(
-        self,
-        task: Callable[[int, Any], Any],
-        combine: Callable[[Any, Any], Any],
-        share: float = 1.0,
-    ) -> Any:
+    def linear(self) -> Array:
+        """The sum of the blocks' linear terms, on the model's coordinates."""
+        return sum(
+            each.rows.reduce(partial(_linear, each.total, self.lower)) for each in self.datasets
+        )
+
+    def __call__(self, task: Callable[[int, Any], Any], combine: Callable[[Any, Any], Any]) -> Any:
         found, first = [], 0
         for each in self.datasets:
-            on_block = partial(_on_block, each.total, self.lower, task, first)
-            found.append(each.rows.reduce(on_block, combine, share))
+            on_block = partial(_on_block, each.total, self.lower, self.drops_linear, task, first)
+            found.append(each.rows.reduce(on_block, combine))
             first += each.rows.count
         found += [task(first + i, rows) for i, rows in enumerate(self.in_memory)]
         return reduce(combine, found)
 
 
-def _on_block(
-    total: RowSum, lower: Any, task: Any, earlier_rows: int, first: int, *arrays: Any
-) -> Any:
+def _share(total: RowSum, lower: Callable[[Model], Share], arrays: Sequence[Any]) -> Share:
     try:
-        rows = lower(total.model(arrays))
+        return lower(total.model(arrays))
     except Declined as reason:
         raise UnsupportedModelError(f"The model cannot be fitted, because {reason}.") from None
+
+
+def _linear(total: RowSum, lower: Any, _: int, *arrays: Any) -> Array:
+    return _share(total, lower, arrays).linear
+
+
+def _on_block(
+    total: RowSum, lower: Any, drops_linear: bool, task: Any, earlier: int, first: int, *arrays: Any
+) -> Any:
+    rows, linear = _share(total, lower, arrays)
+    if linear.any() and not drops_linear:
+        raise LinearTerm("A linear term cannot be added here.")
     if arrays[0].shape[0] == 1 and isinstance(rows, SmoothRows) and rows.design.count == 2:
         rows = _first_of_twins(rows)
-    return task(earlier_rows + first, rows)
+    return task(earlier + first, rows)
 
 
 def _first_of_twins(rows: SmoothRows) -> SmoothRows:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from talweg.arrays import Array, Shape
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import PARAMETER, VARIABLE, Expression, in_order
 from talweg.expressions.leaves import Constant, Parameter, Variable
+from talweg.expressions.nodes import Combination
 from talweg.expressions.rows import Columns, NotByRows, RowFormula, RowGraph, is_held
 from talweg.linear.sweeps import Sweeper
 from talweg.reformulate.affine import Affine, weights_of
@@ -21,9 +22,10 @@ STAND_IN_ROWS = 8
 
 
 def made_up(shapes: list[Shape]) -> list[Array]:
-    """Rows of these shapes. Numbers between zero and one can be weights, labels or counts."""
+    """Rows of these shapes. Shares can be weights, labels, counts or the odds of classes."""
     random = np.random.default_rng(0)
-    return [random.uniform(0.25, 0.75, (STAND_IN_ROWS, *shape)) for shape in shapes]
+    arrays = [random.uniform(0.25, 0.75, (STAND_IN_ROWS, *shape)) for shape in shapes]
+    return [a / a.sum(axis=1, keepdims=True) if a[0].size > 1 else a for a in arrays]
 
 
 class ByRows:
@@ -65,7 +67,7 @@ class ByRows:
         new = successors(self.roots, nodes)
         constraints = list(map(copy.copy, self.layout.constraints))
         for each in constraints:
-            each.excess = new.get(id(each.excess), each.excess)
+            each.excess = cast(Combination, new.get(id(each.excess), each.excess))
         return new.get(id(self.objective), self.objective), constraints
 
     def written(

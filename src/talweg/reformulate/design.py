@@ -107,7 +107,8 @@ def blocks_of(form: Affine, layout: Layout) -> list[Block]:
         placed = [(0, layout.span(variable).start, linear) for variable, linear in terms.items()]
         whole = assemble(placed, (form.size, layout.size))
         return [Block(1.0, written_out(whole), np.arange(layout.size))]
-    return sorted(blocks, key=lambda block: -block.matrix.stored_size())
+    # Sparse data may hold fewer entries than an intercept's column, but is still the main part.
+    return sorted(blocks, key=lambda b: (b.matrix.shape[1] == 1, -b.matrix.stored_size()))
 
 
 def share_scale(blocks: list[Block]) -> tuple[PerEntry, list[Block]]:

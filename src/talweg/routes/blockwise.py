@@ -1,17 +1,21 @@
 """The routes for sums over rows that are held in blocks."""
 
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from talweg.arrays import Array
+from talweg.errors import UnsupportedModelError
 from talweg.forms.blockwise import BlockComposite, BlockPiecewise, SmoothRows
 from talweg.forms.composite import AS_WRITTEN
+from talweg.functions.losses import Square
 from talweg.functions.penalty import Penalty, Strength
 from talweg.reformulate import blockwise, composite
-from talweg.reformulate.blockwise import Dataset, RowSweep
+from talweg.reformulate.blockwise import Dataset, LinearTerm, RowSweep
 from talweg.reformulate.condensing import Condensed, Factor
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.terms import Terms
@@ -22,6 +26,8 @@ from talweg.routes.piecewise import LOSSES
 from talweg.routes.plan import Outcome, Plan, unfinished
 from talweg.solvers import blockwise as engine
 from talweg.solvers.driver import Driver
+
+T = TypeVar("T")
 
 NAME = "row-blocks"
 
@@ -54,6 +60,33 @@ def infeasibility(model: Model) -> Outcome | None:
     return outcome if outcome.status == Status.INFEASIBLE else None
 
 
+class _Passes(ABC):
+    """A linear term that is not part of a loss shows in the first pass, which is then run again."""
+
+    blocks: Any
+
+    def passes(self, run: Callable[[], T]) -> T:
+        try:
+            return run()
+        except LinearTerm:
+            sweep = self.blocks.sweep
+            self.add_linear(sweep.linear())
+            self.blocks = replace(self.blocks, sweep=replace(sweep, drops_linear=True))
+        return run()
+
+    @abstractmethod
+    def add_linear(self, linear: Array) -> None:
+        """Add a row on the model's coordinates to the penalty of `blocks`."""
+
+
+def _tilted(penalty: Penalty, linear: Array) -> Penalty:
+    if penalty.grouped and (linear * penalty.terms[5]).any():
+        raise UnsupportedModelError("By row blocks, a coefficient in a group has no linear term.")
+    terms = penalty.terms.copy()
+    terms[4] += linear
+    return type(penalty)(terms, ridged=penalty.ridged, bounded=penalty.bounded, tilted=True)
+
+
 class SquaredBlocks(Condensed):
     """Not a `Plan`, since it leaves a model for the ordinary routes."""
 
@@ -75,7 +108,7 @@ class SquaredBlocks(Condensed):
         return factors
 
 
-class SmoothBlocks(WorkingSet):
+class SmoothBlocks(WorkingSet, _Passes):
     """Its `form` is on the rows that stand in for the data, and `blocks` is on the data."""
 
     name = NAME
@@ -85,19 +118,20 @@ class SmoothBlocks(WorkingSet):
         self.model, self.datasets, self.terms = model, datasets, model.remember(Terms)
         samples = [each.remember(Terms) for each in stand_ins]
         losses = [loss for each in samples for loss in each.losses] + self.terms.losses
-        for each in samples:
-            blockwise.smooth_rows(each, np.arange(model.layout.size))
+        rows = [blockwise.smooth_rows(each, np.arange(model.layout.size)).rows for each in samples]
         composite.check(blockwise.with_losses(self.terms, losses))
-        lowered = composite.lower(blockwise.with_losses(self.terms, samples[0].losses))
-        self.lowered, self.form = replace(lowered, level=1.0), lowered.form
+        # Only the penalty and the order of the coordinates are wanted, and any loss gives those.
+        squares = [each._replace(function=Square()) for each in samples[0].losses]
+        lowered = composite.lower(blockwise.with_losses(self.terms, squares))
+        self.lowered = replace(lowered, level=1.0, centring=None)
+        self.form = form = replace(lowered.form, loss=rows[0].loss)
         order, is_quadratic = lowered.positions, all(t.function.name == "square" for t in losses)
         in_memory: tuple[SmoothRows, ...] = ()
         if self.terms.losses:
             own = blockwise.with_losses(self.terms, self.terms.losses)
             own.linear, own.constant = [], 0.0
-            in_memory = (blockwise.smooth_rows(own, order),)
+            in_memory = (blockwise.smooth_rows(own, order).rows,)
         sweep = RowSweep(datasets, partial(blockwise.smooth_block, order, is_quadratic), in_memory)
-        form = self.form
         self.blocks = BlockComposite(
             sweep,
             sweep.count,
@@ -113,21 +147,36 @@ class SmoothBlocks(WorkingSet):
         name = super().recognised().rpartition(", on ")[0].replace("sample weights", "weights")
         return f"{name}, {on_blocks(self.datasets)}"
 
+    def add_linear(self, linear: Array) -> None:
+        penalty = _tilted(self.blocks.penalty, linear[self.lowered.positions])
+        self.blocks, self._engine = replace(self.blocks, penalty=penalty), None
+
     def solver(self, driver: Driver) -> engine.Engine:
         """One for a grid and its path, which then share their first pass."""
         self._engine = self._engine or engine.Engine(self.blocks, driver)
+        self._engine.driver = driver
         return self._engine
+
+    def largest_useful(
+        self, scales: tuple[bool, bool], driver: Driver
+    ) -> tuple[float | None, float]:
+        """The largest useful factor on the penalty, and the usual ratio of the smallest to it."""
+        if not scales[0]:
+            return self.passes(lambda: self.solver(driver).largest_useful_l2()), 1e-7
+        is_wide = self.blocks.count < self.model.layout.size - 1
+        largest = self.passes(lambda: self.solver(driver).largest_useful_l1())
+        return largest, 1e-2 if is_wide else 1e-4
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
         return next(self.path(AS_WRITTEN, start, driver))
 
     def path(self, strengths: Strength, start: Array | None, driver: Driver) -> Iterator[Outcome]:
         start = None if start is None else self.lowered.from_model(start)
-        for point in self.solver(driver).solve(strengths, start):
+        for point in self.passes(lambda: self.solver(driver).solve(strengths, start)):
             yield unless_conflicting(self.outcome(point, driver), self, driver)
 
 
-class KinkedBlocks(Plan):
+class KinkedBlocks(Plan, _Passes):
     name = NAME
     algorithm = "passes that keep the rows near their kinks, and an interior point on those"
 
@@ -139,14 +188,28 @@ class KinkedBlocks(Plan):
         sweep = RowSweep(datasets, blockwise.kinked_rows)
         self.blocks = BlockPiecewise(sweep, sweep.count, self.lowered.form)
 
+    def add_linear(self, linear: Array) -> None:
+        rest = self.blocks.rest
+        self.blocks = replace(
+            self.blocks, rest=replace(rest, penalty=_tilted(rest.penalty, linear))
+        )
+
     def recognised(self) -> str:
         calls = [call for each in self.stand_ins for call, _ in each.remember(Terms).others]
         name = " plus ".join(dict.fromkeys(LOSSES[call.function.name] for call in calls))
         kind = self.lowered.form.penalty.kind
         return f"{f'{kind}-penalised ' if kind else ''}{name}, {on_blocks(self.datasets)}"
 
+    def largest_useful(
+        self, scales: tuple[bool, bool], driver: Driver
+    ) -> tuple[float | None, float]:
+        """The largest useful factor on the penalty, and the usual ratio of the smallest to it."""
+        if not scales[0]:
+            return None, 1.0
+        return self.passes(lambda: engine.largest_useful_piecewise_l1(self.blocks, driver)), 1e-2
+
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
-        model, answer = self.model, engine.solve_piecewise(self.blocks, driver)
+        model, answer = self.model, self.passes(lambda: engine.solve_piecewise(self.blocks, driver))
         if not np.isfinite(answer.objective):
             return Outcome.failed("No solution was found: the problem may be unbounded.")
         multipliers = self.lowered.multipliers(answer.duals, model.layout.row_count)

@@ -1,0 +1,78 @@
+"""Solve a problem over data in row blocks, or say why that cannot be done."""
+
+from collections.abc import Callable
+from typing import Any
+
+from talweg import routes
+from talweg.arrays import Array
+from talweg.blockwise.paths import path
+from talweg.blockwise.solving import REFUSAL, Blockwise
+from talweg.errors import ModelError, UnsupportedModelError
+from talweg.explanation import Explanation
+from talweg.expressions.leaves import Constant
+from talweg.expressions.rows import NotByRows
+from talweg.linear.pages import mapped_bytes
+from talweg.linear.row_blocks import is_large_file
+from talweg.reformulate.model import Declined
+from talweg.results.result import table
+from talweg.routes.blockwise import (
+    NAME,
+)
+from talweg.solvers.driver import Driver
+from talweg.solvers.method import Method
+from talweg.solving import Instance, Statement
+
+__all__ = ["by_blocks", "explanation", "path"]
+
+
+def by_blocks(
+    statement: Statement,
+    values: dict[int, Array],
+    method: Method | str | None,
+    driver: Driver,
+    declined: dict[str, str] | None = None,
+) -> Blockwise | None:
+    """The way to solve by blocks, if there is data that calls for it.
+
+    Where that cannot be done, mapped files are paged in and `declined` gets the reason. Other data
+    in blocks leaves no other way, so its model is refused.
+    """
+    leaves = [node for node in statement.analysis.changing if type(node) is Constant]
+    is_held = any(node.in_blocks for node in leaves)
+    extra: Callable[[Any], Any] = mapped_bytes if method == NAME else is_large_file
+    if not (is_held or any(extra(node.value) for node in leaves)):
+        if method == NAME:
+            raise ModelError(f"The method {NAME!r} needs a Dask array or a large memory map.")
+        return None
+    try:
+        if method not in (None, NAME):
+            routes.check(method)
+            raise Declined(f"the method {method!r} needs all the rows at once")
+        return Blockwise(statement, values, extra, driver)
+    except (Declined, NotByRows) as reason:
+        if is_held or method == NAME:
+            raise UnsupportedModelError(REFUSAL.format(reason)) from None
+        if declined is not None:
+            declined[NAME] = str(reason)
+        return None
+
+
+def explanation(statement: Statement, values: dict[int, Array], method: Any) -> Explanation:
+    """`Instance.explain`, for a statement that may have data in blocks."""
+    declined: dict[str, str] = {}
+    try:
+        way = by_blocks(statement, values, method, Driver(1e-6), declined)
+    except UnsupportedModelError as refusal:
+        text = Explanation(table([("route", "none"), ("declined", str(refusal))]))
+        text.convex, text.smooth, text.constrained = False, False, bool(statement.constraints)
+        text.model, text.route, text.declined = None, None, {NAME: str(refusal)}
+        return text
+    if way is not None:
+        return way.explain()
+    paged = Instance(statement, values).explain(method)
+    if not declined:
+        return paged
+    note = f"Mapped files are paged in, not read by blocks, because {declined[NAME]}."
+    text = Explanation(f"{paged}\n\n{note}")
+    vars(text).update(vars(paged), declined=declined | paged.declined)
+    return text
