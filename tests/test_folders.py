@@ -108,6 +108,8 @@ def test_a_folder_gives_the_least_squares_fit(talweg):
         "price --loss quantile --quantile 0.8",
         "visits --loss poisson --weights weight",
         "sold --loss logistic",
+        "town --loss logistic --penalty l1 --alpha 0.01 --weights weight",
+        "price --penalty subset --cv 3",
         "sold --loss logistic --penalty elastic-net --cv 2",
         "sold --loss hinge --penalty l2 --alpha 0.1",
     ],
@@ -175,9 +177,10 @@ def test_a_fault_is_reported_with_its_file(talweg, text, expected):
 
 
 def test_what_cannot_run_by_blocks_is_not_collected_in_silence(talweg, monkeypatch):
-    words = "--target", "town", "--loss", "logistic", "--columns", "price", "--json"
+    words = "--target", "sold", "--loss", "logistic", "--penalty", "subset", "--alpha", 1
+    words += "--columns", "size", "noise", "--json"
     expected = talweg("fit", "whole.csv", *words)
-    assert "two classes" in talweg("fit", "parts", *words, code=3)
+    assert "only the squared loss" in talweg("fit", "parts", *words, code=3)
     assert "--in-memory" in talweg.err
     assert_same(talweg("fit", "parts", *words, "--in-memory"), expected)
     monkeypatch.setattr(delimited, "PIECE_BYTES", 20_000)

@@ -39,6 +39,7 @@ def lazy(values, rows=(60, 0, 1, 339)):
         (estimators.ElasticNetCV(l1_ratio=[0.5, 1.0], alphas=10, cv=3), Y),
         (estimators.PoissonRegressor(alpha=0.1), COUNTS),
         (estimators.LogisticRegression(class_weight="balanced"), TWO),
+        (estimators.LogisticRegression(), THREE),
         (estimators.LinearSVC(class_weight={0: 2.0}), THREE),
         (estimators.ClassifierCV(penalty="l1", alphas=5, cv=3), TWO),
     ],
@@ -73,7 +74,7 @@ def test_a_dask_frame_keeps_its_names():
 
 def test_what_cannot_run_by_blocks_is_refused():
     with pytest.raises(ModelError, match="two classes"):
-        estimators.LogisticRegression().fit(lazy(X), THREE)
+        estimators.LinearSVC(multi_class="crammer_singer").fit(lazy(X), THREE)
     with pytest.raises(ModelError, match="in memory"):
         estimators.LassoCV(cv=KFold(3)).fit(lazy(X), lazy(Y))
     with pytest.raises(ModelError, match="hold each row out once"):
@@ -91,7 +92,7 @@ def test_a_large_memory_map_is_fitted_by_blocks_or_with_a_warning(tmp_path, monk
     found, expected = (estimators.LassoCV(cv=folds).fit(each, Y) for each in (mapped, X))
     assert found.cv_errors_ == pytest.approx(expected.cv_errors_)
     assert found.predict(mapped) == pytest.approx(expected.predict(X))
-    classifier = estimators.LogisticRegression(class_weight="balanced")
+    classifier = estimators.LinearSVC(multi_class="crammer_singer", class_weight="balanced")
     with pytest.warns(UserWarning, match="used whole"):
         found = clone(classifier).fit(mapped, THREE)
     assert found.coef_ == pytest.approx(classifier.fit(X, THREE).coef_)

@@ -140,6 +140,10 @@ class BlockData(Data):
     def against_rest(self, label: int) -> Self:
         return replace(self._single(partial(_against_rest, label)), classes=2)
 
+    def with_indicators(self) -> Self:
+        """With a column of the response for each class."""
+        return self.changed(partial(_indicators, self.class_count), y=(self.class_count,))
+
     def _single(self, change: BlockTask) -> Self:
         return self.changed(change, y=(), **({} if self.offset is None else {"offset": ()}))
 
@@ -211,6 +215,10 @@ def _weighted_by_class(factors: Array, _: int, arrays: dict[str, Any]) -> dict[s
 def _output(column: int, _: int, arrays: dict[str, Any]) -> dict[str, Any]:
     wide = (name for name in ("y", "offset") if np.ndim(arrays.get(name)) == 2)
     return {name: arrays[name][:, column] for name in wide}
+
+
+def _indicators(classes: int, _: int, arrays: dict[str, Any]) -> dict[str, Any]:
+    return {"y": arrays["y"][:, None] == np.arange(classes)}
 
 
 def _against_rest(label: int, first: int, arrays: dict[str, Any]) -> dict[str, Any]:

@@ -94,12 +94,13 @@ def refuse_beyond_blocks(model: Specification, data: Data) -> None:
     """Before any pass is spent on them, and in the specification's own terms."""
     if not isinstance(data, BlockData):
         return
-    if model.classifies and model.joins_classes and data.class_count > 2:
-        cause = f"the {model.loss} loss takes two classes there, and these are {data.class_count}"
+    outputs = data.class_count if model.joins_classes and data.class_count > 2 else 1
+    if model.loss == "crammer_singer" and outputs > 1:
+        cause = f"the loss {model.loss!r} takes two classes there, and these are {outputs}"
     elif model.penalty in ("l0", "subset") and model.loss != "squared":
         cause = f"the penalty {model.penalty!r} takes only the squared loss there"
     else:
-        cause = obstacle(data.width + model.intercept)
+        cause = obstacle((data.width + model.intercept) * outputs)
     if cause:
         raise UnsupportedModelError(f"This model cannot be fitted by blocks of rows: {cause}.")
 

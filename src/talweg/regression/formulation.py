@@ -60,7 +60,8 @@ class Formulation:
 
         X, y, weights, offset = data.X, data.y, data.weights, data.offset
         if isinstance(data, BlockData):
-            arrays = {name: as_expression(each, name) for name, each in data.arrays.items()}
+            blocks = data.with_indicators() if self.outputs else data
+            arrays = {name: as_expression(each, name) for name, each in blocks.arrays.items()}
             X, y, weights, offset = map(arrays.get, ("X", "y", "weights", "offset"))
         scores = X @ self.coefficients
         if self.intercept is not None:

@@ -51,7 +51,9 @@ def poisson_constants(counts: Any) -> Any:
 
 
 def class_losses(model: Specification, scores: Any, y: Array) -> Any:
-    """Each row's loss, from a score for each class."""
+    """Each row's loss, from a score for each class. In blocks, `y` has an indicator for each."""
+    if y.ndim == 2:
+        return atoms.log_sum_exp(scores, axis=1) - shaping.sum(y * scores, axis=1)
     rows, labels = np.arange(len(y)), y.astype(int)
     if model.loss == "logistic":
         return atoms.log_sum_exp(scores, axis=1) - scores[rows, labels]

@@ -1,5 +1,7 @@
 """DuckDB, which parses Parquet and long text."""
 
+import os
+import threading
 from typing import Any
 
 _SETTINGS: Any = {
@@ -12,8 +14,15 @@ _SETTINGS: Any = {
 }
 
 
-def connect() -> Any:
-    """An empty database in memory, which never reaches the network."""
-    import duckdb
+_thread = threading.local()
 
-    return duckdb.connect(config=_SETTINGS)
+
+def connection() -> Any:
+    """This thread's empty database, which never reaches the network."""
+    if getattr(_thread, "process", None) != os.getpid():
+        import duckdb
+
+        database = duckdb.connect(config=_SETTINGS)
+        database.execute("set disable_parquet_prefetching = true")  # It takes whole row groups.
+        _thread.database, _thread.process = database, os.getpid()
+    return _thread.database

@@ -2,7 +2,6 @@
 
 import codecs
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import BinaryIO
@@ -10,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from talweg.tables import files, grid, regular
+from talweg.tables import cells, files, grid, regular
 from talweg.tables.grid import Header
 from talweg.tables.libsvm import is_libsvm
 from talweg.tables.sheet import Options, Sheet
@@ -33,6 +32,8 @@ class TextRows:
     separator: str
     #: The decimal marks that the file's first rows show.
     marks: frozenset[str]
+    #: The columns in which they show words, where it would be a waste to look for numbers.
+    worded: frozenset[str]
     is_last: bool = False
 
     def sheet(self, options: Options, only: Collection[str], text: Collection[str]) -> Sheet:
@@ -47,7 +48,9 @@ class TextRows:
         rows = np.arange(self.count) + header.above + 1
         marks = {options.decimal} if options.decimal else self.marks or {usual}
         dialect = regular.Dialect(separator, next(iter(marks)) if len(marks) == 1 else None)
-        columns = regular.read(content, dialect, header.written, rows, options, only, text)
+        columns = regular.read(
+            content, dialect, header.written, rows, options, only, {*text, *self.worded}
+        )
         if columns is not None:
             return Sheet(columns, rows, options, usual, self.marks)
         records = files.records(content.decode(), separator, above=header.above)
@@ -71,10 +74,7 @@ def cut(
     header = grid.find_header(records, options)
     names = [name for name in options.names(header.written) if name]
     refuse_repeats(names)
-    marks: frozenset[str] = frozenset()
-    with suppress(TableError):  # The piece that holds the fault will report it.
-        silent = replace(options, note=lambda message: None)
-        marks = grid.from_rows(records[header.above :], silent, None, header, False).marks_shown
+    marks, worded = _first_impressions(records[header.above :], header, options)
     pieces: list[TextRows] = []
     with open(path, "rb") as stream:
         stream.seek(len(codecs.BOM_UTF8) * start.startswith(codecs.BOM_UTF8))
@@ -84,9 +84,28 @@ def cut(
                 first = int(ends[skipped - 1])
             if count := len(ends) - skipped:
                 below = header._replace(above=seen + skipped)
-                pieces.append(TextRows(path, first, int(ends[-1]), count, below, separator, marks))
+                pieces.append(
+                    TextRows(path, first, int(ends[-1]), count, below, separator, marks, worded)
+                )
             first, seen = int(ends[-1]), seen + len(ends)
     return names, [*pieces[:-1], *(replace(last, is_last=True) for last in pieces[-1:])]
+
+
+def _first_impressions(
+    records: list[list[str]], header: Header, options: Options
+) -> tuple[frozenset[str], frozenset[str]]:
+    """The decimal marks that some rows show, and the columns in which they have words."""
+
+    def is_word(cell: str) -> bool:
+        is_missing = cell.lower() in cells.MISSING or cell in options.missing_words
+        return not (is_missing or any(cells.is_number(cell, mark) for mark in cells.MARKS))
+
+    try:
+        sheet = grid.from_rows(records, replace(options, note=lambda _: None), None, header, False)
+    except TableError:  # The piece that holds the fault will report it.
+        return frozenset(), frozenset()
+    worded = (name for name, column in sheet.columns.items() if any(map(is_word, column[:10])))
+    return sheet.marks_shown, frozenset(worded)
 
 
 def _in_utf8(content: bytes, options: Options) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from talweg.tables.database import connect
+from talweg.tables.database import connection
 from talweg.tables.sheet import Options, Sheet
 from talweg.tables.table import TableError, refuse_repeats
 
@@ -42,7 +42,7 @@ class ParquetRows:
             names = [name for name in positions if only is None or name in only]
             casts = [_cast(relation, positions[name]) for name in names] or ["0"]
             if self.count is not None:
-                relation = relation.limit(self.count, self.above)
+                relation = self._own_rows(relation, self.count)
             columns = list(
                 map(np.asarray, relation.project(", ".join(casts)).fetchnumpy().values())
             )
@@ -53,6 +53,12 @@ class ParquetRows:
         if not len(rows):
             raise TableError("The file has no rows of data.", "empty")
         return Sheet(dict(zip(names, columns, strict=False)), rows, options)
+
+    def _own_rows(self, relation: Any, count: int) -> Any:
+        """DuckDB's numbering of the rows is quicker than a limit, unless a column has its name."""
+        if "file_row_number" in map(str.lower, relation.columns):
+            return relation.limit(count, self.above)
+        return relation.filter(f"file_row_number between {self.above} and {self.above + count - 1}")
 
 
 def read_content(content: bytes, options: Options) -> Sheet:
@@ -78,13 +84,11 @@ def _opened(path: str) -> Iterator[Any]:
 
     # DuckDB would take a name for a pattern or a URL.
     literal = glob.escape(os.path.abspath(path))
-    with connect() as database:
-        try:
-            database.execute("set disable_parquet_prefetching = true")  # It takes whole row groups.
-            yield database.read_parquet(literal, hive_partitioning=False)
-        except duckdb.Error as fault:
-            cause = str(fault).splitlines()[0].replace(os.path.abspath(path), "")
-            raise TableError(f"The file cannot be read as Parquet: {cause}") from None
+    try:
+        yield connection().read_parquet(literal, hive_partitioning=False)
+    except duckdb.Error as fault:
+        cause = str(fault).splitlines()[0].replace(os.path.abspath(path), "")
+        raise TableError(f"The file cannot be read as Parquet: {cause}") from None
 
 
 def _positions(relation: Any, options: Options) -> dict[str, int]:

@@ -4,7 +4,7 @@ DuckDB parses the numbers that programs write. Any other column is left as text,
 piece to `grid`, so that the result is the same as if Python's `csv` had read it all.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from talweg.tables import cells, grid
-from talweg.tables.database import connect
+from talweg.tables.database import connection
 from talweg.tables.sheet import Options
 
 _SOURCE = """read_csv($path, auto_detect = false, header = false, compression = 'none',
@@ -43,12 +43,15 @@ def read(
 
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if _is_irregular(content, dialect) or np.isin(list(options.skipped_rows), rows).any():
+    is_cut = any(rows[0] <= row <= rows[-1] for row in options.skipped_rows)
+    if is_cut or _is_irregular(content, dialect):
         return None
     names = options.names(written)
     wanted = [at for at, name in enumerate(names) if not name or name in only]
+    if not wanted:
+        return None
     tried = [at for at in wanted if names[at] and names[at] not in text]
-    with TemporaryDirectory() as folder, connect() as database:
+    with TemporaryDirectory() as folder:
         copy = Path(folder, "piece.csv")
         copy.write_bytes(content)
         types = {f"c{at}": "varchar" for at in range(len(names))}
@@ -56,26 +59,28 @@ def read(
 
         def select(expressions: list[str]) -> list[Any]:
             named = ", ".join(f"{each} as r{at}" for at, each in enumerate(expressions))
-            found = database.execute(f"select {named} from {_SOURCE}", given).fetchnumpy()
+            found = connection().execute(f"select {named} from {_SOURCE}", given).fetchnumpy()
             return list(found.values())
 
-        number = _number(content, dialect, options)
-        filled = ", ".join(f"nullif(trim({column}, ' \t'), '')" for column in types)
+        def numbers(positions: list[int]) -> list[Any]:
+            number = _number(content, dialect, options)
+            return [number.replace("@@", f"c{at}") for at in positions]
+
+        def texts(positions: list[int]) -> list[str]:
+            return [f"coalesce(c{at}, '')" for at in positions]
+
         try:
-            is_filled, *numbers = select(
-                [
-                    f"coalesce({filled}) is not null",
-                    *(number.replace("@@", f"c{at}") for at in tried),
-                ]
-            )
-            if len(is_filled) != len(rows) or not is_filled.all():
+            worded = [at for at in wanted if at not in tried]
+            found = select(numbers(tried) + texts(worded))
+            columns = dict(zip(tried + worded, found, strict=True))
+            if failed := [at for at in tried if np.ma.is_masked(columns[at])]:
+                columns |= zip(failed, select(texts(failed)), strict=True)
+            columns = {at: _stripped(column) for at, column in columns.items()}
+            if len(found[0]) != len(rows):
                 return None
-            pairs = zip(tried, numbers, strict=True)
-            columns = {at: np.asarray(each) for at, each in pairs if not np.ma.is_masked(each)}
-            if left := [at for at in wanted if at not in columns]:
-                texts = select([f"coalesce(c{at}, '')" for at in left])
-                for at, column in zip(left, texts, strict=True):
-                    columns[at] = np.fromiter(map(str.strip, column), object, len(column))
+            cells_joined = f"trim(concat({', '.join(types)}), ' \t')"
+            if _may_be_empty(columns.values()) and select([f"{cells_joined} = ''"])[0].any():
+                return None
         except duckdb.Error:
             return None
     for at in wanted:
@@ -84,9 +89,25 @@ def read(
     return {names[at]: columns[at] for at in wanted if names[at]}
 
 
+def _stripped(column: Any) -> NDArray[Any]:
+    if column.dtype == float:
+        return np.asarray(column)
+    return np.fromiter(map(str.strip, np.asarray(column)), object, len(column))
+
+
+def _may_be_empty(columns: Iterable[NDArray[Any]]) -> bool:
+    """Whether some row has nothing in any of these columns."""
+    rows: Any = True
+    for column in columns:
+        rows = rows & (np.isnan(column) if column.dtype == float else column == "")
+        if not rows.any():
+            return False
+    return True
+
+
 def _is_irregular(content: bytes, dialect: Dialect) -> bool:
     """Whether it has padding that DuckDB would read differently, or may end in a row of totals."""
-    is_padded = b'"' in content and b'  "' in content
+    is_padded = b'"' in content and b"  " in content and b'  "' in content
     if dialect.separator == " ":
         is_padded = content.startswith(b" ") or b"  " in content or b"\n " in content
     last = content[-100_000:].rstrip().rpartition(b"\n")[2]
