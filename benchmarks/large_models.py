@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 import talweg as tw
 
-#: Given a generator, and a factor on every length. A small factor gives a model that is soon solved.
+#: Given a generator, and a factor on every length. A small factor gives a quick model.
 Builder = Callable[[np.random.Generator, float], tw.Problem]
 #: By description: the `method` to ask for, and the model.
 MODELS: dict[str, tuple[str, Builder]] = {}

@@ -139,6 +139,16 @@ def test_a_fit_keeps_its_point_and_bound_when_a_step_is_given_up(monkeypatch, as
         assert 0 <= result.certificate.bound <= best.objective <= result.objective + 1e-9
 
 
+def test_the_limit_may_fall_while_a_route_is_chosen(monkeypatch):
+    def overrun(_):
+        monkeypatch.setattr(Driver, "elapsed", lambda _: 100.0)
+        raise interrupts.Overdue
+
+    monkeypatch.setitem(routes.ROUTES, "conic", overrun)
+    result = tw.Problem(tw.Variable(lower=0)).solve(method="conic", time_limit=10)
+    assert (result.status, result.method) == ("limit", "none")
+
+
 def test_a_late_path_carries_its_point_over(monkeypatch):
     monkeypatch.setattr(sweeping, "GRACE_SECONDS", -1.0)
     x, centre = tw.Variable(2, start=0.3), tw.Parameter(0.0)

@@ -39,6 +39,17 @@ def enforced(seconds: float) -> Iterator[None]:
         _deadline.reset(token)
 
 
+def until_overdue(items: Iterator[T], seconds_left: Callable[[], float]) -> Iterator[T]:
+    """The items, until a long step in making one is given up."""
+    while True:
+        try:
+            with enforced(seconds_left()):
+                item = next(items)
+        except (Overdue, StopIteration):
+            return
+        yield item
+
+
 class Watch:
     """Made as a step begins, and called between its parts, from any thread."""
 

@@ -15,7 +15,7 @@ from talweg.errors import ModelError
 from talweg.expressions import data
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.leaves import Parameter
-from talweg.interrupts import GRACE_SECONDS, Overdue, enforced
+from talweg.interrupts import GRACE_SECONDS, until_overdue
 from talweg.linear import algebra
 from talweg.reformulate import affine
 from talweg.reformulate.affine import Affine
@@ -156,7 +156,8 @@ class Sweep:
         if not isinstance(self.penalty_path, str):
             order = np.argsort(-grid, kind="stable")[: np.count_nonzero(grid > 0)].tolist()
             outcomes = self._outcomes(self.penalty_path, grid[order], start, driver)
-            for i, (outcome, in_doubt) in zip(order, _in_time(outcomes, driver), strict=False):
+            outcomes = until_overdue(outcomes, driver.time_left)
+            for i, (outcome, in_doubt) in zip(order, outcomes, strict=False):
                 retry = in_doubt and not driver.limit_reached()
                 if outcome.status == Status.FAILED and not results:
                     self.statement.analysis.check_designs()
@@ -198,17 +199,6 @@ class Sweep:
                 yield outcome, bool(doubt)
             else:
                 yield Outcome.failed(_NOT_A_FACTOR), True
-
-
-def _in_time(
-    outcomes: Iterator[tuple[Outcome, bool]], driver: Driver
-) -> Iterator[tuple[Outcome, bool]]:
-    """The outcomes, until a long step is given up at the time limit."""
-    with suppress(Overdue, StopIteration):
-        while True:
-            with enforced(driver.time_left()):
-                outcome = next(outcomes)
-            yield outcome
 
 
 def _joins_objective(constraint: Constraint, one: Reduction, zero: Reduction) -> bool:

@@ -12,10 +12,12 @@ from talweg.arrays import Array
 from talweg.errors import ModelError
 from talweg.regression import CLASSIFYING, LOSSES
 from talweg.tables import Encoding
+from talweg.tables.table import quoted
 
 #: Raised whenever an earlier release would misread a new file. Earlier formats stay readable.
 FORMAT = 1
 _KIND = "talweg model"
+MOST_BYTES, _GLANCE = 10**9, 4096
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,14 @@ def dump(model: Model, summary: dict[str, Any]) -> bytes:
 
 
 def load(name: str) -> Model:
+    with Path(name).open("rb") as stream:
+        text = stream.read(_GLANCE)
+        if b"{" in text:  # A large table that was named by mistake is not read to its end.
+            text += stream.read(MOST_BYTES)
+    if len(text) > MOST_BYTES:
+        raise ModelError(f"{name} is not a saved model: those have at most {MOST_BYTES:,} bytes.")
     try:
-        document = json.loads(Path(name).read_bytes())
+        document = json.loads(text)
     except (ValueError, RecursionError) as fault:
         raise ModelError(
             f"{name} is damaged, or is not a saved model: it is not valid JSON ({fault}). "
@@ -74,7 +82,9 @@ def load(name: str) -> Model:
     try:
         return _model(document)
     except (ValueError, TypeError, KeyError, OverflowError) as fault:
-        cause = f"{fault} is missing" if isinstance(fault, KeyError) else str(fault).rstrip(".")
+        cause = str(fault).rstrip(".")
+        if isinstance(fault, KeyError):
+            cause = f"{quoted(fault.args[0])} is missing"
         raise ModelError(f"{name} is damaged: {cause}. Fit the model again.") from None
 
 

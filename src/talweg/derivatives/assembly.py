@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from talweg.arrays import Array, spread
 from talweg.derivatives.pattern import Pattern
+from talweg.interrupts import Watch
 from talweg.linear.maps import Entries, Selection
 from talweg.linear.matrices import Dense
 from talweg.linear.threads import over_blocks
@@ -20,6 +21,8 @@ from talweg.linear.threads import over_blocks
 MOST_LISTED = 2e7
 #: SciPy adds up more products than this faster than NumPy does.
 _FEW_PRODUCTS = 2000
+#: Placing this many takes long enough for the time limit to fall meanwhile.
+_MANY_PRODUCTS = 2_000_000
 
 
 class Side(NamedTuple):
@@ -92,6 +95,7 @@ class Assembly:
         symmetric: bool = False,
     ) -> None:
         self._left, self._right = left, right
+        watch = Watch() if sum(band.products for band in bands) > _MANY_PRODUCTS else lambda: None
         self._singles = [i for i, band in enumerate(bands) if band.size == 1 and not band.is_block]
         corners = [[side.span.start for side in bands[i]] for i in self._singles]
         positions = [tuple(np.array(corners, np.intp).reshape(-1, 2).T)]
@@ -107,14 +111,17 @@ class Assembly:
         self._shares = [0.5 if symmetric and b.row.span == b.column.span else 1.0 for b in bands]
         local = tuple(map(np.concatenate, zip(*positions, strict=True)))
         self._local = None
+        watch()
         if sum(band.products for band in bands) <= MOST_LISTED:
             rows, columns, numbers, factors = _products(local[0], local[1], left, right)
         else:
             self._local = local
             rows, columns = self._product(np.ones(self._length), abs).tocoo().coords
+        watch()
         count = len(rows)
         cells = np.concatenate([rows, fixed.rows]), np.concatenate([columns, fixed.columns])
         self.pattern = pattern = Pattern(*cells, fixed.shape, dense, symmetric)
+        watch()
         self._base = None
         if fixed.values.any():
             self._base = np.bincount(pattern.places[count:], fixed.values, pattern.count)

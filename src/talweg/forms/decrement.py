@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from talweg.arrays import Array, PerEntry
+from talweg.interrupts import Watch
 
 #: Moving by this share of its reach leaves exp and softplus 0.77 of their curvature, and log 0.64.
 _SHORT = 0.25
 #: A Hessian that inflates variances more than this has too few correct digits.
 _ILL_CONDITIONED = 1e11
+#: The directions that are tried in one pass over the data.
+_COLUMNS = 50
 
 
 def largest_fall(
@@ -36,7 +39,12 @@ def largest_fall(
     root = root / scale[:, None]
     length = float(np.linalg.norm(gradient @ root))
     for jacobian, reach in arguments:
-        moves = jacobian @ root
-        if not (4 * length * np.sqrt(np.einsum("ij,ij->i", moves, moves)) <= _SHORT * reach).all():
+        squares, watch = 0.0, Watch()
+        for first in range(0, len(root), _COLUMNS):
+            if first:
+                watch()
+            moves = jacobian @ root[:, first : first + _COLUMNS]
+            squares += np.einsum("ij,ij->i", moves, moves)
+        if not (4 * length * np.sqrt(squares) <= _SHORT * reach).all():
             return np.inf
     return length**2

@@ -30,7 +30,7 @@ _SETTLED = Status.OPTIMAL, Status.LOCAL, Status.STATIONARY
 class Source(Protocol):
     """The problem that was solved."""
 
-    objective: Expression
+    goal: Expression
     sense: float
     analysis: Analysis
     layout: Layout

@@ -119,7 +119,7 @@ class _Roller:
         key = tuple(map(id, nodes))
         if key not in self.known:
             if key.count(key[0]) == len(key) and not nodes[0].shape:
-                return nodes[0]  # type: ignore[no-any-return]
+                return nodes[0]
             _require_equal([type(node) for node in nodes])
             _require_equal([node.shape for node in nodes])
             if nodes[0].shape or depth > _DEEPEST:
@@ -189,7 +189,7 @@ def _entries(nodes: Sequence[Any]) -> Expression:
         raise _Unlike
     positions = np.concatenate([each.index for each in maps])
     if not np.ptp(positions):
-        return nodes[0]  # type: ignore[no-any-return]
+        return nodes[0]
     return shaping.rearranged(nodes[0].args[0], positions, "{}[...]")
 
 

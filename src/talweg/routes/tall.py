@@ -4,7 +4,7 @@ A cone for each term would cost far more than Newton's method on the unknowns al
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -109,16 +109,15 @@ class TallNewton(Plan):
                     yield jacobian, jacobian @ x + argument.offset if is_log else 1.0
 
 
-class _Jacobian(NamedTuple):
+class _Jacobian:
     """That of an affine form. It multiplies by each variable's matrix where that lies."""
 
-    form: Affine
-    layout: Layout
+    def __init__(self, form: Affine, layout: Layout) -> None:
+        self.rows, present = form.size, filter(form.terms.__contains__, layout.variables)
+        self.parts = [(form.terms[each].matrix(), layout.span(each)) for each in present]
 
     def __matmul__(self, steps: Array) -> Array:
-        total = np.zeros((self.form.size, *steps.shape[1:]))
-        for variable in self.layout.variables:
-            if (linear := self.form.terms.get(variable)) is not None:
-                first = self.layout.slots[variable.key].start
-                total += linear.matrix() @ steps[first : first + variable.size]
+        total = np.zeros((self.rows, *steps.shape[1:]))
+        for matrix, span in self.parts:
+            total += matrix @ steps[span]
         return total

@@ -34,7 +34,7 @@ _WIDEST, _UNASKED_REFITS = 100, 500
 _FEW_SUPPORTS = 200
 #: The work of refits after which a search that nobody has asked to go on settles for what it has.
 #: It is counted rather than timed, so that every run gives the same answer.
-_PATIENCE = 80_000
+_PATIENCE = 120_000
 
 
 class SubsetSearch(CountingPlan):

@@ -197,7 +197,8 @@ def without_far_limits(program: Program, units: Units) -> Program | None:
 def units_at(program: Program, units: Units, x: Array) -> Units:
     """Units in which a trial point, the terms of its rows and its objective are all near one."""
     sizes = abs(x) / units.columns
-    typical = float(np.median(sizes[sizes > 1e-9 * sizes.max()])) if sizes.any() else 1.0
+    notable = sizes[sizes > 1e-9 * sizes.max()]
+    typical = float(np.median(notable)) if len(notable) else 1.0
     columns = units.columns * np.maximum(sizes, typical)
     groups = _row_groups(program)
     largest = np.zeros(program.height)

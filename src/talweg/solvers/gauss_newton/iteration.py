@@ -176,7 +176,7 @@ class Iteration:
 
         This is geodesic acceleration, with the trial itself as the second difference.
         """
-        if not math.isfinite(trial.total):
+        if not (math.isfinite(trial.total) and step.length):
             return trial, math.inf
         if self.projected is not None or (step.is_full and abs(gain - 1) < 0.01):
             return trial, 0.0
