@@ -14,7 +14,7 @@ import numpy as np
 
 from talweg.arrays import Array, pick, spread
 from talweg.forms import recession
-from talweg.forms.block_rows import rows_of, shifted
+from talweg.forms.block_rows import rows_of
 from talweg.forms.blockwise import SmoothRows
 from talweg.forms.composite import Composite
 from talweg.forms.duality import Sizes, Survey, rows_gap
@@ -53,10 +53,6 @@ def without(rows: SmoothRows, separated: tuple[Falling, ...]) -> SmoothRows:
     for falling in separated:
         rows = rows._replace(loss=rows.loss.without_rows(falling.among(rows)))
     return rows
-
-
-def centred(rows: SmoothRows, centre: Array) -> SmoothRows:
-    return rows._replace(design=shifted(rows.design, centre)) if centre.any() else rows
 
 
 class Damping(NamedTuple):
@@ -165,9 +161,10 @@ class Evaluation:
         hessian = None
         if self.damping is not None:
             weights = loss.curvature_weights * self.damping.applied(loss, u, slopes, curvatures)
-            few = slice(None, None, self.stride)
-            thinned = design if self.stride == 1 else rows_of(design, few)
-            weights = pick(weights, few) * (design.count / thinned.count)
+            thinned = design
+            if self.stride > 1:
+                thinned = rows_of(design, few := slice(None, None, self.stride))
+                weights = design.count / thinned.count * pick(weights, few)
             hessian = Curvature.of(thinned, weights, self.as_factor)
         return Totals(
             value,

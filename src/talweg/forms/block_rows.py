@@ -10,16 +10,16 @@ import scipy.sparse as sp
 from talweg.arrays import Array, pick, spread
 from talweg.forms.blockwise import SmoothRows, Sweep
 from talweg.functions.losses import SmoothLoss
+from talweg.functions.softmax import Softmax
 from talweg.functions.weighted import Loss, Stacked
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense, Matrix, Sparse
+from talweg.linear.outputs import PerOutput
 
 Summary = TypeVar("Summary")
 
 #: Entries in a piece of a block: it stays in cache while it is read several times.
 _PIECE_ENTRIES = 2**19
-#: The rows from which a typical value of each column is taken.
-_PROBES = 63
 
 
 def over_pieces(
@@ -68,11 +68,26 @@ def pieces(rows: SmoothRows, entries: float = np.inf) -> Iterator[SmoothRows]:
 def taken(rows: SmoothRows, index: Array | slice, function: SmoothLoss) -> SmoothRows:
     design, loss, _ = rows
     numbers = (pick(each, index) for each in (loss.weights, loss.scale, loss.offset, loss.target))
+    if isinstance(function, Softmax) and isinstance(index, np.ndarray):  # They are whole samples.
+        matrix, samples = by_output(design), index[:: function.outputs] // function.outputs
+        matrix = with_data(matrix, matrix.data.take_rows(samples))
+        return SmoothRows(Design([matrix], False), Loss(function, *numbers))
     return SmoothRows(rows_of(design, index), Loss(function, *numbers))
 
 
 def rows_of(design: Design, index: Array | slice) -> Design:
     return Design([block.take_rows(index) for block in design.blocks], design.intercept)
+
+
+def by_output(design: Design) -> PerOutput:
+    """A multinomial design as one matrix."""
+    matrix = design.matrix()
+    assert isinstance(matrix, PerOutput)
+    return matrix
+
+
+def with_data(matrix: PerOutput, data: Matrix) -> PerOutput:
+    return PerOutput(data, matrix.outputs, matrix.column, matrix.output)
 
 
 def stacked(parts: list[SmoothRows]) -> SmoothRows:
@@ -89,7 +104,11 @@ def stacked(parts: list[SmoothRows]) -> SmoothRows:
         np.concatenate([spread(getattr(part.loss, name), part.design.count) for part in parts])
         for name in ("weights", "scale", "offset", "target")
     ]
-    matrix = one_above_another([_written_out(part.design) for part in parts])
+    if isinstance(function, Softmax):
+        data = one_above_another([by_output(part.design).data.matrix() for part in parts])
+        matrix: Matrix = with_data(by_output(parts[0].design), data)
+    else:
+        matrix = one_above_another([_written_out(part.design) for part in parts])
     target = numbers[3] if numbers[3].any() else 0.0
     return SmoothRows(Design([matrix], False), Loss(function, *numbers[:3], target))
 
@@ -105,35 +124,3 @@ def one_above_another(arrays: list[Any]) -> Matrix:
     if any(map(sp.issparse, arrays)):
         return Sparse(sp.vstack([sp.csr_array(array) for array in arrays], format="csr"))
     return Dense(np.vstack(arrays))
-
-
-def probe(design: Design, weights: Array) -> Array:
-    """A few rows, evenly spaced by weight."""
-    cumulative = np.cumsum(weights)
-    marks = (np.arange(_PROBES) + 0.5) / _PROBES
-    index = np.minimum(cumulative.searchsorted(marks * cumulative[-1]), len(weights) - 1)
-    return rows_of(design, index).rows(slice(None))
-
-
-def far_centres(rows: Array) -> Array:
-    """The median of each column that is far from the origin for its spread; otherwise zero.
-
-    Unlike a mean, a median leaves a constant column exactly zero and an indicator sparse.
-    """
-    centre = np.partition(rows, len(rows) // 2, axis=0)[len(rows) // 2]
-    return np.where(abs(centre) > 3 * abs(rows - centre).mean(axis=0), centre, 0.0)
-
-
-def shifted(design: Design, centre: Array) -> Design:
-    """With `centre` taken from each row of the features."""
-    blocks, end = [], 0
-    for block in design.blocks:
-        start, end = end, end + block.shape[1]
-        if not (shift := centre[start:end]).any():
-            blocks.append(block)
-        elif isinstance(block, Dense):
-            blocks.append(Dense(block.matrix() - shift))
-        else:
-            ones = sp.csr_array(np.ones((design.count, 1)))
-            blocks.append(Sparse(sp.csr_array(block.matrix()) - ones @ sp.csr_array(shift[None])))
-    return Design(blocks, design.intercept)

@@ -10,7 +10,6 @@ from talweg.forms.blockwise import BlockComposite
 from talweg.forms.composite import Composite
 from talweg.functions.penalty import Strength
 from talweg.linear.curvature import Curvature, Root
-from talweg.solvers import working_set
 from talweg.solvers.blockwise import small
 from talweg.solvers.driver import Driver
 
@@ -45,8 +44,8 @@ class Hessian(NamedTuple):
         inner = small.inner_driver(driver, 1e-11)
         inner.max_iter = 100
         model = Composite(*rows, penalty, 0.0, form.equalities)
-        point = next(working_set.solve(model, strength, x, inner))
-        target = point.dense(len(x))
+        point = next(small.minimisers(model, strength, x, inner, form.count))
+        target = point.values
         if form.equalities is not None and point.multipliers is not None:
             gradient = gradient + point.multipliers @ form.equalities.matrix
         step, interior = target - x, penalty.interior(target)

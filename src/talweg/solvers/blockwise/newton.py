@@ -82,18 +82,18 @@ class Fit:
 
     def result(self) -> Point:
         """In the form's own coordinates."""
-        point = self.point._replace(values=self.sample.moved(self.point.values, -1.0))
+        point = self.point._replace(values=self.sample.centring.moved(self.point.values, -1.0))
         if point.gap <= self.driver.tol and (self.is_drifting or self.is_saturated):
             point = point._replace(gap=np.inf)  # There may be no minimiser.
         if self.direction is None:
             return point
-        direction = self.sample.moved(self.direction, -1.0)
+        direction = self.sample.centring.moved(self.direction, -1.0)
         return point._replace(direction=direction / abs(direction).max())
 
     def _begin(self) -> Steps[None]:
         """From `x`, unless the sample has misled so far that the origin is better."""
         penalty, sample, start = self.form.penalty, self.sample, self.x
-        stride = self.form.count // (_ROWS_FOR_ESTIMATE * len(start))
+        stride = 1 if sample.is_coupled else self.form.count // (_ROWS_FOR_ESTIMATE * len(start))
         yield from self._rough_start(stride) if stride > 1 else self._restart(start)
         origin = sample.origin(penalty, self.driver)
         at_origin = sample.objective(origin, penalty, self.strength)
@@ -140,7 +140,8 @@ class Fit:
                 return found
             if is_last:
                 return None
-            if stalls and hessian.root.inverse is not None and not self.as_factor:
+            can_refactor = not (self.as_factor or self.sample.is_coupled)
+            if stalls and hessian.root.inverse is not None and can_refactor:
                 # A Gram matrix may have hidden a direction that matters.
                 self.as_factor, stalls = True, 0
                 yield from self._restart(self.x)

@@ -8,8 +8,8 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from talweg.arrays import Array
-from talweg.forms.block_duality import Falling, centred, without
+from talweg.forms.block_centring import Centring
+from talweg.forms.block_duality import Falling, without
 from talweg.forms.block_rows import over_pieces
 from talweg.forms.blockwise import SmoothRows, Sweep
 
@@ -33,10 +33,10 @@ Steps: TypeAlias = Generator[Request, Any, Found]
 @dataclass(frozen=True)
 class _Batch:
     requests: list[Request]
-    centre: Array
+    centring: Centring
 
     def __call__(self, rows: SmoothRows) -> list[Any]:
-        rows = centred(rows, self.centre)
+        rows = self.centring.applied(rows)
         return [(type(task).merge, task(without(rows, gone))) for task, gone in self.requests]
 
 
@@ -44,5 +44,5 @@ def _merged(first: list[Any], second: list[Any]) -> list[Any]:
     return [(merge, merge(a, b)) for (merge, a), (_, b) in zip(first, second, strict=True)]
 
 
-def serve(sweep: Sweep, requests: list[Request], centre: Array) -> list[Any]:
-    return [answer for _, answer in over_pieces(sweep, _Batch(requests, centre), _merged)]
+def serve(sweep: Sweep, requests: list[Request], centring: Centring) -> list[Any]:
+    return [answer for _, answer in over_pieces(sweep, _Batch(requests, centring), _merged)]

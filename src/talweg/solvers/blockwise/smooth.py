@@ -9,6 +9,7 @@ from talweg.arrays import Array
 from talweg.forms.blockwise import BlockComposite, Interrupted
 from talweg.forms.composite import AS_WRITTEN, Point
 from talweg.functions.penalty import Strength
+from talweg.linear.outputs import diagonal_of
 from talweg.solvers.blockwise import small
 from talweg.solvers.blockwise.newton import Fit
 from talweg.solvers.blockwise.requests import serve
@@ -33,7 +34,7 @@ class Smooth:
         sample, penalty = self.sample, form.penalty
         starts = sample.fits(penalty, strengths, self.driver)
         if given is not None:
-            given = sample.moved(np.clip(given, penalty.lower, penalty.upper), 1.0)
+            given = sample.centring.moved(np.clip(given, penalty.lower, penalty.upper), 1.0)
             first = strengths.part(slice(1))
             best, other = (sample.objective(x, penalty, first) for x in (starts[0], given))
             # Even the answer does this much worse on a sample than the sample's own fit.
@@ -59,7 +60,7 @@ class Smooth:
                     if driver.out_of_time() and index:
                         raise Interrupted
                     requests = [request for _, request in running.values()]
-                    answers = serve(form.sweep, requests, self.sample.centre)
+                    answers = serve(form.sweep, requests, self.sample.centring)
                 except Interrupted:
                     running.clear()
                     break
@@ -91,9 +92,8 @@ class Smooth:
     def column_curvatures(self) -> Array:
         design, loss = self.sample.design, self.sample.loss
         weights = loss.curvature_weights * np.ones(design.count)
-        if not self.sample.is_coupled:
-            weights *= np.maximum(loss.function.derivatives(np.zeros(design.count))[1], 0.25)
-        return design.matrix().moments(weights, self.sample.intercept is not None)[1]
+        curvatures = diagonal_of(loss.function.derivatives(np.zeros(design.count))[1])
+        return design.matrix().moments(weights * np.maximum(curvatures, 0.25), centred=False)[1]
 
 
 def _report(fit: Fit, driver: Driver) -> None:

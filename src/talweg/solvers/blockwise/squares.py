@@ -14,7 +14,8 @@ import numpy as np
 import scipy.linalg as la
 
 from talweg.arrays import EPSILON, Array, spread
-from talweg.forms.block_rows import far_centres, over_pieces, probe, shifted
+from talweg.forms.block_centring import far_centres, probe, shifted
+from talweg.forms.block_rows import over_pieces
 from talweg.forms.blockwise import BlockComposite, SmoothRows
 from talweg.forms.composite import AS_WRITTEN, Composite, Point
 from talweg.forms.duality import Survey
@@ -25,7 +26,7 @@ from talweg.linear.matrices import Dense
 from talweg.linear.normal_equations import cholesky
 from talweg.linear.outputs import PerOutput
 from talweg.results.certificate import ROUNDING
-from talweg.solvers import least_squares, working_set
+from talweg.solvers import least_squares
 from talweg.solvers.blockwise import small
 from talweg.solvers.driver import Driver
 
@@ -99,7 +100,8 @@ class Squares:
         self.centre = self.moments.shift + self.moments.mean
         self.width = len(self.centre) - 1
         constant = (self.moments.scatter.lengths() == 0) & (self.centre != 0)
-        self.intercept = small.intercept_among(form, constant[:-1])
+        found = np.flatnonzero(constant[:-1] & small.free_coordinates(form))
+        self.intercept = int(found[-1]) if len(found) else None
 
     def factor(self, centred: bool = False) -> tuple[Array, Array, float]:
         """R, r and c such that the squares add up to |R @ x + r|**2 + c. R has independent rows.
@@ -157,7 +159,7 @@ class Squares:
             points: Iterator[Point] = (least_squares.solve(each, 1.0, inner) for each in forms)
         else:
             first = None if start is None else start[kept]
-            points = working_set.solve(form, strengths, first, inner)
+            points = small.minimisers(form, strengths, first, inner, self.form.count)
         for point in points:
             allowance = self.error * float(np.sum(form.loss.offset**2))
             allowance = min(allowance, self.error * abs(point.objective - form.constant))
@@ -182,7 +184,7 @@ class Squares:
         form, _ = self._small()
         pinned = replace(form, penalty=form.penalty.pinned())
         inner = small.inner_driver(self.driver, 1e-9)
-        point = next(working_set.solve(pinned, AS_WRITTEN, None, inner))
+        point = next(small.minimisers(pinned, AS_WRITTEN, None, inner, self.form.count))
         if not point.gap < np.inf:
             return None
         x = point.dense(form.design.width)
