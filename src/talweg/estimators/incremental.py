@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_array, column_or_1d
 from talweg.errors import ModelError
 from talweg.estimators.base import LinearClassifier, LinearModel, LinearRegressor
 from talweg.estimators.columns import design, learn_encoding
-from talweg.regression import Data, Fit
+from talweg.regression import Data, Fit, Specification
 from talweg.regression.online import Online
+from talweg.regression.results import Start
 
 
 def _takes_batches(estimator: Any) -> bool:
@@ -26,9 +27,10 @@ def _takes_batches(estimator: Any) -> bool:
 
 
 class _Incremental(LinearModel):
-    def _store(self, found: Fit) -> None:
+    def _solve(self, model: Specification, data: Data, start: Start) -> Fit:
         self.__dict__.pop("_online", None)  # After `fit`, batches go on from its coefficients.
-        super()._store(found)
+        self._fitted_rows = data.count
+        return super()._solve(model, data, start)
 
     def _partial_fit(self, X: Any, y: Any, weights: Any, offset: Any) -> Self:
         if y is None:
@@ -44,7 +46,9 @@ class _Incremental(LinearModel):
         model, data = self._specification(settings), self._batch(X, y, weights, offset)
         online = self.__dict__.get("_online")
         if is_first or online is None or not online.suits(model):
-            online = Online(model, self._start())
+            online = Online(
+                model, self._start(), 0 if online else vars(self).get("_fitted_rows", 0)
+            )
         found = online.update(model, data, self._alpha(data))
         self.status_, self.certificate_ = found.status, found.certificate
         self.objective_, self.n_iter_ = found.objective, found.iterations
@@ -68,7 +72,7 @@ class IncrementalClassifier(_Incremental, LinearClassifier):
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> Self:
-        """One pass of averaged SGD over these rows. The first call has to list all the `classes`."""
+        """One pass of averaged SGD over these rows. The first call lists all the `classes`."""
         if not hasattr(self, "coef_"):
             if classes is None:
                 raise ModelError(

@@ -2,66 +2,89 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from talweg.arrays import Array
 from talweg.errors import ModelError, UnsupportedModelError
+from talweg.expectations import steps
 from talweg.expectations.source import Batch, Source, entries_of
-from talweg.functions.penalty import Strength
+from talweg.expressions.expression import BLOCKS
 from talweg.reformulate import affine, batches
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.given_start import Start, starting_point
 from talweg.reformulate.model import Declined, Model
-from talweg.reformulate.normalise import Forms
-from talweg.reformulate.smooth.lowering import differentiable, limits
+from talweg.reformulate.smooth.lowering import limits
 from talweg.reformulate.smooth.start import defined_start
 from talweg.reformulate.steps.point import Values as Evaluated
 from talweg.reformulate.steps.reduction import worst_violation
 from talweg.results.certificate import SampledCertificate, Status
 from talweg.results.result import Result, Values, value_of
+from talweg.results.snapshot import Snapshot
 from talweg.routes.conflicts import evident_conflict
 from talweg.routes.plan import Outcome
 from talweg.routes.stochastic import NO_POINT, within
 from talweg.solvers.driver import Driver
 from talweg.solvers.stochastic.settings import Stochastic
-from talweg.solvers.stochastic.stepper import Stepper
-from talweg.solvers.stochastic.watch import Diverged, Watch
-from talweg.solving import Instance
+from talweg.solvers.stochastic.watch import Diverged
+from talweg.solving import Instance, Statement
 
 #: A pool of batches has about this many entries for each unknown, within these limits.
-_POOLED_EACH, _MOST_POOLED, _FEWEST_BATCHES, _MOST_BATCHES = 100_000, 1e7, 4, 4000
+_POOLED_EACH, _MOST_POOLED, _FEWEST_BATCHES, _MOST_BATCHES = 100_000, 4e6, 4, 4000
 #: Unless `batches` is given, steps take this many from a sampler, and at most so many of a stream.
 _STEPS, _MOST_STREAMED = 2000, 20_000
 #: Past the time limit, judging the point may take this many seconds more.
 _GRACE = 0.3
+#: A pool's solution is biased unless it has this many rows for each unknown.
+_FEWEST_ROWS = 50
+#: A gap that rounding leaves on a pool, which is nothing beside the error of sampling.
+_CLOSE_ENOUGH = 1e-4
 _SOLVED = Status.OPTIMAL, Status.LOCAL, Status.STATIONARY, Status.BEST_FOUND
 
 
 class Expectation:
-    def __init__(self, instance: Instance, settings: Stochastic, driver: Driver) -> None:
-        self.instance, self.statement, self.driver = instance, instance.statement, driver
-        self.source = Source(self.statement, settings, driver.random)
+    def __init__(
+        self, statement: Statement, values: Batch, settings: Stochastic, driver: Driver
+    ) -> None:
+        self.statement, self.values, self.driver = statement, values, driver
+        if statement.objective.flags & BLOCKS:
+            raise UnsupportedModelError(
+                "An expectation cannot hold data in blocks. Let the `stream` yield those rows."
+            )
+        self.source = Source(statement, settings, driver.random)
         drawn = self.source.for_fitting()
-        self.first = next(drawn)
-        self.drawn = itertools.chain([self.first], drawn)
-        analysis = self.statement.analysis
+        first = next(drawn)
+        self.drawn = itertools.chain([first], drawn)
+        # The values that the parameters were declared with need only have the right shape.
+        self.instance = Instance(statement, values | first)
+        self.model, analysis = self.instance.model, statement.analysis
         changed = {id(node) for p in self.source.parameters for node in analysis.dependents(p)[0]}
         self.changing = [node for node in analysis.changing if id(node) in changed]
-        self.model = self._model(self.first)
         self.is_convex = not self.model.remember(Convexity).obstacle
-        if settings.prescribed:
-            settings = settings.using("sgd")
-        elif settings.stream is not None and not (self.is_convex or self.model.conditions):
-            settings = settings.using("adam")  # A mean of local minima need not be near any.
-        self.settings, self.used = settings.using("sample-average"), 0
+        wanted = min(_POOLED_EACH * statement.layout.size, _MOST_POOLED) / max(entries_of(first), 1)
+        self.pool_size = int(np.clip(wanted, _FEWEST_BATCHES, _MOST_BATCHES))
+        self.settings, self.used = settings.using(self._default(settings)), 0
         #: Whether a limit ended the search before its batches did.
         self.is_cut_short = False
 
-    def solve(self, start: Start) -> Result:
+    def _default(self, settings: Stochastic) -> str:
+        if settings.prescribed:
+            return "sgd"
+        if settings.stream is not None and not (self.is_convex or self.model.conditions):
+            return "adam"  # A mean of local minima need not be near any.
+        design = fit.form.design if (fit := steps.linear_fit(self.model)) else None
+        is_wide = design and self.pool_size * design.count < _FEWEST_ROWS * design.width
+        return "sgd" if is_wide else "sample-average"
+
+    def solve(self, start: Start, callback: Callable[[Snapshot], Any] | None) -> Result:
+        if callback is not None:
+            self.driver.callback = self.instance.reporter(callback)
         self.statement.analysis.check_designs()
+        if (conflict := evident_conflict(self.model, {})) is not None:
+            return self._result(Outcome.infeasible(conflict))
         try:
             pools = self.settings.algorithm == "sample-average"
             found = self._by_pools(start) if pools else self._by_steps(start)
@@ -74,15 +97,12 @@ class Expectation:
         return self._result(found)
 
     def _result(self, outcome: Outcome) -> Result:
-        name, values = str(self.settings.algorithm), self.instance.values
+        name, values = str(self.settings.algorithm), self.values
         return replace(self.statement.result(outcome, name, values, self.driver), _inference=None)
 
-    def _forms(self, batch: Batch) -> Forms:
-        values = self.instance.values | batch
-        return self.statement.analysis.update(self.instance.forms, self.changing, values)
-
     def _model(self, batch: Batch) -> Model:
-        return self.statement.model(self._forms(batch))
+        analysis, values = self.statement.analysis, self.values | batch
+        return self.statement.model(analysis.update(self.instance.forms, self.changing, values))
 
     def _most(self, default: int) -> int:
         return self.settings.batches or (default if self.settings.sampler else _MOST_STREAMED)
@@ -99,14 +119,13 @@ class Expectation:
     def _by_pools(self, start: Start) -> Array | Outcome:
         """Solve the mean of each pool of batches, and average the solutions of a convex model."""
         driver, layout = self.driver, self.statement.layout
-        wanted = min(_POOLED_EACH * layout.size, _MOST_POOLED) / max(entries_of(self.first), 1)
-        size = int(np.clip(wanted, _FEWEST_BATCHES, _MOST_BATCHES))
+        size = self.pool_size
         if not self.is_convex and self.settings.sampler:
             size = self.settings.batches or size
         taken, mean, weight = self._taken(size), np.zeros(layout.size), 0
         while pool := self._pool(taken, size):
             found = self._solved(pool, start)
-            if found.status not in _SOLVED:
+            if not _is_solved(found):
                 self.is_cut_short |= driver.out_of_time()
                 # The odd batches at the end may well be too few to have a minimum.
                 if weight and (len(pool) < size or driver.out_of_time()):
@@ -142,24 +161,14 @@ class Expectation:
 
     def _by_steps(self, start: Start) -> Array | Outcome:
         settings, model, layout = self.settings, self.model, self.statement.layout
-        if (conflict := evident_conflict(model, {})) is not None:
-            return Outcome.infeasible(conflict)
         plane, bounds = batches.plane_of(model), limits(model)
         x = within(plane, defined_start(model, starting_point(layout, start)), *bounds)
         if x is None:
             return Outcome.failed(NO_POINT)
-        stepper, first = Stepper(x, settings, plane), differentiable([model.objective], layout)
-        watch = Watch(settings, x, float(first.at(x).value[0]), float(first.at(x).magnitudes()[0]))
-        for number, batch in enumerate(self._taken(_STEPS)):
-            objective, penalty = batches.split_penalty(self._model(batch))
-            rate = settings.rate(number) if settings.prescribed else None
-            cost = penalty.value(stepper.x, Strength(1.0, 1.0))
-            left = 1 - number / self._most(_STEPS)
-            value = stepper.step(differentiable([objective], layout), penalty, rate, left) + cost
-            watch.see_batch(value, number)
-            self.driver.record(value, x=stepper.point)
-        watch.best()
-        return np.clip(stepper.point, *bounds)
+        rest = map(self._model, self._taken(_STEPS)), x, settings, self._most(_STEPS), self.driver
+        if settings.prescribed or steps.linear_fit(model) is None:
+            return np.clip(steps.by_batches(model, *rest), *bounds)
+        return np.clip(steps.by_rows(*rest), *bounds)
 
     def _judged(self, x: Array) -> Result:
         from scipy.special import stdtrit
@@ -174,7 +183,7 @@ class Expectation:
         elif settings.stream is not None and not (settings.batches or self.source.is_spent):
             notes.append("The stream had more: raise `batches` to use them.")
         for batch in self.source.fresh():
-            values.append(value_of(statement.objective, point, self.instance.values | batch))
+            values.append(value_of(statement.objective, point, self.values | batch))
             if len(values) >= 2 and driver.time_left() < -_GRACE:
                 break
         if len(values) < 2:
@@ -198,6 +207,11 @@ class Expectation:
             batches=len(values),
         )
         return replace(result, certificate=certificate)
+
+
+def _is_solved(found: Result) -> bool:
+    is_close = found._values is not None and found.certificate.gap < _CLOSE_ENOUGH
+    return found.status in _SOLVED or (found.status == Status.LIMIT and is_close)
 
 
 def _without_solution(found: Result, count: int) -> Outcome:

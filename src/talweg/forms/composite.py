@@ -25,6 +25,10 @@ class Composite:
     constant: float = 0.0
     equalities: Equalities | None = None
 
+    def value(self, x: Array) -> float:
+        u = self.loss.argument(self.design.apply(x))
+        return float(self.loss.value(u) + self.penalty.value(x, Strength(1.0, 1.0)) + self.constant)
+
     def restrict(self, features: Array) -> "Restriction":
         coordinates = self.design.with_intercept(features)
         return Restriction(

@@ -150,7 +150,7 @@ def _absorb_linear(terms: Terms, linear: Array, blocks: list[Block], usable: Arr
     return tilt
 
 
-def lower(terms: Terms, coefficients: slice | None = None) -> Lowered:
+def lower(terms: Terms, coefficients: slice | Array | None = None) -> Lowered:
     """Batches of rows have to share their coordinates. For them, name the `coefficients`: none of
     those is then taken for the intercept, and no data is moved to another origin.
     """

@@ -6,7 +6,6 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.errors import ModelError
-from talweg.functions.penalty import Strength
 from talweg.reformulate import batches, composite
 from talweg.reformulate.given_start import starting_point
 from talweg.reformulate.model import Declined
@@ -29,7 +28,9 @@ def _kind(model: Specification) -> tuple[Any, ...]:
 class Online:
     """Averaged proximal SGD on the mean loss of all the rows so far. It pickles."""
 
-    def __init__(self, model: Specification, start: Start = None) -> None:
+    def __init__(self, model: Specification, start: Start = None, count: int = 0) -> None:
+        """`count` is the number of rows that the `start` was fitted to."""
+        self.count = count
         self.kind, self.start, self.batches = _kind(model), start, 0
         #: A learner for each separate problem, and the scales that `standardize` divides by.
         self.learners: list[Any] = []
@@ -79,13 +80,14 @@ class Online:
                 x = starting_point(statement.layout, written.start(*own))  # type: ignore[assignment]
             random = np.random.default_rng(index)
             self.learners.append(Learner(lowered.from_model(x), Stochastic("sgd"), random))
+            if self.start is not None and self.count:
+                self.learners[index].credit(self.count)
         learner, rows = self.learners[index], Rows(form.design, form.penalty)
         learner.meet(form, rows, data.total_weight)
         learner.advance(form, rows, weight=data.total_weight)
 
         point = np.clip(learner.point, form.penalty.lower, form.penalty.upper)
-        value = form.loss.value(form.loss.argument(form.design.apply(point))) + form.constant
-        value = float(value + form.penalty.value(point, Strength(1.0, 1.0)))
+        value = form.value(point)
         x[lowered.positions] = lowered.to_model(point)
         outcome = Outcome(Status.BEST_FOUND, value, -np.inf, np.inf, x, kind="best point seen")
         result = statement.result(outcome, "sgd", {}, Driver(model.tol))

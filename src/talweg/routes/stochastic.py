@@ -52,7 +52,10 @@ class StochasticRoute(LocalPlan):
         super().__init__(model)
         assert isinstance(method, Stochastic)
         self.fit: _LinearFit | None = None
-        if method.is_expectation:
+        self.conflict = evident_conflict(model, {})
+        if self.conflict is not None:
+            self.settings = method.using("sgd")
+        elif method.is_expectation:
             self.settings = method.using("sgd" if method.prescribed else "sample-average")
         else:
             self.settings = self._choose(method)
@@ -77,6 +80,8 @@ class StochasticRoute(LocalPlan):
         return method.using("sgd")
 
     def recognised(self) -> str:
+        if self.conflict is not None:
+            return "constraints that contradict each other"
         if self.settings.is_expectation:
             return "an expectation over batches of random data"
         return self.fit.recognised() if self.fit else f"a sum over {self.sum.count:,} rows"
@@ -87,8 +92,8 @@ class StochasticRoute(LocalPlan):
                 "A `sampler` or a `stream` serves one `problem.solve`, over variables that are "
                 "arrays. For a path, call `solve` with `parameters` for each value."
             )
-        if (conflict := evident_conflict(self.model, {})) is not None:
-            return Outcome.infeasible(conflict)
+        if self.conflict is not None:
+            return Outcome.infeasible(self.conflict)
         try:
             if self.fit is None:
                 return self._general(start, driver)
@@ -97,7 +102,7 @@ class StochasticRoute(LocalPlan):
             return Outcome.failed(str(cause))
 
     def _linear(self, fit: _LinearFit, start: Array | None, driver: Driver) -> Outcome:
-        from talweg.solvers.stochastic import learner, variance_reduced
+        from talweg.solvers.stochastic import epochs, variance_reduced
         from talweg.solvers.stochastic.judging import Judge
 
         form, lowered = fit.form, fit.lowered
@@ -110,7 +115,7 @@ class StochasticRoute(LocalPlan):
             if outcome.status == Status.LIMIT and not driver.limit_reached():
                 return outcome._replace(message=_slow(outcome.gap))
             return outcome
-        x, value = learner.solve(form, x, self.settings, driver, fit.placed)
+        x, value = epochs.solve(form, x, self.settings, driver, fit.placed)
         if not fit.is_smooth:
             return self._found(fit.placed(x), value, driver)
         judge = Judge(form, driver.tol)
@@ -155,6 +160,8 @@ class StochasticRoute(LocalPlan):
             driver.record(value, x=x)
             if driver.limit_reached():
                 break
+        if stepper.is_running_away:
+            raise Diverged(settings, len(driver.history) - 1)
         return self._found(*watch.best(), driver)
 
     def _is_cut_short(self, driver: Driver) -> bool:

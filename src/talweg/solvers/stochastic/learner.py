@@ -1,31 +1,28 @@
 """Compiled SGD and Adam on the rows of a linear model, which may arrive a batch at a time."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.arrays import Array, spread
+from talweg.arrays import Array, pick, spread
 from talweg.forms.composite import Composite
 from talweg.functions.kinked import Kinked
 from talweg.functions.losses import SmoothLoss
-from talweg.functions.penalty import Strength
 from talweg.functions.softmax import Softmax
+from talweg.functions.weighted import Loss
 from talweg.kernels import stochastic as kernels
 from talweg.linear.outputs import diagonal_of
-from talweg.solvers.driver import Driver
 from talweg.solvers.stochastic.averaging import TailAverage
-from talweg.solvers.stochastic.rows import Rows, Slope, Spread, inverse, least_penalty
+from talweg.solvers.stochastic.rows import Rows, Slope, Spread, inverse
 from talweg.solvers.stochastic.settings import Stochastic
-from talweg.solvers.stochastic.watch import Watch
 
 #: The first step, as a share of that which would fit an average row.
 _STEP = 0.5
 #: Steps begin to shrink after this many for each feature, on smooth losses and on kinked ones.
 _HOLD, _HOLD_KINKED = 30, 5
-#: Unless `epochs` is given, about this many rows are visited, within these numbers of epochs.
-_VISITS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1_000_000, 20, 1000
-_ONCE = Strength(1.0, 1.0)
+#: The number of rows on which curvature is estimated within a pass.
+_PROBED = 300
 
 
 def slope_of(function: SmoothLoss) -> Slope | None:
@@ -41,18 +38,34 @@ def slope_of(function: SmoothLoss) -> Slope | None:
     return Slope(kernels.RAMP, (function.steepness, low, high, flat))
 
 
+class _Plan(NamedTuple):
+    """The arguments of `Rows.run` for one pass."""
+
+    origin: Array
+    steps: Array
+    frequencies: Array
+    terms: Array
+    order: Array
+    #: An average row's curvature in the metric of the steps: about the number of features.
+    load: float
+
+
 class Learner:
     """All that is kept between passes. It holds no data, and pickles."""
 
     def __init__(self, x: Array, settings: Stochastic, random: np.random.Generator) -> None:
         self.x, self.settings, self.random, self.average = x, settings, random, TailAverage()
         self.is_adam = settings.algorithm == "adam"
-        self.batch = settings.batch_size or (32 if self.is_adam or settings.prescribed else 1)
+        self.batch = settings.batch_size or (
+            32 if settings.prescribed else 8 if self.is_adam else 1
+        )
         self.columns, self.moments = Spread(), None
         #: The rows met, in all and with an entry in each column; and the steps' worth of rows.
         self.count, self.filled, self.visited = 0, 0.0, 0
         self.visits: Any = 0.0
         self.weight = 0.0
+        #: The mean squared slope over the span of Adam's memory, and the weight gathered in it.
+        self.noise = np.zeros(2)
         #: The direction of the largest curvature, as far as it has been found.
         self.heading: Any = None
         #: The loss's mean second derivative, of late.
@@ -63,6 +76,11 @@ class Learner:
     @property
     def point(self) -> Array:
         return self.average.point if self.settings.average and self.visited else self.x
+
+    def credit(self, count: int) -> None:
+        """Count the start as the outcome of so many rows, which later ones do not outweigh."""
+        self.average.add(self.x, count)
+        self.visited += count
 
     def meet(self, form: Composite, rows: Rows, weight: float = 1.0) -> None:
         """Take in new rows, whose loss is a mean that stands for this much `weight`."""
@@ -85,94 +103,97 @@ class Learner:
 
         If the run has a known end, at which those reach zero, this pass is that `span` of it.
         """
-        loss, size, slope = form.loss, form.design.count, slope_of(form.loss.function)
+        loss, slope, batch = form.loss, slope_of(form.loss.function), min(self.batch, rows.count)
         assert slope is not None
-        u = loss.argument(form.design.apply(self.point))
-        slopes, curvatures = self._derivatives(form, u, rows.outputs)
+        u = loss.argument(form.design.apply(self.x if self.is_adam else self.point))
+        self._note_curvature(loss, u, rows.count / self.count)
         # Scaled so that each row estimates the loss of all that have been met.
-        share = self.count * weight / self.weight
-        stiffness = share * rows.heaviest(loss.curvature_weights * curvatures)
-        batch = min(self.batch, rows.count)
-        is_centred = rows.is_full & (self.filled[:-1] == self.count) & rows.has_intercept
-        origin, squares = self.columns.about(is_centred & (rate is None))
-        squares = np.append(squares, self.columns.mass) / self.weight
-        if rate is None:
-            # Scaling a rare column to unit length would leave little of each step for the others.
-            scaled = self.curvature * squares * np.sqrt(inverse(self.filled / self.count))
-            metric = inverse(scaled + rows.ridge) * (squares > 0) * rows.is_used
-        else:
-            metric = 1.0 * rows.is_used
-        load = self.curvature * float(squares @ metric.max(axis=0)) or 1.0
-        copies = np.ones(rows.count, int)
-        if rate is None:  # A row that would overshoot is taken in several smaller steps.
-            lengths = rows.lengths(metric, origin)
-            copies = np.clip(np.ceil(stiffness * lengths / (2 * load)), 1, self.count).astype(int)
-        order = self.random.permutation(np.arange(rows.count).repeat(copies))
-        self.visits = self.visits + rows.visits(1.0 * copies)
-        frequencies = np.minimum(self.visits / self.visits[-1], 1.0)
-        # The penalty is applied at each step, so the rows are scaled to match.
-        factors = (share * len(order) / rows.count / copies).repeat(rows.outputs)
-        terms = rows.new_terms()
-        terms[:, kernels.WEIGHT] = loss.slope_weights * factors
-        terms[:, kernels.SCALE], terms[:, kernels.OFFSET] = loss.scale, loss.offset
-        terms[:, kernels.TARGET] = loss.target
-        self.stable = None if self.is_adam else 1 / load
-        if rate is None:
-            rate = _STEP / (
-                load / batch + (batch > 1) * self._coherence(form, rows, metric, origin)
-            )
-            if loss.function.saturation == 0:  # An exponential has no safe step, so limit each.
-                reach = rate / batch * lengths.repeat(rows.outputs) * abs(spread(loss.scale, size))
-                terms[:, kernels.LIMIT] = 2 * np.sqrt(1 + self.visited / load) / reach
-            if self.is_adam:  # It divides by the gradient's typical size, which is this.
-                noise = np.mean((terms[:, kernels.WEIGHT] * (slopes - loss.target)) ** 2)
-                seen = np.maximum(frequencies * batch, 1e-300)
-                metric *= np.sqrt(noise * squares / squares[-1] / batch / np.minimum(seen, 1.0))
-            hold = load * (_HOLD_KINKED if isinstance(loss.function, Kinked) else _HOLD) * batch
-        else:
-            hold, span = np.inf, (0.0, 0.0)
+        plan = self._plan(form, rows, u, self.count * weight / self.weight, rate)
         if self.is_adam and self.moments is None:
             layout: Any = "C" if rows.is_sparse else "F"
             self.moments = np.zeros((len(rows.table), 4), order=layout)
-
-        done = 0
-        while done < len(order) and not (self.visited and interrupted()):
+        hold = plan.load * batch * (_HOLD_KINKED if isinstance(loss.function, Kinked) else _HOLD)
+        order, done, planned = plan.order, 0, self.curvature
+        while done < len(order) and not (done and interrupted()):
             # Steps are constant within a stretch, and so is the weight of its points in the mean.
-            length = batch * int(max(self.visited / 2, 3 * load, 200) / batch + 1)
-            stretch = order[done : (done := done + length)]
-            progress = np.interp(min(done, len(order)) - len(stretch) / 2, (0, len(order)), span)
-            steps = metric * (rate * (1 - progress) / np.sqrt(1 + self.visited / hold))
+            length = batch * int(max(self.visited / 2, 3 * plan.load, 200) / batch + 1)
+            stretch, factor = order[done : done + length], 1.0
+            if rate is None:
+                if done:  # Early on, the residuals change much within a pass.
+                    self._note_curvature(*_on_rows(loss, rows, stretch[:_PROBED], self.x), 0.2)
+                progress = np.interp(done + len(stretch) / 2, (0, len(order)), span)
+                factor = (1 - progress) / np.sqrt(1 + self.visited / hold)
+                factor *= planned / self.curvature if planned else 1.0
             self.x, mean = rows.run(
-                *(self.x, form.penalty.linear, origin, steps, frequencies, terms, slope),
-                *(stretch, batch, interrupted),
+                *(self.x, form.penalty.linear, plan.origin, factor * plan.steps),
+                *(plan.frequencies, plan.terms, slope, stretch, batch, interrupted),
                 moments=self.moments,
                 betas=self.settings.betas,
             )
             self.average.add(mean, len(stretch))
-            self.visited += len(stretch)
+            self.visited, done = self.visited + len(stretch), done + length
 
-    def _derivatives(self, form: Composite, u: Array, outputs: int) -> tuple[Array, Array]:
-        """The rows' slopes, and curvatures for them that are seldom too small."""
-        loss = form.loss
-        slopes, exact = loss.function.derivatives(u)
+    def _plan(
+        self, form: Composite, rows: Rows, u: Array, share: float, rate: float | None
+    ) -> _Plan:
+        loss, batch = form.loss, min(self.batch, rows.count)
+        is_centred = rows.is_full & (self.filled[:-1] == self.count) & rows.has_intercept
+        origin, squares = self.columns.about(is_centred & (rate is None))
+        squares = np.append(squares, self.columns.mass) / self.weight
+        metric, copies = 1.0 * rows.is_used, np.ones(rows.count, int)
+        if rate is None:
+            # Scaling a rare column to unit length would leave little of each step for the others.
+            scaled = self.curvature * squares * np.sqrt(inverse(self.filled / self.count))
+            metric *= inverse(scaled + rows.ridge) * (squares > 0)
+        load = self.curvature * float(squares @ metric.max(axis=0)) or 1.0
+        if rate is None:  # A row that would overshoot is taken in several smaller steps.
+            curvatures = np.maximum(_row_curvatures(loss, u), self.curvature)
+            lengths = rows.lengths(metric, origin)
+            loads = share * rows.heaviest(loss.curvature_weights * curvatures) * lengths
+            copies = np.clip(np.ceil(loads / (2 * load)), 1, self.count).astype(int)
+        order = self.random.permutation(np.arange(rows.count).repeat(copies))
+        order = np.resize(order, -(-len(order) // batch) * batch)  # The last batch is a full one.
+        self.visits = self.visits + rows.visits(1.0 * copies)
+        frequencies = np.minimum(self.visits / self.visits[-1], 1.0)
+        # The penalty is applied at each step, so the rows are scaled to match.
+        weights = loss.slope_weights * (share * copies.mean() / copies).repeat(rows.outputs)
+        terms = rows.new_terms()
+        terms[:, kernels.WEIGHT], terms[:, kernels.TARGET] = weights, loss.target
+        terms[:, kernels.SCALE], terms[:, kernels.OFFSET] = loss.scale, loss.offset
+        if rate is not None:
+            if not (self.is_adam or self.visited):
+                self.stable = 1 / load
+            return _Plan(origin, rate * metric, frequencies, terms, order, load)
+
+        coherence = self._coherence(form, rows, metric, origin) if batch > 1 else 0.0
+        rate = _STEP / (load / batch + coherence)
+        if loss.function.saturation == 0:  # An exponential has no safe step, so limit each.
+            reach = rate / batch * lengths.repeat(rows.outputs) * abs(loss.scale)
+            terms[:, kernels.LIMIT] = 2 * np.sqrt(1 + self.visited / load) / reach
+        if self.is_adam:  # It will divide by the gradient's typical size, so multiply by that.
+            noise = np.mean((weights * (loss.function.derivatives(u)[0] - loss.target)) ** 2)
+            kept = self.settings.betas[1] ** (len(order) / batch)
+            self.noise += (1 - kept) * (np.array([noise, 1.0]) - self.noise)
+            variances = self.noise[0] / self.noise[1] * squares / squares[-1] / batch
+            metric *= np.sqrt(variances * inverse(np.minimum(frequencies * batch, 1.0)))
+        return _Plan(origin, rate * metric, frequencies, terms, order, load)
+
+    def _note_curvature(self, loss: Loss, u: Array, share: float) -> None:
+        """Update `curvature` from some rows, which are this `share` of all that have been met."""
         weights = spread(loss.curvature_weights, len(u))
-        each = spread(diagonal_of(exact), len(u))
-        if isinstance(loss.function, Softmax):
-            each = (2 * each * (1 - each)).reshape(-1, loss.function.outputs).max(axis=1)
-            each = each.repeat(loss.function.outputs)
-        elif loss.function.saturation == 0:  # The mean of a count is heading for its target.
-            each = np.maximum(each, loss.target)
-        weights = weights / (weights.sum() or 1.0)
-        share = min(4 * len(u) / max(self.count * outputs, 1), 1.0) if self.curvature else 1.0
+        share = min(4 * share, 1.0) if self.curvature else 1.0
+        if not weights.any():
+            return
         if isinstance(loss.function, Kinked):
             # A geometric mean, which one tiny residual moves little.
             if mean := loss.function.safe_curvature(u[weights > 0]):
                 self.curvature = float(mean**share * self.curvature ** (1 - share))
-        else:  # With a row at zero among them, a few rows that fit well cannot pass for flat.
-            safe = spread(loss.function.safe_curvature(np.append(u, 0.0)), len(u) + 1)[:-1]
-            if (mean := max(weights @ each, weights @ safe / 4)) < np.inf:
-                self.curvature += share * (mean - self.curvature)
-        return slopes, np.maximum(each, self.curvature)
+            return
+        # With a row at zero among them, a few rows that fit well cannot pass for flat.
+        safe = spread(loss.function.safe_curvature(np.append(u, 0.0)), len(u) + 1)[:-1]
+        mean = max(weights @ _row_curvatures(loss, u), weights @ safe / 4) / weights.sum()
+        if mean < np.inf:
+            self.curvature += share * (mean - self.curvature)
 
     def _coherence(self, form: Composite, rows: Rows, metric: Array, origin: Array) -> float:
         """The largest curvature of the whole loss in the metric, which limits steps on batches."""
@@ -188,58 +209,19 @@ class Learner:
         return largest
 
 
-def solve(
-    form: Composite,
-    start: Array,
-    settings: Stochastic,
-    driver: Driver,
-    placed: Callable[[Array], Array],
-) -> tuple[Array, float]:
-    """The best point of all the epochs, and its objective. `placed` is for the driver."""
-    rows, learner = Rows(form.design, form.penalty), Learner(start, settings, driver.random)
-    learner.meet(form, rows)
-    penalty, loss = form.penalty, form.loss
-
-    def measure(x: Array) -> tuple[float, float]:
-        u, cost = loss.argument(form.design.apply(x)), penalty.value(x, _ONCE)
-        return float(loss.value(u) + cost + form.constant), float(loss.magnitude(u) + abs(cost))
-
-    _, squares = learner.columns.about(np.zeros(rows.width, bool))
-    is_idle = np.tile(np.append(squares == 0, False), rows.outputs)[rows.slots]
-    learner.x = np.where(is_idle, least_penalty(penalty, start), start)
-    value, size = measure(learner.x)
-    watch = Watch(settings, learner.x, value, max(size, measure(0 * start)[1]))
-    epochs = settings.epochs or int(np.clip(_VISITS / rows.count, _FEWEST_EPOCHS, _MOST_EPOCHS))
-    for epoch in range(epochs):
-        rate = settings.rate(epoch) if settings.prescribed else None
-        learner.advance(
-            form, rows, rate, 1.0, (epoch / epochs, (epoch + 1) / epochs), driver.out_of_time
-        )
-        x = np.clip(learner.point, penalty.lower, penalty.upper)
-        value = measure(x)[0]
-        watch.see(x, value, epoch, learner.stable)
-        driver.record(value, x=placed(x))
-        if driver.limit_reached():
-            break
-    x, value = watch.best(learner.stable)
-    if settings.average:
-        for other in learner.x, _settled(form, x, learner.curvature):
-            if (lower := measure(other)[0]) < value:
-                x, value = other, lower
-    return x, value
+def _row_curvatures(loss: Loss, u: Array) -> Array:
+    each = spread(diagonal_of(loss.function.derivatives(u)[1]), len(u))
+    if isinstance(loss.function, Softmax):
+        outputs = loss.function.outputs
+        return (2 * each * (1 - each)).reshape(-1, outputs).max(axis=1).repeat(outputs)
+    # The mean of a count is heading for its target.
+    return np.maximum(each, loss.target) if loss.function.saturation == 0 else each
 
 
-def _settled(form: Composite, x: Array, curvature: float) -> Array:
-    """Noise keeps iterates off their kinks and bounds. Put there those that are pushed to one."""
-    loss, penalty = form.loss, form.penalty
-    if not (penalty.bounded or penalty.kinks.any()):
-        return x
-    slopes = loss.function.derivatives(loss.argument(form.design.apply(x)))[0]
-    gradient = form.design.adjoint(loss.dual(slopes))
-    stiffness = curvature * form.design.column_norms(loss.curvature_weights) ** 2
-    for end in penalty.lower, penalty.upper, np.clip(0.0, penalty.lower, penalty.upper):
-        there = np.where(np.isfinite(end), end, x)
-        # The gradient that each coordinate would have there, if the others stayed.
-        is_held = penalty.imbalance(there, gradient + stiffness * (there - x), _ONCE) == 0
-        x = np.where(is_held, there, x)
-    return x
+def _on_rows(loss: Loss, rows: Rows, chosen: Array, x: Array) -> tuple[Loss, Array]:
+    """The loss of some rows, and its argument at `x`."""
+    index = (chosen[:, None] * rows.outputs + np.arange(rows.outputs)).ravel()
+    parts = (pick(each, index) for each in (loss.weights, loss.scale, loss.offset, loss.target))
+    own, values = Loss(loss.function, *parts), rows.by_slot(x)
+    predictions = rows.matrix.take_rows(chosen).apply(values[:, :-1]) + values[:, -1:]
+    return own, own.argument(predictions.T.ravel())

@@ -107,6 +107,7 @@ class Rows:
             whole = isinstance(matrix, Dense) and matrix.columns is None
             array = matrix.array if whole else matrix.rows(slice(None))  # type: ignore[attr-defined]
             array = np.ascontiguousarray(array, np.float32 if array.dtype == "f4" else float)
+            self.matrix = Dense(array)
             self.arrays, self.is_full = (array.ravel(), None, None), np.ones(self.width, bool)
         self.row_size = 1 + len(self.arrays[0]) / self.count
         # Sparse steps jump between slots, and dense ones sweep along each field.

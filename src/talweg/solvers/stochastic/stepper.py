@@ -20,6 +20,8 @@ _STAGE, _STAGE_SHARE = 10, 0.05
 #: The squared distance, over that of a random walk, that leaves steps as they are; the gain of the
 #: rule; and the largest step, as a share of the range that a coordinate has covered.
 _STEADY, _GAIN, _LONGEST = 0.4, 0.25, 0.1
+#: The number of last stages in which a point that runs away is noticed.
+_WATCHED = 15
 
 
 class Plane(NamedTuple):
@@ -38,7 +40,8 @@ class Stepper:
         #: Running means of the gradient and its square; each coordinate's length of step; and the
         #: sum of the squares of its steps in this stage.
         self.mean, self.square, self.reach, self.travel = np.zeros((4, len(start)))
-        self.extent = abs(start)
+        #: How far from zero each coordinate has been, at the end of each stage.
+        self.extents = [abs(start)]
         #: What a first step gains, in the objective's units.
         self.gain = 0.0
 
@@ -60,15 +63,16 @@ class Stepper:
                 return np.nan
             self.x, self.reach = self.previous, self.reach / 2  # It has left the domain.
             return self.step(batch, penalty, rate, left)
-        if self.plane is not None:  # What the constraint balances is not noise.
+        if self.plane is not None:
             gradient = gradient + self.multiplier * self.plane.normal
+        felt = self._unbalanced(gradient, penalty)
         self.count += 1
         is_adam, (first, second) = self.settings.algorithm == "adam", self.settings.betas
         first = first if is_adam else 0.0
         if rate is None:
             second = min(second, 1 - 1 / (2 * self._stage()))
         self.mean += (gradient - self.mean) * ((1 - first) / (1 - first**self.count))
-        self.square += (gradient**2 - self.square) * ((1 - second) / (1 - second**self.count))
+        self.square += (felt**2 - self.square) * ((1 - second) / (1 - second**self.count))
         sizes = np.sqrt(self.square + (penalty.kinks**2 if rate is None else 0.0))
         scales = 1 / np.where(sizes > 0, sizes, np.inf)
         if rate is None:
@@ -82,20 +86,36 @@ class Stepper:
         )
         self.average.add(self.x, 1.0)
         if rate is None:
-            raw = steps * (gradient + penalty.kink_slopes(self.previous))
+            raw = steps * (felt + penalty.kink_slopes(self.previous))
             self.travel += np.where(self.x == self.previous, 0.0, raw**2)
             if self.count >= self.stage_end:
                 self._end_stage()
         return value
+
+    @property
+    def is_running_away(self) -> bool:
+        """Whether automatic steps are still carrying a coordinate off at a geometric rate."""
+        earlier, now = self.extents[0], self.extents[-1]
+        return self.count > 50 * _WATCHED and bool(((now > 1e4 * earlier) & (earlier > 0)).any())
+
+    def _unbalanced(self, gradient: Array, penalty: Penalty) -> Array:
+        """The gradient without the part that an active plane takes up, which moves nothing."""
+        if self.plane is None or not self.multiplier:
+            return gradient
+        normal, is_free = self.plane.normal, penalty.interior(self.x) & (self.square > 0)
+        response = np.where(is_free, normal * self.reach / np.sqrt(self.square), 0.0)
+        if np.count_nonzero(response) < 2:
+            return gradient
+        return gradient - normal * (response @ gradient) / (response @ normal)
 
     def _stage(self) -> int:
         return _STAGE + int(_STAGE_SHARE * self.count)
 
     def _end_stage(self) -> None:
         drift = np.where(self.travel > 0, (self.x - self.anchor) ** 2 / self.travel, _STEADY)
-        self.extent = np.maximum(self.extent, abs(self.x))
+        self.extents = [*self.extents[-_WATCHED:], np.maximum(self.extents[-1], abs(self.x))]
         wanted = self.reach * np.exp(_GAIN * (np.minimum(drift, 4.0) - _STEADY))
-        self.reach = np.minimum(wanted, np.maximum(self.reach, _LONGEST * self.extent))
+        self.reach = np.minimum(wanted, np.maximum(self.reach, _LONGEST * self.extents[-1]))
         self.anchor, self.travel[:] = self.x, 0.0
         self.stage_end = self.count + self._stage()
 

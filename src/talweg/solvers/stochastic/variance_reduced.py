@@ -22,8 +22,8 @@ from talweg.solvers.stochastic.judging import Judge
 from talweg.solvers.stochastic.rows import Rows, Slope, Spread, inverse, least_penalty
 from talweg.solvers.stochastic.settings import Stochastic
 
-#: Passes over the rows after which the method gives up, unless `epochs` or `max_iter` is given.
-MOST_EPOCHS = 2000
+#: Unless `epochs` or `max_iter` is given, it gives up after so many passes and visits to rows.
+_MOST_EPOCHS, _MOST_VISITS = 2000, 1e7
 #: The range of the step, as a share of that which would put an average row's model at its minimum.
 #: The more steps an iteration has for each feature, the more it gains from quiet ones.
 _SHORTEST, _LONGEST = 0.4, 1.0
@@ -97,7 +97,8 @@ class _Search:
 
     def solve(self, start: Array, placed: Callable[[Array], Array]) -> Point:
         form, driver, judge = self.form, self.driver, Judge(self.form, self.driver.tol)
-        most = self.settings.epochs or (MOST_EPOCHS if driver.max_iter is None else np.inf)
+        most = np.inf if driver.max_iter else max(_MOST_EPOCHS, _MOST_VISITS / form.design.count)
+        most = self.settings.epochs or most
         best = here = self._at(start)
         if not np.isfinite(here.value):  # Perhaps only the user's start overflows.
             best = here = self._at(np.clip(0.0, form.penalty.lower, form.penalty.upper))
@@ -126,7 +127,7 @@ class _Search:
                 point = judge.point(best.x, stalled=stalls > 1)
                 if judge.is_separable:
                     return next(working_set.solve(form, AS_WRITTEN, best.x, driver))
-                if is_small:
+                if is_small and point.gap:
                     awaited = abs(foreseen) / (size or 1.0) * max(driver.tol / point.gap, 1e-4)
                 stalls = 0 if point.gap < 0.9 * least_gap or gain > noise else stalls + 1
                 least_gap = min(least_gap, point.gap) if not stalls else least_gap
@@ -162,7 +163,7 @@ class _Search:
         penalty, pressure = form.penalty, form.penalty.pressure(gradient[None], _ONCE)
         needed = ((x != 0) | (pressure > penalty.kinks) | (penalty.kinks == 0))[:count]
         near = needed | (pressure > _NEAR * penalty.kinks)[:count]
-        near[0] |= not near.any()
+        near[:1] |= not near.any()
         features, held = penalty.whole_groups(np.flatnonzero(near)), self.part.features
         needed[held] = False
         if needed.any() or 2 * len(features) < len(held):

@@ -15,11 +15,11 @@ class Diverged(Exception):
     def __init__(self, settings: Stochastic, iteration: int, stable: float | None = None) -> None:
         if not settings.prescribed:
             super().__init__(
-                f"The objective overflowed in iteration {iteration + 1}, so it may have no "
-                "minimum. Add bounds or a penalty, or give another start."
+                f"The iterates had run away by iteration {iteration + 1}, so the objective may "
+                "have no minimum. Add bounds or a penalty, or give another start."
             )
             return
-        hint = "" if stable is None else f" to about {stable:.1g}"
+        hint = "" if stable is None else f" to about {float(f'{stable:.1g}'):g}"
         super().__init__(
             f"The learning rate {settings.rate(iteration):g} is too large: the objective diverged "
             f"by iteration {iteration + 1}. Lower `learning_rate`{hint}, or leave it out to have "
