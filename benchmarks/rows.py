@@ -21,6 +21,7 @@ NAMES = [
     "images",
     "matrices",
     "estimators",
+    "untuned",
     "command",
     "dynamics",
     "stochastic",
