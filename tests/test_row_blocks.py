@@ -1,8 +1,11 @@
 """The same model text on Dask arrays, memory maps and readers gives the answer in memory."""
 
 import pickle
+import sys
 import time
+import tracemalloc
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -243,6 +246,13 @@ def test_weights_that_are_positive_only_on_the_real_rows():
     assert_same(lambda d: tw.sum((d.b**2 + 2 * abs(d.y) - 2) * (d.A @ x - d.b) ** 2), read(DATA))
 
 
+def test_squares_that_fall_for_ever_are_proved_unbounded():
+    d = DATA.dask()
+    problem = tw.Problem(tw.sum_squares(d.A @ x + c - d.b) + mu * tw.norm1(x) - tw.Variable())
+    assert problem.solve().status == "unbounded"
+    assert [result.status for result in problem.path(mu, [1, 2])] == ["unbounded"] * 2
+
+
 def test_maximising():
     def fit(d):
         return tw.Problem(maximize=5 - SMOOTH["poisson"](d)).solve()
@@ -419,6 +429,32 @@ def test_a_pass_is_abandoned_at_the_time_limit(name):
         result = tw.Problem(MODELS[name](d)).solve(time_limit=0.05)
     assert result.status == "limit"
     assert len(reads) < ROWS
+
+
+def test_a_model_of_a_billion_rows_forms_nothing_of_that_length():
+    A, y = da.zeros((10**9, WIDTH), chunks=(10**7, -1)), da.ones(10**9, chunks=10**7)
+    tracemalloc.start()
+    try:
+        explanation = tw.Problem(tw.mean(tw.softplus(-y * (A @ x + c)), axis=0)).explain()
+        assert tracemalloc.get_traced_memory()[1] < 10**7
+    finally:
+        tracemalloc.stop()
+    assert explanation.model.endswith("on 1,000,000,000 rows in 100 blocks")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
+def test_a_pass_releases_the_pages_of_a_file(tmp_path):
+    def resident_kilobytes():
+        maps = Path("/proc/self/smaps").read_text()
+        return int(maps.split(str(tmp_path / "table"))[1].split("Rss:")[1].split()[0])
+
+    np.ones((500_000, WIDTH)).tofile(tmp_path / "table")
+    A = np.memmap(tmp_path / "table", float, "r", shape=(500_000, WIDTH))
+    assert A.sum() == A.size
+    assert resident_kilobytes() > 20_000
+    result = tw.Problem(tw.sum_squares(A @ x - A[:, 0])).solve(method="row-blocks")
+    assert result[x].sum() == pytest.approx(1.0)
+    assert resident_kilobytes() == 0
 
 
 def test_row_blocks_are_a_linear_map():

@@ -47,7 +47,8 @@ def by_blocks(
     try:
         if method not in (None, NAME):
             routes.check(method)
-            raise Declined(f"the method {method!r} needs all the rows at once")
+            name = method if isinstance(method, str) else type(method).__name__
+            raise Declined(f"the method {name!r} needs all the rows at once")
         return Blockwise(statement, values, extra, driver)
     except (Declined, NotByRows) as reason:
         if is_held or method == NAME:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.blockwise.solving import REFUSAL, Blockwise
+from talweg.blockwise.solving import REFUSAL, Blockwise, better
 from talweg.errors import ModelError, UnsupportedModelError
 from talweg.expressions.leaves import Parameter
 from talweg.expressions.rows import NotByRows
@@ -63,11 +63,8 @@ def _condensed_path(blocks: Blockwise, parameter: Parameter) -> tuple[SquaredBlo
     """For sums of squares that the parameter leaves alone, one pass serves every value."""
     if blocks.rows.moves_rows(parameter):
         return None
-    try:
-        way = SquaredBlocks(blocks.rows, blocks.rows.known(blocks.values))
-    except Declined:
-        return None
-    return way, Sweep(blocks.condensed(way), parameter, blocks.values, None)
+    way = blocks.squared(blocks.values)
+    return way and (way, Sweep(blocks.condensed(way), parameter, blocks.values, None))
 
 
 def _penalty_path(blocks: Blockwise, parameter: Parameter) -> tuple[Any, tuple[bool, bool]]:
@@ -110,6 +107,11 @@ def _together(
     with suppress(Interrupted):
         for i, outcome in zip(order, outcomes, strict=False):
             results[i] = blocks.result(outcome, way, blocks.values | {parameter.key: grid[i]})
+        doubtful = [i for i, result in results.items() if blocks.is_in_doubt(result)]
+        if doubtful and (condensed := _condensed_path(blocks, parameter)):
+            again = condensed[1].solve(grid[doubtful], start, blocks.driver)
+            for i, result in zip(doubtful, again, strict=True):
+                results[i] = better(results[i], blocks.relabelled(result, condensed[0]))
     others = [i for i in range(len(grid)) if i not in results]
     results |= zip(others, _one_by_one(blocks, parameter, grid[others], start), strict=True)
     return [results[i] for i in range(len(grid))]

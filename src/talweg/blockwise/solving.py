@@ -75,11 +75,22 @@ class Blockwise:
             model, factors = rows.model(values, known)
             totals = list(zip(rows.sums, factors, strict=True))
             return plan(model, blockwise.datasets(rows.layout, totals, known, rows.sweeper))
-        except Declined as reason:
-            try:
-                return SquaredBlocks(rows, known)
-            except Declined:
-                raise reason from None
+        except Declined:
+            if (squared := self.squared(values)) is None:
+                raise
+            return squared
+
+    def squared(self, values: dict[int, Array]) -> SquaredBlocks | None:
+        """The way for any model whose totals are all sums of squares."""
+        with suppress(Declined):
+            return SquaredBlocks(self.rows, self.rows.known(values))
+        return None
+
+    def is_in_doubt(self, result: Result) -> bool:
+        """Whether another way is worth trying."""
+        driver = self.driver
+        has_run_out = driver.max_iter is not None and result.iterations >= driver.max_iter
+        return result.status in UNFINISHED and not (has_run_out or driver.limit_reached())
 
     def condensed(self, way: SquaredBlocks) -> Statement:
         objective, constraints = way.written(way.factors(self.driver))
@@ -105,7 +116,10 @@ class Blockwise:
             outcome = way.solve(self.flat_start(start), driver)
         except Interrupted:
             outcome = Outcome.failed("")
-        return self.result(outcome, way, values)
+        result = self.result(outcome, way, values)
+        if self.is_in_doubt(result) and (squared := self.squared(values)):
+            return better(result, self.solve_by(squared, values, start, callback))
+        return result
 
     def flat_start(self, start: Start) -> Array | None:
         return zero_filled(starting_point(self.statement.layout, start))
@@ -133,3 +147,9 @@ class Blockwise:
         objective, constraints = self.rows.stand_in(self.rows.known(self.values))
         small = Statement(objective, self.statement.sense, tuple(constraints))
         return explain(Instance(small, self.values).model, None, self.way)
+
+
+def better(first: Result, second: Result) -> Result:
+    """Of an unfinished result and a second attempt."""
+    is_closer = second.certificate.gap < first.certificate.gap
+    return second if second.status not in UNFINISHED or is_closer else first

@@ -23,7 +23,7 @@ from talweg.results.traffic import Traffic
 #: How often a pass looks at the clock.
 POLL_SECONDS = 0.05
 #: How many summaries one task combines.
-_FAN_IN = 8
+_FAN_IN = 4
 #: Data goes to a cluster in messages of about this size.
 _MESSAGE_BYTES = 2**22
 

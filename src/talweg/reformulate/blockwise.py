@@ -19,18 +19,17 @@ from talweg.expressions.nodes import Combination
 from talweg.expressions.rows import Columns, RowFormula
 from talweg.forms.block_rows import taken
 from talweg.forms.blockwise import KinkedRows, SmoothRows
-from talweg.functions.losses import Square
 from talweg.functions.weighted import Loss
 from talweg.linear.design import Design
-from talweg.linear.matrices import Dense
 from talweg.linear.sweeps import Sweeper
-from talweg.linear.tiles import Tile, Tiled
+from talweg.linear.tiles import Tiled
 from talweg.reformulate import composite, piecewise
-from talweg.reformulate.affine import weights_of
 from talweg.reformulate.by_rows import STAND_IN_ROWS, made_up
 from talweg.reformulate.model import Declined, Layout, Model
 from talweg.reformulate.normalise import Analysis
 from talweg.reformulate.terms import LossTerm, Terms
+
+NO_LOSS = "there is no loss summed over the rows"
 
 
 class LinearTerm(UnsupportedModelError):
@@ -46,6 +45,8 @@ class Share(NamedTuple):
 
 class RowTerms(Terms):
     """Rows with one entry each may look like a penalty on coefficients, but are still rows."""
+
+    keeps_unweighted = True  # So that a block without any weight is of the same kind as the others.
 
     @staticmethod
     def _coefficients(source: Any) -> None:
@@ -139,10 +140,8 @@ def smooth_rows(terms: Terms, order: Array, is_quadratic: bool = False) -> Share
     # With a ridge on every coordinate, no column is taken for an intercept because of its values.
     terms.separable = np.repeat([[0.0], [1.0], [-np.inf], [np.inf], [0.0]], len(order), axis=1)
     terms.groups, terms.conditions, terms.ridges = None, [], []
-    if not terms.losses:  # No row has any weight.
-        nothing = Design([Dense(np.zeros((2, len(order))))], False)
-        rows = SmoothRows(nothing, Loss(Square(), 0.0, 0.0, 0.0), terms.constant)
-        return Share(rows, _linear_row(terms, len(order)))
+    if not terms.losses:
+        raise Declined(NO_LOSS)
     lowered = composite.lower(terms)
     design, loss = lowered.form.design, lowered.form.loss
     if is_quadratic and not loss.is_quadratic:
@@ -150,13 +149,6 @@ def smooth_rows(terms: Terms, order: Array, is_quadratic: bool = False) -> Share
     places = np.argsort(order)[lowered.positions]
     rows = SmoothRows(_reordered(design, places), loss, lowered.form.constant)
     return Share(rows, lowered.form.penalty.linear[np.argsort(lowered.positions)])
-
-
-def _linear_row(terms: Terms, width: int) -> Array:
-    row = np.zeros(width)
-    for variable, linear in terms.linear:
-        row[terms.layout.span(variable)] += weights_of(linear)
-    return row
 
 
 def _reordered(design: Design, places: Array) -> Design:
@@ -176,13 +168,12 @@ def kinked_rows(model: Model) -> Share:
     kinks = AnyKinks(model)
     if kinks.maxima:
         raise Declined("a maximum over the rows is not a sum over them")
-    linear = _linear_row(kinks.terms, model.layout.size)
-    if not kinks.sums:  # No row has any weight.
-        nothing = Tiled([[Tile(1.0, Dense(np.zeros((2, 1))), np.zeros(1, int))]], model.layout.size)
-        rows = KinkedRows(nothing, np.ones(2), -np.ones(2), np.zeros(2), kinks.terms.constant)
-        return Share(rows, linear)
+    if not kinks.sums:
+        raise Declined(NO_LOSS)
     form = piecewise.lower(kinks).form
-    return Share(KinkedRows(form.rows, form.offset, form.low, form.high, form.constant), linear)
+    return Share(
+        KinkedRows(form.rows, form.offset, form.low, form.high, form.constant), form.penalty.linear
+    )
 
 
 def kinked_rest(model: Model, stand_in: Model) -> piecewise.Lowered:
@@ -224,9 +215,10 @@ class RowSweep:
 
     def linear(self) -> Array:
         """The sum of the blocks' linear terms, on the model's coordinates."""
-        return sum(
+        rows = [
             each.rows.reduce(partial(_linear, each.total, self.lower)) for each in self.datasets
-        )
+        ]
+        return np.sum(rows, axis=0)
 
     def __call__(self, task: Callable[[int, Any], Any], combine: Callable[[Any, Any], Any]) -> Any:
         found, first = [], 0

@@ -39,6 +39,8 @@ def _run_length(source: Call) -> int:
 class Terms:
     """An objective, sorted. Each route decides which parts, and which `conditions`, it takes."""
 
+    keeps_unweighted = False
+
     def __init__(self, model: Model) -> None:
         self.layout, self.conditions = model.layout, model.conditions
         #: Smooth losses of affine arguments.
@@ -69,7 +71,7 @@ class Terms:
                 continue
             function, argument, weights = source.function, source.args[0], weights_of(linear)
             lightest = weights.min()
-            if lightest <= 0 and not weights.any():
+            if lightest <= 0 and not (weights.any() or self.keeps_unweighted):
                 continue
             if isinstance(function, QuadraticForm) and (
                 squares := function.as_squares(argument, source.origin)

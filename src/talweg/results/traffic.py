@@ -17,6 +17,11 @@ class Traffic:
 
     def __str__(self) -> str:
         return (
-            f"{self.passes:.3g} passes; {self.bytes_read / 1e6:,.4g} MB read, "
-            f"{self.bytes_sent / 1e6:,.3g} MB sent, {self.bytes_returned / 1e6:,.3g} MB returned"
+            f"{self.passes:.4g} pass{'es' * (self.passes != 1)}; {_size(self.bytes_read)} read, "
+            f"{_size(self.bytes_sent)} sent, {_size(self.bytes_returned)} returned"
         )
+
+
+def _size(count: int) -> str:
+    power = min((len(str(count)) - 1) // 3, 4)
+    return f"{count / 1000**power:.4g} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"

@@ -41,7 +41,7 @@ def plan(model: Model, datasets: list[Dataset]) -> Plan:
     stand_ins = [each.stand_in() for each in datasets]
     terms = [each.remember(Terms) for each in stand_ins]
     if not terms or not all(each.losses or each.others for each in terms):
-        raise Declined("there is no loss summed over the rows")
+        raise Declined(blockwise.NO_LOSS)
     smooth = any(each.losses for each in terms)
     return (SmoothBlocks if smooth else KinkedBlocks)(model, datasets, stand_ins)
 
