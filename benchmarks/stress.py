@@ -1,12 +1,12 @@
 """How soon each route stops, what long loops cost, and whether solving again takes more memory.
 
-Each large model is first solved at a small size, so that its kernels are compiled.
+Each large model is first solved at a small size, so that its kernels are compiled. Needs Linux.
 """
 
 import argparse
 import gc
+import multiprocessing
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -28,10 +28,9 @@ TERMS, SOLVES = 100_000, 10_000
 def lateness(description: str, seconds: float) -> list[str]:
     """How long a solve goes on after its time limit and after Ctrl-C, both at `seconds`."""
     method, build = MODELS[description]
-    build(np.random.default_rng(0), 0.03).solve(method=method, max_iter=5)
     problem = build(np.random.default_rng(0), 1.0)
     began = time.perf_counter()
-    result = problem.solve(method=method, time_limit=seconds)
+    result = problem.solve(method=method, time_limit=seconds, progress=False)
     late = time.perf_counter() - began - seconds
     if late < 0 and result.status != "limit":
         return [method, description, "finished first", "", result.status]
@@ -41,7 +40,7 @@ def lateness(description: str, seconds: float) -> list[str]:
     began = time.perf_counter()
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
-        problem.solve(method=method)
+        problem.solve(method=method, progress=False)
         signal.setitimer(signal.ITIMER_REAL, 0)
         deaf = "finished first"
     except KeyboardInterrupt:
@@ -99,41 +98,40 @@ def growth(name: str) -> list[str]:
     return [name, *(f"{size:.1f}" for size in sizes)]
 
 
-def cold() -> list[str]:
-    began = time.perf_counter()
-    result = MODELS["Total variation, 10 million samples"][1](
-        np.random.default_rng(0), 0.01
-    ).solve()
-    return [f"{time.perf_counter() - began:.2f}", result.status]
-
-
-def apart(function, *args, **environment) -> list[str]:
-    """Each measurement has a process of its own, clear of what the last left running."""
-    command = [sys.executable, "-m", "benchmarks.stress", "--child"]
-    job, environment = pickle.dumps((function.__name__, args)), os.environ | environment
-    done = subprocess.run(command, input=job, env=environment, stdout=subprocess.PIPE, check=True)
-    return done.stdout.decode().rstrip("\n").split("\t")
+COLD = """
+import talweg as tw
+x = tw.Variable(3)
+print(tw.Problem(tw.sum_squares(x - [0, 0, 9]) + 2 * tw.tv(x)).solve().status)
+"""
 
 
 def together() -> list[list[str]]:
     """Two processes that start with one empty cache, and then a third."""
+
+    def run(name: str) -> list[str]:
+        began, environment = time.perf_counter(), os.environ | {"NUMBA_CACHE_DIR": cache}
+        status = subprocess.check_output([sys.executable, "-c", COLD], env=environment, text=True)
+        return [name, f"{time.perf_counter() - began:.2f}", status]
+
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(lambda _: apart(cold, NUMBA_CACHE_DIR=cache), range(2))
-        third = apart(cold, NUMBA_CACHE_DIR=cache)
-    return [["Cold", *first], ["Cold, at the same time", *second], ["Afterwards", *third]]
+        lines = list(pool.map(run, ["Cold", "Cold, at the same time"]))
+        return [*lines, run("Afterwards")]
+
+
+def apart(function, *args) -> list[str]:
+    """Each measurement has a process of its own, clear of what the last left running."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        line = pool.apply(function, args)
+    print(*line, sep=" | ", file=sys.stderr)
+    return line
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="?", default="", help="only the rows that contain this")
     parser.add_argument("--seconds", type=float, default=0.5, help="when to stop each route")
-    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.child:
-        warnings.simplefilter("ignore", tw.ConvergenceWarning)
-        name, args = pickle.load(sys.stdin.buffer)
-        print(*globals()[name](*args), sep="\t")
-        return
+    warnings.simplefilter("ignore", tw.ConvergenceWarning)
 
     def show(header: list[str], lines: list[list[str]]) -> None:
         if lines:
@@ -144,6 +142,8 @@ def main() -> None:
 
     print(machine())
     names = [name for name, (method, _) in MODELS.items() if chosen([method, name])]
+    for method, build in map(MODELS.get, names):
+        build(np.random.default_rng(0), 0.02).solve(method=method, max_iter=5, progress=False)
     show(
         ["Route", "Model", "Seconds past `time_limit`", "Seconds after Ctrl-C", "Status"],
         [apart(lateness, name, options.seconds) for name in names],

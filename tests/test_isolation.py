@@ -214,6 +214,17 @@ def test_nothing_is_left_changed():
         assert surroundings() == before
 
 
+def test_the_progress_bar_leaves_nothing_behind():
+    program = """
+import multiprocessing, threading, talweg as tw
+tw.Problem(tw.cos(tw.Variable(start=1))).solve(progress=True)
+assert threading.active_count() == 1
+multiprocessing.set_start_method("spawn")
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, "talweg" in done.stderr) == (0, True), done.stderr
+
+
 def test_solving_again_keeps_nothing():
     x, weight = tw.Variable(3, start=1), tw.Parameter(1.0)
     problems = [

@@ -1,9 +1,10 @@
 """What every solver shares: the tolerance, limits, history and the progress bar."""
 
 import math
+import threading
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,16 @@ from talweg.results.certificate import Iterate
 
 #: Unless asked for, a bar appears only after this many seconds, and only where someone can see it.
 _QUIET_SECONDS = 1.5
+
+
+@cache
+def _bar() -> Any:
+    """tqdm's own would leave a thread running, and fix multiprocessing's start method."""
+    from tqdm.auto import tqdm
+
+    bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
+    bar.set_lock(threading.RLock())
+    return bar
 
 
 class Driver:
@@ -95,12 +106,10 @@ class Driver:
 
     def _show(self, objective: float, gap: float) -> None:
         if self._bar is None:
-            from tqdm.auto import tqdm
-
             total = self.problems if self.problems > 1 else None
             unit = " values" if total else " iterations"
             hidden = False if self.progress else None  # None hides it from files and pipes.
-            self._bar = tqdm(total=total, desc="talweg", unit=unit, disable=hidden, leave=False)
+            self._bar = _bar()(total=total, desc="talweg", unit=unit, disable=hidden, leave=False)
         self._bar.set_postfix_str(f"objective {objective:.8g}, gap {gap:.1e}", refresh=False)
         done = self.finished if self.problems > 1 else len(self.history)
         self._bar.update(max(done - self._bar.n, 0))
