@@ -28,7 +28,7 @@ class _GroupedSquares(LinearRegressor, _Grouped):
 
 
 @arguments
-class GroupLasso(_GroupedSquares):
+class GroupLasso(IncrementalRegressor, _GroupedSquares):
     """Minimise |y - X w - c|^2 / (2 n) + alpha times the sum of sqrt(size of g) |w_g|."""
 
     alpha: float = 1.0

@@ -91,5 +91,6 @@ class Online:
         x[lowered.positions] = lowered.to_model(point)
         outcome = Outcome(Status.BEST_FOUND, value, -np.inf, np.inf, x, kind="best point seen")
         result = statement.result(outcome, "sgd", {}, Driver(model.tol))
+        coefficients, intercept = written.read(result, alpha)
         evidence = result.status, value, result.certificate
-        return Fit(*written.read(result, alpha), alpha, *evidence, "", "sgd", self.batches + 1)
+        return Fit(coefficients, intercept, alpha, *evidence, "", "sgd", self.batches + 1)

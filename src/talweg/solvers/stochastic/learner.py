@@ -59,9 +59,11 @@ class Learner:
         self.batch = settings.batch_size or (
             32 if settings.prescribed else 8 if self.is_adam else 1
         )
-        self.columns, self.moments = Spread(), None
-        #: The rows met, in all and with an entry in each column; and the steps' worth of rows.
-        self.count, self.filled, self.visited = 0, 0.0, 0
+        self.columns = Spread()
+        self.moments: Array | None = None
+        #: The rows met and those stepped on; then, for each column, those that had an entry in it.
+        self.count, self.visited = 0, 0
+        self.filled: Any = 0.0
         self.visits: Any = 0.0
         self.weight = 0.0
         #: The mean squared slope over the span of Adam's memory, and the weight gathered in it.
@@ -125,8 +127,16 @@ class Learner:
                 factor = (1 - progress) / np.sqrt(1 + self.visited / hold)
                 factor *= planned / self.curvature if planned else 1.0
             self.x, mean = rows.run(
-                *(self.x, form.penalty.linear, plan.origin, factor * plan.steps),
-                *(plan.frequencies, plan.terms, slope, stretch, batch, interrupted),
+                self.x,
+                form.penalty.linear,
+                plan.origin,
+                factor * plan.steps,
+                plan.frequencies,
+                plan.terms,
+                slope,
+                stretch,
+                batch,
+                interrupted,
                 moments=self.moments,
                 betas=self.settings.betas,
             )
@@ -168,7 +178,7 @@ class Learner:
         coherence = self._coherence(form, rows, metric, origin) if batch > 1 else 0.0
         rate = _STEP / (load / batch + coherence)
         if loss.function.saturation == 0:  # An exponential has no safe step, so limit each.
-            reach = rate / batch * lengths.repeat(rows.outputs) * abs(loss.scale)
+            reach = rate / batch * lengths.repeat(rows.outputs) * np.abs(loss.scale)
             terms[:, kernels.LIMIT] = 2 * np.sqrt(1 + self.visited / load) / reach
         if self.is_adam:  # It will divide by the gradient's typical size, so multiply by that.
             noise = np.mean((weights * (loss.function.derivatives(u)[0] - loss.target)) ** 2)

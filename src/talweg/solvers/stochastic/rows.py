@@ -190,7 +190,7 @@ class Rows:
         for first in range(0, len(order), length):
             part, fade = order[first : first + length], fades[first * len(fades) // len(order)]
             table[:, kernels.STEP] = fade * steps
-            added += kernels.take_steps(*self.arrays, table, self.groups, *loss, part, *rule)
+            added += kernels.take_steps(*self.arrays, table, self.groups, *loss, part, *rule)  # type: ignore[arg-type]
             if interrupted():
                 break
         points = np.stack([table[:, kernels.VALUE], total / added]).reshape(2, *self.shape)

@@ -55,7 +55,9 @@ class Stochastic(Rated):
         self._require("algorithm", known, f"one of {', '.join(map(repr, ALGORITHMS))}")
         for setting, least in ("batch_size", 1), ("epochs", 1), ("batches", 1), ("validation", 2):
             count = getattr(self, setting)
-            whole = isinstance(count, Integral) and not isinstance(count, bool) and count >= least
+            whole = (
+                isinstance(count, Integral) and not isinstance(count, bool) and int(count) >= least
+            )
             omitted = count is None and setting != "validation"
             self._require(setting, whole or omitted, f"a whole number, at least {least}")
         self._require("average", self.average in (True, False), "True or False")
