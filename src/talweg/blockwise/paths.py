@@ -63,8 +63,9 @@ def _condensed_path(blocks: Blockwise, parameter: Parameter) -> tuple[SquaredBlo
     """For sums of squares that the parameter leaves alone, one pass serves every value."""
     if blocks.rows.moves_rows(parameter):
         return None
-    way = blocks.squared(blocks.values)
-    return way and (way, Sweep(blocks.condensed(way), parameter, blocks.values, None))
+    if (way := blocks.squared(blocks.values)) is None:
+        return None
+    return way, Sweep(blocks.condensed(way), parameter, blocks.values, None)
 
 
 def _penalty_path(blocks: Blockwise, parameter: Parameter) -> tuple[Any, tuple[bool, bool]]:
