@@ -9,7 +9,7 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 from talweg.arrays import EPSILON, Array
-from talweg.linear.lengthy import LONG_FACTORS, dpotrf
+from talweg.linear.lengthy import dpotrf
 from talweg.linear.ordering import fills_in
 from talweg.linear.semidefinite import symmetric_lu
 
@@ -17,6 +17,8 @@ Solve = Callable[[Array], Array]
 
 #: The longest side of a matrix that is worth writing out, and that can be.
 _SMALL_SIDE, LONGEST_DENSE_SIDE = 200, 5000
+#: Reducing a dense matrix with a longer side takes more than about a second.
+_LONG_SIDE = 2800
 _MOST_SHIFTS = 8
 _CHANCE_OF_A_MISS = 1e-12
 
@@ -155,8 +157,8 @@ class Pencil:
         elif self._only_multiplies(count):
             vectors = self._by_products(count, expired)
         else:
-            # LAPACK's reduction cannot be interrupted, and is slow for a few vectors of many.
-            is_long = self.side > max(LONG_FACTORS, 50 * count)
+            # LAPACK's reduction cannot be interrupted.
+            is_long = self.side > max(_LONG_SIDE, 50 * count)
             vectors = self._by_inversion(count, expired) if is_long else None
             if vectors is None and not (is_long and expired()):
                 vectors = self._by_reduction(count)
