@@ -77,6 +77,24 @@ def test_the_rounding_in_redundant_equalities_is_no_conflict_and_hides_none(seed
     )
 
 
+@pytest.mark.filterwarnings("ignore::talweg.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(6))
+def test_equalities_whose_terms_cancel_are_not_taken_to_conflict(seed):
+    design = np.random.default_rng(seed).integers(-256, 256, (9, 4)) / 256 + 1e8
+    x = tw.Variable(4)
+    agrees = design @ x == design @ [0.5, 0.25, -1.0, 0.25]
+    for objective in 0 * x[0], tw.norm1(x):
+        assert tw.Problem(objective, subject_to=[agrees]).solve().status in ("optimal", "limit")
+
+
+def test_separable_classes_far_from_the_origin_have_an_infimum_of_zero():
+    design, x = generator().standard_normal((4, 4)).round(1), tw.Variable((4, 3))
+    scores = design @ (x - 2.0**25)
+    loss = tw.sum(tw.log_sum_exp(scores, axis=1) - scores[np.arange(4), [0, 1, 2, 0]])
+    result = tw.Problem(loss).solve()
+    assert (result.status, result.objective) == ("unattained", pytest.approx(0, abs=1e-6))
+
+
 def test_a_ray_does_not_hide_a_narrow_conflict():
     x = tw.Variable(2)
     sides = [x[0] - x[1] >= 1 + 1e-11, x[0] - x[1] <= 1]

@@ -15,7 +15,8 @@ from talweg.arrays import EPSILON, Array
 from talweg.forms.cones import Curved
 from talweg.forms.conic import Conic
 from talweg.forms.entries import Entries
-from talweg.results.certificate import ROUNDING, relative_gap
+from talweg.linear.rounding import closest_point
+from talweg.results.certificate import MOST_CANCELLATION, ROUNDING, relative_gap
 
 #: An entry of a gradient, or of a ray's image, is zero if it is this small a share of its terms.
 BALANCED = 256 * EPSILON
@@ -25,6 +26,8 @@ SUSPECT = 64 * EPSILON
 _MOST_EXCUSED = 1e-10
 #: If this share of a point is feasible too, the constraints do not account for its size.
 _SHRUNK = 1e-6
+#: The most entries in the rows of a conflict for which a closest point is found.
+_MOST_FITTED = 1e6
 
 
 class Primal(NamedTuple):
@@ -205,18 +208,32 @@ class Judge:
     def refutation(self, duals: Array, near: Array | None = None) -> Dual | None:
         """Farkas's proof that no point is feasible, if `duals` give one: 0 >= bound > 0.
 
-        A point `near` to meeting the rows shows how large their rounding error really is.
+        A point `near` to meeting the rows shows how large their rounding error really is: less
+        than is allowed without one, or far more if their terms cancel.
         """
         duals, magnitudes = self._into_dual_cone(duals)
         gradient = self.transpose @ duals
         prices, corner = self._press(gradient, self.transposed_sizes @ magnitudes)
         margin = prices @ corner - self.form.offset @ duals
         terms = abs(prices) @ abs(corner) + abs(self.form.offset) @ magnitudes
-        doubt = 4 * BALANCED * terms
+        doubt = 4 * BALANCED * terms if near is None else 0.0
+        if doubt < margin < MOST_CANCELLATION * doubt:
+            near = self._closest(duals, prices, corner)
         if near is not None:
             terms += (self.sizes @ abs(near)) @ magnitudes
-            doubt = min(doubt, SUSPECT * terms + abs(gradient - prices) @ abs(near))
+            doubt = max(doubt, SUSPECT * terms + abs(gradient - prices) @ abs(near))
         return Dual(float(margin), duals, prices) if margin > doubt else None
+
+    def _closest(self, duals: Array, prices: Array, corner: Array) -> Array | None:
+        """The point at the priced bounds that best meets the priced flat rows, if they are few."""
+        rows = duals[: self.flat].nonzero()[0]
+        members = self.form.matrix.tocsr()[rows]
+        free = np.setdiff1d(members.indices, prices.nonzero()[0])
+        if not 0 < len(rows) * len(free) <= _MOST_FITTED:
+            return None
+        x, weights, targets = corner.copy(), duals[rows], self.form.offset[rows] - members @ corner
+        x[free] = closest_point(weights[:, None] * members[:, free].toarray(), weights * targets)
+        return x
 
     def is_ray(self, direction: Array) -> bool:
         """Whether every feasible point stays so along `direction`, while the objective falls."""

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from talweg.arrays import Array, spread
 from talweg.forms.composite import Composite, Restriction
 from talweg.forms.duality import Survey
-from talweg.functions.weighted import Loss
+from talweg.functions.weighted import RECEDED, Loss
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense
 from talweg.linear.normal_equations import factorise
@@ -23,8 +23,6 @@ from talweg.linear.outputs import Coupled
 DRIFTING = -0.5
 #: Below this argument a row weighs too little for Newton's method to notice it.
 SATURATED = -20.0
-#: Below this offset a row has already receded.
-_GONE = -1e6
 #: A row moves if its change is this share of the largest, and holds still under the square of it.
 MOVES = 1e-5
 #: Limits on the linear program that settles doubtful cases.
@@ -104,7 +102,7 @@ def _centred(part: Restriction) -> tuple[Restriction, Array]:
 
 
 def rows_that_matter(loss: Loss, count: int) -> Array:
-    return (spread(loss.curvature_weights, count) > 0) & (loss.offset > _GONE)
+    return (spread(loss.curvature_weights, count) > 0) & (loss.offset != RECEDED)
 
 
 def _verified(

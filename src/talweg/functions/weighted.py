@@ -10,7 +10,7 @@ from talweg.functions.losses import SmoothLoss, Square
 from talweg.functions.softmax import Softmax
 
 #: An offset whose exponential is zero, whatever is predicted.
-_RECEDED = -1e7
+RECEDED = -1e30
 
 
 class Loss:
@@ -72,7 +72,7 @@ class Loss:
     def without_rows(self, rows: Array) -> "Loss":
         """The limit as these rows recede."""
         if isinstance(self.function, Softmax):  # The sample stays, without those classes.
-            offset = np.where(rows, _RECEDED, self.offset)
+            offset = np.where(rows, RECEDED, self.offset)
             return Loss(self.function, self.weights, self.scale, offset, self.target)
         kept = ~rows
         return Loss(
@@ -82,7 +82,7 @@ class Loss:
     def receding_rows(self, count: int) -> Array:
         """The rows whose term only approaches its infimum, as u goes to minus infinity."""
         matters = spread(self.curvature_weights, count) > 0
-        return matters & self.function.recedes & (self.target == 0) & (self.offset != _RECEDED)
+        return matters & self.function.recedes & (self.target == 0) & (self.offset != RECEDED)
 
 
 class Stacked(SmoothLoss):

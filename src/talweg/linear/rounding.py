@@ -37,3 +37,14 @@ def term_sizes(linear: LinearMap, sizes: Array) -> Array:
 def without_rounding(values: Array, sizes: Array) -> Array:
     """The values, with zero for those that are lost in the rounding of terms of these sizes."""
     return np.where((abs(values) <= ROUNDING * sizes) & np.isfinite(values), 0.0, values)
+
+
+def closest_point(rows: Array, targets: Array) -> Array:
+    """The least x that comes closest to rows @ x == targets, for the rows of a seeming conflict.
+
+    If its terms are far larger than the targets, the conflict may be only their rounding.
+    """
+    lengths = np.hypot.reduce(rows, axis=0, initial=0.0)
+    lengths[lengths == 0] = 1.0
+    # The rows are dependent to about the fourteenth digit, which must not count as a way out.
+    return np.linalg.lstsq(rows / lengths, targets, rcond=1e-12)[0] / lengths

@@ -57,7 +57,9 @@ def restated(twin, rng):
     units = np.concatenate([np.full(n, scale()) if twin.is_uniform else scale(n) for n in lengths])
     (means, origin), factor = np.zeros((2, twin.size)), scale()
     far = 2.0 ** rng.integers(6, 24)
-    if twin.has_intercept and rng.random() < 0.2:
+    # Without an intercept to take them up, means leave the columns nearly parallel.
+    is_free = np.isinf(twin.lower).all() and twin.is_convex and not twin.is_uniform
+    if rng.random() < (0.2 if twin.has_intercept else 0.08 * is_free):
         means[:-1] = far * rng.integers(0, 3, twin.size - 1)
     elif rng.random() < 0.12 and not any(t.atom is atoms.RANK for t in twin.all_terms):
         origin[-1 if twin.has_intercept else slice(None)] = far

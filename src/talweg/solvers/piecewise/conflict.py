@@ -10,6 +10,7 @@ import numpy as np
 
 from talweg.arrays import EPSILON, Array
 from talweg.forms.piecewise import MET, Piecewise
+from talweg.linear.rounding import closest_point
 from talweg.solvers.piecewise.decoupling import Decoupling
 
 #: The search cannot be interrupted, so it is not begun if it may take more multiplications.
@@ -64,7 +65,11 @@ def _centred_weights(rows: Array, free: Array, leading: int) -> Array | None:
 def _proves(weights: Array, rows: Array, margin: float) -> bool:
     total, sizes = weights @ rows, weights @ abs(rows)
     balanced = (abs(total[:-1]) <= _ROUNDING * sizes[:-1]).all()
-    return bool(balanced and total[-1] > margin * sizes[-1])
+    if not (balanced and total[-1] > margin * sizes[-1]):
+        return False
+    members = (weights[:, None] * rows)[weights > 0]
+    x = closest_point(members[:, :-1], -members[:, -1])
+    return bool(total[-1] > 2 * _ROUNDING * sizes[:-1] @ abs(x))
 
 
 def _farkas_weights(rows: Array) -> Array | None:
