@@ -80,6 +80,6 @@ def by_batches(
         watch.see_batch(value, number)
         driver.record(value, x=stepper.point)
     watch.best()
-    if stepper.is_running_away:
+    if stepper.is_running_away and watch.has_plunged:
         raise Diverged(settings, stepper.count - 1)
     return stepper.point

@@ -160,7 +160,7 @@ class StochasticRoute(LocalPlan):
             driver.record(value, x=x)
             if driver.limit_reached():
                 break
-        if stepper.is_running_away:
+        if stepper.is_running_away and watch.has_plunged:
             raise Diverged(settings, len(driver.history) - 1)
         return self._found(*watch.best(), driver)
 

@@ -135,7 +135,7 @@ class Stepper:
             return value - float(batch.at(np.clip(moved, penalty.lower, penalty.upper)).value[0])
 
         if not self.gain:  # Halve or double to where the decrease stops growing with the step.
-            self.gain = float(batch.at(self.x).magnitudes()[0]) or 1.0
+            self.gain = size = float(batch.at(self.x).magnitudes()[0]) or 1.0
 
             def is_short(gain: float) -> bool:
                 return 0 < 1.4 * gains(gain / 2) < gains(gain)
@@ -145,6 +145,8 @@ class Stepper:
                 self.gain *= 2.0 if was_short else 0.5
                 if is_short(self.gain) != was_short:
                     break
+            else:  # At a kink, no step need gain anything.
+                self.gain = size / (100 * len(self.x))
         self.reach[new] = np.minimum(self.gain * scales, most)[new] / 20
 
     def _constrained(self, target: Array, steps: Array, penalty: Penalty) -> Array:

@@ -129,8 +129,12 @@ class _Search:
                     return next(working_set.solve(form, AS_WRITTEN, best.x, driver))
                 if is_small and point.gap:
                     awaited = abs(foreseen) / (size or 1.0) * max(driver.tol / point.gap, 1e-4)
-                stalls = 0 if point.gap < 0.9 * least_gap or gain > noise else stalls + 1
-                least_gap = min(least_gap, point.gap) if not stalls else least_gap
+            if gain > noise:
+                stalls = 0
+            elif point is not None and point.gap < 0.9 * least_gap:
+                stalls, least_gap = 0, point.gap
+            else:
+                stalls += 1
             driver.record(best.value, np.nan if point is None else point.gap, placed(best.x))
             if driver.limit_reached() or ends or stalls >= _PATIENCE:
                 return point or judge.point(best.x, stalled=True)

@@ -47,6 +47,11 @@ class Watch:
             self.size = max(self.size, abs(value))
         self.see(self.x, self.last + (value - self.last) / min(iteration + 1, 50), iteration)
 
+    @property
+    def has_plunged(self) -> bool:
+        """Whether the objective has fallen further than one with a floor usually can."""
+        return self.last < self.first - 10 * self.size
+
     def best(self, stable: float | None = None) -> tuple[Array, float]:
         """Under bounded slopes nothing overflows: a run only ends far worse than it began."""
         if self.settings.prescribed and self.last > self.first + self.size / 10:
