@@ -47,7 +47,7 @@ class Screened(NamedTuple):
     #: The sums of the magnitudes of each column and of the offsets, weighted by the boxes' widths.
     forces: Array
     offsets: float
-    count: int
+    rows: int
     drawn: list[Drawn]
 
     def merged(self, other: "Screened") -> "Screened":
@@ -145,13 +145,15 @@ class Screen:
 
 def _drawn(block: KinkedRows, lines: Array, chances: Array, seed: list[int]) -> list[Drawn]:
     rows, offset, low, high, _ = block
+    if not chances.any():  # A problem needs some row, and this one costs nothing.
+        nothing = np.zeros((1, rows.shape[1]))
+        return [Drawn(nothing, *np.array([[1.0], [-1.0], [0.0], [0.0], [1.0]]))]
     drawn = np.random.default_rng(seed).random(len(chances)) < chances
     drawn[chances.argmax()] |= not drawn.any()
     index = np.flatnonzero(drawn)
     is_dense = all(isinstance(tile.matrix, Dense) for band in rows.bands for tile in band)
     matrix = (rows.dense_rows if is_dense else rows.sparse_rows)(index, np.ones(len(index)))
-    odds = np.where(chances[index] > 0, chances[index], 1.0)
-    return [Drawn(matrix, offset[index], low[index], high[index], lines[index], odds)]
+    return [Drawn(matrix, *(each[index] for each in (offset, low, high, lines, chances)))]
 
 
 def joined(parts: list[Drawn]) -> Drawn:
@@ -192,5 +194,5 @@ def reduced(
         np.append((drawn.high - drawn.lines) / chances, rest.high),
         Penalty(terms, ridged=penalty.ridged, bounded=penalty.bounded, tilted=True),
         rest.constant + screened.constant + screened.level,
-        slack=(ROUNDING + EPSILON * first.count**0.5) * first.forces,
+        slack=(ROUNDING + EPSILON * first.rows**0.5) * first.forces,
     )

@@ -100,7 +100,7 @@ def stacked(parts: list[SmoothRows]) -> SmoothRows:
     sizes = [sum(part.design.count for part in run) for run in runs]
     function = functions[0] if len(runs) == 1 else Stacked(list(zip(functions, sizes, strict=True)))
     parts = [part for run in runs for part in run]
-    numbers = [
+    weights, scale, offset, target = [
         np.concatenate([spread(getattr(part.loss, name), part.design.count) for part in parts])
         for name in ("weights", "scale", "offset", "target")
     ]
@@ -109,8 +109,8 @@ def stacked(parts: list[SmoothRows]) -> SmoothRows:
         matrix: Matrix = with_data(by_output(parts[0].design), data)
     else:
         matrix = one_above_another([_written_out(part.design) for part in parts])
-    target = numbers[3] if numbers[3].any() else 0.0
-    return SmoothRows(Design([matrix], False), Loss(function, *numbers[:3], target))
+    loss = Loss(function, weights, scale, offset, target if target.any() else 0.0)
+    return SmoothRows(Design([matrix], False), loss)
 
 
 def _written_out(design: Design) -> Any:

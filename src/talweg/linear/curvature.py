@@ -59,7 +59,7 @@ class Curvature(NamedTuple):
 
     def merged(self, other: "Curvature") -> "Curvature":
         if self.is_factor:
-            matrix = np.linalg.qr(np.vstack([self.matrix, other.matrix]), mode="r")
+            matrix = upper_factor(np.vstack([self.matrix, other.matrix]))
         else:
             matrix = self.matrix + other.matrix
         return Curvature(matrix, self.is_factor, self.rows + other.rows)
@@ -104,6 +104,10 @@ class Curvature(NamedTuple):
             values, basis, kept = np.sqrt(abs(squares)), vectors.T, squares > _FAINT * squares[-1]
         values, basis = values[kept, None], basis[kept] * present
         return Root(values * basis * units, basis / values / units)
+
+
+def upper_factor(rows: Array) -> Array:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
 def _gram(design: Design, weights: Any) -> Array:

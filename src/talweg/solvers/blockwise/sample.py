@@ -59,7 +59,7 @@ class _Draw:
         unusual = shares * (distances @ (1 / (shares @ distances + 1e-300)))
         remote = shares * _remoteness(design, shares, random)
         budget = max(self.rate * design.count, _FROM_EACH_BLOCK)
-        chances = budget / 3 * sum(_shares(each, shares) for each in (shares, unusual, remote))
+        chances = budget * np.mean([_shares(e, shares) for e in (shares, unusual, remote)], axis=0)
         rare = _FOR_EACH_RARITY * sum(map(_rarity, design.blocks))
         chances += rare * min(1.0, (budget + 4 * _FOR_EACH_RARITY) / (np.sum(rare) or 1.0))
 

@@ -12,7 +12,7 @@ from talweg.functions.penalty import Strength
 from talweg.linear.outputs import diagonal_of
 from talweg.solvers.blockwise import small
 from talweg.solvers.blockwise.newton import Fit
-from talweg.solvers.blockwise.requests import serve
+from talweg.solvers.blockwise.requests import Request, Steps, serve
 from talweg.solvers.blockwise.sample import Sample
 from talweg.solvers.driver import Driver
 
@@ -48,7 +48,8 @@ class Smooth:
         """The fits in order. The driver hears of the steps of the first that is unfinished."""
         starts = self._starts(form, strengths, start)
         window = max(int(_MOST_ENTRIES / len(starts[0]) ** 2), 1)
-        fits, running = {}, {}
+        fits: dict[int, Fit] = {}
+        running: dict[int, tuple[Steps[None], Request]] = {}
         for index in range(len(starts)):
             while index not in fits or index in running:
                 for later in range(index + len(fits), min(index + window, len(starts))):

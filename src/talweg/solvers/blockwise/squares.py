@@ -20,7 +20,7 @@ from talweg.forms.blockwise import BlockComposite, SmoothRows
 from talweg.forms.composite import AS_WRITTEN, Composite, Point
 from talweg.forms.duality import Survey
 from talweg.functions.penalty import Penalty, Strength
-from talweg.linear.curvature import Curvature
+from talweg.linear.curvature import Curvature, upper_factor
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense
 from talweg.linear.normal_equations import cholesky
@@ -56,7 +56,7 @@ class Moments(NamedTuple):
         shift = far_centres(probe(Design(blocks, False), each))
         whole = Curvature.of(shifted(Design(blocks, True), shift), weights, is_factor)
         if is_factor:  # With the ones first, the other rows of the factor are centred.
-            factor = np.linalg.qr(np.roll(whole.matrix, 1, axis=1), mode="r")
+            factor = upper_factor(np.roll(whole.matrix, 1, axis=1))
             weight, sums, scatter = factor[0, 0] ** 2, factor[0, 0] * factor[0, 1:], factor[1:, 1:]
         else:
             weight, sums = whole.matrix[-1, -1], whole.matrix[-1, :-1]
@@ -119,7 +119,7 @@ class Squares:
             outside = offset - basis @ inside
         else:
             present = np.append(np.flatnonzero(columns.lengths()), self.width)
-            upper = np.linalg.qr(whole.matrix[:, present], mode="r")
+            upper = upper_factor(whole.matrix[:, present])
             factor = np.zeros((len(present) - 1, self.width))
             factor[:, present[:-1]] = upper[: len(factor), :-1]
             inside, outside = np.split(-upper[:, -1], [len(factor)])
