@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import talweg as tw
+from talweg.forms.optimality import judge
+from talweg.reformulate.smooth.lowering import lower
+from talweg.solving import Instance
 
 TIMES = np.linspace(0.2, 4, 20)
 NOISE = np.random.default_rng(0).standard_normal(20)
@@ -133,3 +136,19 @@ def test_equal_rates_are_a_minimum_only_with_amplitudes_of_opposite_sign():
     assert (opposite.status, opposite.objective) == ("local", pytest.approx(5.65565e-3))
     assert alike.status == "local"
     assert alike.objective < 1e-20
+
+
+def test_an_inflection_among_specks():
+    x = tw.Variable(2, start=[-3e-52, 4e-52])
+    u, v = 0.8 * x[1] - 0.6 * x[0], 0.8 * x[0] + 0.6 * x[1]
+    result = tw.Problem(u**3 + v**2 + u**4).solve()
+    assert (result.status, result[u]) == ("local", pytest.approx(-0.75))
+
+
+def test_a_fork_within_rounding_error_has_no_tangent():
+    x = tw.Variable(2)
+    u, v = x[0] - 0.4, x[1] - 0.3
+    problem = tw.Problem(-u - 2 * v, subject_to=[u * v == 0, x @ x <= 9])
+    form = lower(Instance(problem._statement, {}).model)
+    point = form.rows.at(np.array([0.4 + 2e-13, 0.3 + 1e-13]))
+    assert judge(form, point, np.array([1e13, 0.0]), 1e-6).status == "limit"

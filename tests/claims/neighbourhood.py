@@ -116,6 +116,9 @@ def _imbalance(twin, z, multipliers):
     terms = [complex_step(twin.objective, z)]
     terms += [price * complex_step(row, z) for price, row in zip(multipliers, rows, strict=True)]
     left, size = np.sum(terms, axis=0), 1 + abs(twin.objective(z)) + np.abs(terms).max()
+    # A steep wall turns the point's last digits into a large gradient.
+    moved = complex_step(twin.objective, z * (1 + 1e-9 * np.arange(1, len(z) + 1)))
+    left[abs(left) <= abs(moved - terms[0])] = 0.0
     left[((z <= twin.limits[0] + 1e-9) & (left > 0))] = 0.0
     left[((z >= twin.limits[1] - 1e-9) & (left < 0))] = 0.0
     if abs(left).max() > 1e-4 * size:

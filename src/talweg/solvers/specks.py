@@ -49,6 +49,8 @@ def _swept(form: Smooth, start: Array, suspects: Array, *, surely: bool) -> Arra
     is_felt[slopes.col[shares >= _UNFELT]] = True
     is_felt[slopes.col[(shares > 0) & (shares < _UNFELT)]] = False
     specks = suspects & ~is_felt
+    if not (surely or specks.any()):  # A formula with no constant feels even a speck.
+        specks = suspects & (abs(start) < _SUSPECT)
     if not specks.any():
         return start
     zeroed = form.rows.at(np.where(specks, np.clip(0.0, form.lower, form.upper), start))

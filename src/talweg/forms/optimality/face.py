@@ -73,7 +73,7 @@ class Face:
             self.lengths = self._lengths()
             self.held = self.weak = self.walls
             if self.count:
-                self._bind_rows()
+                self._bind_rows(self._blinded())
             elif form.bounded:
                 self._bind_bounds(abs(self.gradient))
 
@@ -182,7 +182,23 @@ class Face:
         floor = 1e3 * self.precision * self.unit / self.lengths
         return min(self.tol, 1e-6) * (terms + self.diagonal * abs(self.x)) + floor
 
-    def _bind_rows(self) -> None:
+    def _blinded(self) -> Array:
+        """The rows whose gradients point anywhere at all, and are taken as zero.
+
+        So does that of (x - a) * (y - b) == 0 within rounding error of its fork.
+        """
+        x, form = self.x, self.form
+        beside = np.clip(x * (1 + 1e-8 * (2 + np.sin(np.arange(len(x))))), form.lower, form.upper)
+        point, step = form.rows.at(beside), beside - x
+        blind = abs(point.tangent(step)[1:] - self.jacobian @ step) > self.steepness @ abs(step)
+        if blind.any():
+            steady = self.steepness > abs(self.row_jacobian(point) - self.jacobian)
+            blind &= steady.sum(axis=1) == 0
+            self.jacobian = scaled(self.jacobian, 1.0 * ~blind, np.ones(len(x)))
+            self.steepness = abs(self.jacobian)
+        return blind
+
+    def _bind_rows(self, blind: Array) -> None:
         values, equal = self.point.value[1:], self.form.is_equality
         self.violation = share(np.where(equal, values, np.maximum(values, 0.0)), self.row_sizes)
         met = equal | (values >= -min(self.tol, 1e-6) * self.row_sizes)
@@ -190,7 +206,7 @@ class Face:
         # A row whose multiplier outweighs its slack is one that an interior method was closing on.
         spans = self.steepness @ self.lengths
         met |= (-values < 1e-4 * spans) & (-values * self.unit < guess * spans**2)
-        multipliers = np.where(met, guess, 0.0)
+        multipliers = np.where(met & ~blind, guess, 0.0)
         if not self._balances(multipliers):
             multipliers = self._signed_multipliers(met, multipliers)
         self.weights = np.concatenate([[1.0], multipliers])

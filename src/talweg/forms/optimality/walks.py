@@ -68,7 +68,20 @@ class Walker:
                 break
             level = length if rise == np.inf else level
             length *= 4 if 1e-3 * own < length < 16 * own else 16
-        return Walk(direction, None, level, length > last, rise, bent)
+        lower = self._far_below(direction, length) if length > last and own else None
+        return Walk(direction, lower, level, length > last, rise, bent)
+
+    def _far_below(self, direction: Array, length: float) -> Probe | None:
+        """A point made of specks says nothing of how far off a cubic term comes into view."""
+        if abs(self.face.point.value[0]) > 30 * self.face.noise:
+            return None
+        for factor in 1e10 ** np.arange(1, 10):
+            probe = self.terrain.at(factor * length * direction)
+            if probe is None or probe.higher:
+                break
+            if probe.height < -1e3 * probe.noise:
+                return probe
+        return None
 
     def both_ways(self, direction: Array) -> Walk:
         """The two walks as one, whose direction is the side that rose first."""
