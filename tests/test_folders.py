@@ -136,6 +136,18 @@ def test_kinds_and_gaps_are_settled_over_all_the_files(talweg, missing):
     assert saved[0] == [pytest.approx(saved[1][0]), *saved[1][1:]]
 
 
+@pytest.mark.parametrize(
+    "model", ["price --penalty l1 --cv 3", "sold --loss logistic --penalty l2 --alpha 0.1"]
+)
+def test_a_category_of_many_levels_makes_sparse_blocks(talweg, model):
+    write_folder(COLUMNS | {"street": np.arange(COUNT) // 20})
+    words = "--target", *model.split(), "--columns", "size", "street", "--categorical", "street"
+    words += "--json", "--tol", 1e-9
+    found, expected = (talweg("fit", table, *words) for table in ("parts", "whole.csv"))
+    assert found["objective"] == pytest.approx(expected["objective"], 1e-8)
+    assert found["coefficients"]["size"] == pytest.approx(expected["coefficients"]["size"], 1e-4)
+
+
 def test_markers_empty_files_and_partitions(talweg):
     columns = {"size": SIZE, "price": PRICE}
     for town in set(TOWN):

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -138,7 +138,15 @@ def dask_glm(solver, task, tol):
         options |= {"rho": len(task.response) / 8 / 10, "abstol": 0.0, "reltol": 0.0}
     steps = round(1 / tol) - (solver == "newton")  # Which takes one more than it is allowed.
     fit = getattr(algorithms, solver)
-    return {"x": fit(task.design, task.response, max_iter=steps, tol=0.0, **options)}
+    with _threads().limit(limits=1):  # As Dask advises, since its own threads fill the cores.
+        return {"x": fit(task.design, task.response, max_iter=steps, tol=0.0, **options)}
+
+
+@cache
+def _threads():
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def peer(solver, steps, applies=lambda task: True):

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -40,6 +40,7 @@ class Encoder:
     classes: list[str] | None
     encoding: Encoding
     weights: str | None
+    in_blocks: bool = False
 
     def arrays(self, runs: list[slice], *tables: Any) -> tuple[Any, ...]:
         parts = [
@@ -55,7 +56,9 @@ class Encoder:
                 {c: at for at, c in enumerate(self.classes)},
             )
             response = labels.spread([codes.get(level, -1) for level in labels.levels])
-        design = self.encoding.transform(table, fill=True, allow_unseen=True)
+        design = self.encoding.transform(
+            table, fill=True, allow_unseen=True, is_part=self.in_blocks
+        )
         return design, response, *([] if self.weights is None else [table.numbers(self.weights)])
 
 
@@ -120,7 +123,7 @@ def _in_blocks(encoder: Encoder, rows: Survey, workers: Workers) -> BlockData:
     width, client = len(encoder.encoding.names), getattr(workers, "client", False)
     # A sparse design has one entry for each column of the table.
     size = max(BLOCK_ENTRIES // min(width, 10 * len(encoder.encoding.features)), 1)
-    readers, lengths = [], []
+    readers, lengths, encoder = [], [], replace(encoder, in_blocks=True)
     for pieces, runs in _blocks(rows.lengths, size, join=not client):
         read, tables = partial(encoder.arrays, runs), [rows.tables[at] for at in pieces]
         if client:
@@ -131,8 +134,8 @@ def _in_blocks(encoder: Encoder, rows: Survey, workers: Workers) -> BlockData:
             readers.append(partial(read, *tables))
         lengths.append(sum(run.stop - run.start for run in runs))
     shapes = [(width,), (), *([] if encoder.weights is None else [()])]
-    arrays = RowBlocks.from_readers(readers, lengths, shapes, client=client)
-    return BlockData(*arrays, classes=len(encoder.classes or ()) or None)  # type: ignore[misc]
+    X, y, *weights = RowBlocks.from_readers(readers, lengths, shapes, client=client)
+    return BlockData(X, y, next(iter(weights), None), classes=len(encoder.classes or ()) or None)
 
 
 def _blocks(lengths: list[int], size: int, join: bool) -> Iterator[tuple[list[int], list[slice]]]:

@@ -117,44 +117,40 @@ def survey(
 def _read(dataset: Dataset, job: _Typing) -> tuple[Census, Survey]:
     """The census of all the rows, and the survey of those that are kept.
 
-    A piece cannot know that a column of its numbers or blanks has words elsewhere. Then it is read
-    again, with that column as labels.
+    A piece cannot know that a column of its numbers or blanks has words elsewhere. Then the table
+    is read again, with that column as labels.
     """
-    found, so_far = [], Census()
-    for table, report in dataset.visit(job):
-        found.append((table, report))
-        if report is not None:
-            so_far.add(report[0])
-            _refuse_endless(so_far, dataset, job)
-    silent = replace(dataset.options, note=lambda message: None)
-    disputed = {name for name in so_far.sums if name in so_far.levels and name not in job.text}
-    for name in sorted(disputed, key=job.names.index):
-        review_words(name, so_far.levels[name], silent, so_far.counts[name])
-    again = [
-        at for at, (_, report) in enumerate(found) if report and disputed & report[0].sums.keys()
-    ]
-    if again:
-        revisits = dataset.visit(replace(job, text=job.text | disputed), again)
-        for at, revisit in zip(again, revisits, strict=True):
-            found[at] = revisit
     before, kept = Census(), Survey(Census(), [], [])
-    for table, report in found:
-        if report is not None:
-            before.add(report[0])
-            if report[1].rows:
-                kept.census.add(report[1])
-                kept.tables.append(table)
-                kept.lengths.append(report[1].rows)
-    return before, kept
+    for table, report in dataset.visit(job):
+        if report is None:
+            continue
+        before.add(report[0])
+        _refuse_endless(before, dataset, job)
+        if report[1].rows:
+            kept.census.add(report[1])
+            kept.tables.append(table)
+            kept.lengths.append(report[1].rows)
+    both = (before.sums.keys() & before.levels.keys()) - job.text
+    if not (disputed := [name for name in job.names if name in both]):
+        return before, kept
+    silent = replace(dataset.options, note=lambda message: None)
+    for name in disputed:
+        review_words(name, before.levels[name], silent, before.counts[name])
+    kept.tables.clear()  # Which frees their file.
+    return _read(dataset, replace(job, text=job.text.union(disputed), run=uuid.uuid4().hex))
 
 
 def _refuse_endless(census: Census, dataset: Dataset, job: _Typing) -> None:
     for name, levels in census.levels.items():
-        if len(levels) > _MOST_LEVELS and len(dataset.pieces) > 1:
-            if name not in job.text:
-                review_words(name, levels, dataset.options, census.counts.get(name, 0))
-            mend = "use --loss squared" if name in job.roles else "leave it out with --ignore"
-            raise TableError(
-                f"Column {quoted(name)} has over {_MOST_LEVELS:,} different values, such as "
-                f"{quoted(next(iter(levels)))}. That is too many for categories: {mend}."
-            )
+        is_declared = name in job.text and name not in job.roles
+        if len(levels) <= _MOST_LEVELS or is_declared or len(dataset.pieces) < 2:
+            continue
+        if name in job.roles:
+            mend = "For a quantity, use --loss squared."
+        else:
+            review_words(name, levels, dataset.options, census.counts.get(name, 0))
+            mend = "Leave it out with --ignore, or use --categorical if each is a category."
+        raise TableError(
+            f"Column {quoted(name)} has over {_MOST_LEVELS:,} different values, such as "
+            f"{quoted(next(iter(levels)))}. {mend}"
+        )

@@ -28,8 +28,8 @@ def data_of(X: Any, y: Any, weights: Any = None, offset: Any = None, classes: An
     held = [None if each is None else as_row_blocks(each) for each in given]
     if not any(held):
         return Data(*given, classes)
-    arrays = (blocks or _in_memory(each) for blocks, each in zip(held, given, strict=True))
-    return BlockData(*arrays, classes=classes)  # type: ignore[misc]
+    X, y, weights, offset = (a or _in_memory(b) for a, b in zip(held, given, strict=True))
+    return BlockData(X, y, weights, offset, classes)
 
 
 def _in_memory(values: Any) -> RowBlocks | None:
@@ -79,7 +79,7 @@ class BlockData(Data):
         old = {name: array.shape[1:] for name, array in self.arrays.items()}
         new = old | shapes
         run = partial(_changed, change, list(old), list(new))
-        arrays = self.sweeper.mapped(run, list(new.values()))
+        arrays: Any = self.sweeper.mapped(run, list(new.values()))
         return replace(self, summary=None, **dict(zip(new, arrays, strict=True)))
 
     def summarised(self) -> Self:
@@ -213,7 +213,7 @@ def _weighted_by_class(factors: Array, _: int, arrays: dict[str, Any]) -> dict[s
 
 
 def _output(column: int, _: int, arrays: dict[str, Any]) -> dict[str, Any]:
-    wide = (name for name in ("y", "offset") if np.ndim(arrays.get(name)) == 2)
+    wide = (name for name in ("y", "offset") if name in arrays and arrays[name].ndim == 2)
     return {name: arrays[name][:, column] for name in wide}
 
 

@@ -1,7 +1,7 @@
 """A table as pieces that each fit in memory: a folder of files, a long file, or one sheet."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -106,14 +106,13 @@ class Dataset:
                     "disagree",
                 )
 
-    def visit(self, job: Job, chosen: Sequence[int] | None = None) -> Iterator[tuple[Any, Any]]:
-        """The job's results for each piece, or each chosen one: None if it has no rows."""
+    def visit(self, job: Job) -> Iterator[tuple[Any, Any]]:
+        """The job's results for each piece, in order: None if it has no rows."""
         if self.sheet is not None:
             yield job(self.sheet, "")
             return
-        pieces = self.pieces if chosen is None else [self.pieces[at] for at in chosen]
-        visits = self.workers.map(partial(_visit, job, self._portable()), pieces)
-        for piece, (kept, report) in zip(pieces, visits, strict=True):
+        visits = self.workers.map(partial(_visit, job, self._portable()), self.pieces)
+        for piece, (kept, report) in zip(self.pieces, visits, strict=True):
             result, units = self._opened(report, piece.file) or (None, {})
             self._compare(units, piece.file.name)
             yield kept, result
@@ -149,8 +148,10 @@ class Dataset:
     def _opened(self, report: _Report, file: File) -> Any:
         for message in report.notes:
             self._note(message, file)
-        if report.fault is not None:
-            raise report.fault.within(file.name)
+        if (fault := report.fault) is not None:
+            if fault.kind == "unreadable" and isinstance(self.workers, Cluster):
+                fault = TableError(f"{fault} Every worker has to see it at that path.")
+            raise fault.within(file.name)
         return report.result
 
     def _note(self, message: str, file: File) -> None:

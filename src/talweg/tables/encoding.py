@@ -105,11 +105,13 @@ class Encoding:
         widths = [len(feature.names) for feature in self.features]
         return np.repeat(np.arange(len(widths)), widths)
 
-    def transform(self, table: Any, *, fill: bool = False, allow_unseen: bool = False) -> Any:
+    def transform(
+        self, table: Any, *, fill: bool = False, allow_unseen: bool = False, is_part: bool = False
+    ) -> Any:
         """The design matrix, with columns found by name: dense, unless it is large and empty.
 
         `fill` puts the mean in place of a missing number. `allow_unseen` gives a new category no
-        indicator. Otherwise both are errors.
+        indicator. Otherwise both are errors. What `is_part` of a longer table counts as large.
         """
         table = table if isinstance(table, Table) else from_frame(table, self.columns)
         table.require(self.columns)
@@ -133,7 +135,7 @@ class Encoding:
                 rows: Any = np.flatnonzero(columns >= 0)
                 entries.append((rows, columns[rows].astype(np.intp), np.ones(len(rows))))
             first += len(feature.names)
-        return _assembled(entries, (len(table), first))
+        return _assembled(entries, (len(table), first), 0 if is_part else _MOST_DENSE)
 
     def unseen(self, table: Table) -> dict[str, tuple[list[str], NDArray[np.bool_]]]:
         """For each column that has new categories: which they are, and in which rows."""
@@ -205,9 +207,9 @@ def sorted_levels(labels: Iterable[str]) -> list[str]:
     return sorted(labels, key=order)
 
 
-def _assembled(entries: list[tuple[Any, Any, Any]], shape: tuple[int, int]) -> Any:
+def _assembled(entries: list[tuple[Any, Any, Any]], shape: tuple[int, int], most_dense: int) -> Any:
     """A matrix from the rows, columns and values of each feature."""
-    if shape[0] * shape[1] <= _MOST_DENSE or shape[1] <= 10 * len(entries):
+    if shape[0] * shape[1] <= most_dense or shape[1] <= 10 * len(entries):
         matrix = np.zeros(shape, order="F")
         for rows, columns, values in entries:
             matrix[rows, columns] = values

@@ -75,9 +75,9 @@ def set_aside(table: Table, run: str) -> Spooled:
     """The tables of one `run` share a file."""
     arrays, stretches, size = [], [], 0
     for column in [table.rows, *table.columns.values()]:
-        is_labels = isinstance(column, Labels)
+        levels = column.levels if isinstance(column, Labels) else None
         arrays.append(_narrowed(column.codes if isinstance(column, Labels) else column))
-        stretches.append(_Stretch(size, arrays[-1].dtype, column.levels if is_labels else None))
+        stretches.append(_Stretch(size, arrays[-1].dtype, levels))
         size += _rounded_up(arrays[-1].nbytes, 8)
     with _lock:
         try:
