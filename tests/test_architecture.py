@@ -9,8 +9,8 @@ import talweg
 
 ROOT = Path(talweg.__file__).parent
 ROWS = """
-    arrays errors interrupts results kernels linear functions derivatives forms solvers expressions
-    reformulate routes stats inference explanation attempts solving
+    arrays errors interrupts loading results kernels linear functions derivatives forms solvers
+    expressions reformulate routes stats inference explanation attempts solving
     running sweeping blockwise expectations continuum problem transforms
 """
 RANKS = {name: rank for rank, name in enumerate(ROWS.split())}

@@ -29,7 +29,7 @@ def small(description):
 
 
 def test_every_route_has_a_large_model():
-    names = {*routes.ROUTES, *(route.name for route in routes.LOCAL)}
+    names = {*routes.ROUTES, *(route.name for route in routes.local_routes())}
     wrappers = {"common-scale", "branch-and-bound"}  # They run the engines of other routes.
     assert names - wrappers <= {method for method, _ in MODELS.values()}
 

@@ -4,6 +4,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from talweg import loading
+
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
@@ -14,12 +16,10 @@ else:
     def __getattr__(name):
         if name.isidentifier() and not name.startswith("_") and find_spec(f"talweg.{name}"):
             return import_module(f"talweg.{name}")
-        if name == "__all__" or not name.startswith("_"):
-            public = import_module("talweg.public")
-            globals().update({key: getattr(public, key) for key in ["__all__", *public.__all__]})
-        if name not in globals():
+        is_hidden = name.startswith("_") and name != "__all__"
+        if is_hidden or name not in ("__all__", *loading.load("public").__all__):
             raise AttributeError(f"module 'talweg' has no attribute {name!r}")
-        return globals()[name]
+        return globals().setdefault(name, getattr(loading.load("public"), name))
 
     def __dir__():
         return sorted({*__getattr__("__all__"), *globals()})

@@ -9,15 +9,14 @@ import numpy as np
 from talweg import routes
 from talweg.arrays import Array
 from talweg.interrupts import Overdue, enforced
+from talweg.loading import importing
 from talweg.reformulate.model import Model
 from talweg.reformulate.nonconvexity import is_plainly_nonconvex
 from talweg.reformulate.split.recognition import large_image
 from talweg.reformulate.steps.point import Values
 from talweg.reformulate.steps.reduction import Reduction, worst_violation
 from talweg.results.certificate import Iterate, Status
-from talweg.routes.conic import unless_conflicting
-from talweg.routes.local.choice import local_plans
-from talweg.routes.local.plan import LocalPlan
+from talweg.routes.conflicts import unless_conflicting
 from talweg.routes.plan import Outcome, Plan
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
@@ -43,7 +42,7 @@ class Attempt(NamedTuple):
     @staticmethod
     def of(plan: Plan, reduction: Reduction | None, x: Array | None, driver: Driver) -> "Attempt":
         driver.history = []  # Each route counts its own iterations, also towards `max_iter`.
-        if not isinstance(plan, LocalPlan):
+        if not plan.completes_start:
             x = zero_filled(x)
         start = x if reduction is None else reduction.start(x)
         outcome = in_time(plan, start, driver)
@@ -97,12 +96,13 @@ def candidates(
         for candidate in _global_candidates(model, method, declined, attempts):
             accepted = True
             yield candidate
-    if not accepted:
-        for plan in local_plans(model, method, declined, routes.LOCAL):
-            yield plan, None
-    elif method is None and _may_descend(model, attempts):
-        for plan in local_plans(model, None, {}):
-            yield plan, None
+    if accepted and not (method is None and _may_descend(model, attempts)):
+        return
+    with importing:
+        from talweg.routes.local.choice import DESCENDING, local_plans
+    offered = DESCENDING if accepted else routes.local_routes()
+    for plan in local_plans(model, method, {} if accepted else declined, offered):
+        yield plan, None
 
 
 def _may_descend(model: Model, attempts: Sequence[Attempt]) -> bool:

@@ -3,10 +3,10 @@
 from typing import Any, Protocol
 
 from talweg import routes
+from talweg.loading import importing
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.model import Model
 from talweg.results.result import preformatted, table
-from talweg.routes.local.choice import local_plans
 from talweg.solvers.method import Method
 
 
@@ -44,14 +44,16 @@ def _count(number: int, noun: str) -> str:
 
 def explain(model: Model, method: Method | str | None, own: Described | None = None) -> Explanation:
     """`own` is a plan that the caller will try before any of the listed routes."""
+    with importing:
+        from talweg.routes.local.choice import local_plans
     layout, convexity = model.layout, model.remember(Convexity)
     declined: dict[str, str] = {}
     plans: list[Any] = [own] if own else list(routes.plans(model, method, declined))
-    plans = plans or list(local_plans(model, method, declined, routes.LOCAL))
+    plans = plans or list(local_plans(model, method, declined, routes.local_routes()))
     plan, fallbacks = plans[0] if plans else None, plans[1:]
     if plan is not None and own is None:
-        order = {**routes.ROUTES, **{route.name: route for route in routes.LOCAL}}
-        faster = list(order)[: list(order.values()).index(type(plan))]
+        order = [*routes.ROUTES, *(route.name for route in routes.local_routes())]
+        faster = order[: order.index(type(plan).name)]
         declined = {name: reason for name, reason in declined.items() if name in faster}
     equalities = sum(c.excess.size for c in model.conditions if c.is_equality)
     inequalities = sum(c.excess.size for c in model.conditions if not c.is_equality)

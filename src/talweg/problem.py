@@ -6,24 +6,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from talweg import blockwise
-from talweg.continuum.solving import Continuum
 from talweg.errors import ModelError
-from talweg.expectations.solving import Expectation
 from talweg.explanation import Explanation
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.data import describe
 from talweg.expressions.expression import CONTINUOUS, Expression
 from talweg.expressions.fields import Function, named
 from talweg.expressions.leaves import Parameter, Variable, as_expression
+from talweg.loading import importing
 from talweg.results.result import Path, Result, preformatted, table
 from talweg.results.snapshot import Snapshot
 from talweg.running import driving, warn_unfinished
 from talweg.solvers.method import Method
 from talweg.solvers.stochastic.settings import Stochastic
 from talweg.solving import Instance, Statement
-from talweg.sweeping import Sweep
 
 if TYPE_CHECKING:
+    from talweg.continuum.solving import Continuum
     from talweg.relaxation.problem import Relaxation
 
 _SHOWN = 12
@@ -57,8 +56,12 @@ class Problem:
         constraints = tuple({c.key: c for c in _flatten(subject_to)}.values())
         written = objective, 1.0 if maximize is None else -1.0, constraints
         roots = [objective, *(constraint.excess for constraint in constraints)]
+        self._continuum: Continuum | None = None
+        if any(root.flags & CONTINUOUS for root in roots):
+            with importing:
+                from talweg.continuum import solving
+            self._continuum = solving.Continuum(*written)
         # Over functions, the statement is that on the first mesh.
-        self._continuum = Continuum(*written) if any(r.flags & CONTINUOUS for r in roots) else None
         self._statement = self._continuum.first[1] if self._continuum else Statement(*written)
 
     @property
@@ -119,6 +122,8 @@ class Problem:
                     "`accuracy` is for a mesh, but there is no tw.Interval. Use `tol`."
                 )
             elif isinstance(method, Stochastic) and method.is_expectation:
+                with importing:
+                    from talweg.expectations.solving import Expectation
                 result = Expectation(self._statement, values, method, driver).solve(start, callback)
             elif blocks := blockwise.by_blocks(self._statement, values, method, driver):
                 result = blocks.solve(start, callback)
@@ -158,13 +163,17 @@ class Problem:
             or not (ratio is None or 0 < ratio < 1)
         ):
             raise ModelError(f"A grid needs a whole count and 0 < ratio < 1, not {count}, {ratio}.")
+        with importing:
+            from talweg.sweeping import Sweep
         with driving(tol, time_limit, max_iter, progress, seed) as driver:
             given = self._statement.analysis.values(parameters)
             blocks = blockwise.by_blocks(self._statement, given, method, driver)
             sweep = Sweep(self._statement, parameter, given, None if blocks else method)
             grid = None if values is None else sweep.checked(values)
             if blocks:
-                grid, results = blockwise.path(blocks, parameter, grid, count, ratio, start)
+                with importing:
+                    from talweg.blockwise.paths import path as by_blocks
+                grid, results = by_blocks(blocks, parameter, grid, count, ratio, start)
             else:
                 grid = sweep.grid(count, ratio) if grid is None else grid
                 if self._continuum:
@@ -203,9 +212,9 @@ class Problem:
         be violated, or is one amount for them all.
         """
         # A relaxation is a Problem, so its module imports this one.
-        from talweg.relaxation.problem import Relaxation
-        from talweg.relaxation.recipe import Recipe
-
+        with importing:
+            from talweg.relaxation.problem import Relaxation
+            from talweg.relaxation.recipe import Recipe
         return Relaxation(Recipe.checked(self, terms, drop, loosen))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,10 +1,7 @@
 """The names that `import talweg` offers."""
 
-from talweg import methods, stats, transforms
-from talweg.bridges.cvxpy import from_cvxpy
-from talweg.bridges.scipy import minimize
-from talweg.curves import CurveFit, curve_fit
-from talweg.differentiation import Derivatives
+from typing import TYPE_CHECKING, Any
+
 from talweg.errors import ConvergenceWarning, ModelError, NoValueError, UnsupportedModelError
 from talweg.explanation import Explanation
 from talweg.expressions.arithmetic import matmul
@@ -48,10 +45,8 @@ from talweg.expressions.atoms import (
     tv,
     xlogy,
 )
-from talweg.expressions.calculus import derivative, euler_lagrange
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import Expression
-from talweg.expressions.extending import smooth_loss
 from talweg.expressions.fields import Function, Interval, Known, integral
 from talweg.expressions.leaves import Parameter, Variable
 from talweg.expressions.rows import row_blocks
@@ -68,11 +63,41 @@ from talweg.expressions.shaping import (
     trace,
     wavelet,
 )
+from talweg.loading import load
 from talweg.problem import Problem
-from talweg.relaxation.problem import Relaxation
 from talweg.results.certificate import Certificate, Status
 from talweg.results.conflict import Conflict
 from talweg.results.result import Path, Result
+
+#: The modules of the names that most programs do without.
+_ON_DEMAND = {
+    "from_cvxpy": "bridges.cvxpy",
+    "minimize": "bridges.scipy",
+    "CurveFit": "curves",
+    "curve_fit": "curves",
+    "Derivatives": "differentiation",
+    "derivative": "expressions.calculus",
+    "euler_lagrange": "expressions.calculus",
+    "smooth_loss": "expressions.extending",
+    "Relaxation": "relaxation.problem",
+}
+
+if TYPE_CHECKING:
+    from talweg import methods, stats, transforms
+    from talweg.bridges.cvxpy import from_cvxpy
+    from talweg.bridges.scipy import minimize
+    from talweg.curves import CurveFit, curve_fit
+    from talweg.differentiation import Derivatives
+    from talweg.expressions.calculus import derivative, euler_lagrange
+    from talweg.expressions.extending import smooth_loss
+    from talweg.relaxation.problem import Relaxation
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'talweg' has no attribute {name!r}")
+        return getattr(load(_ON_DEMAND[name]), name) if name in _ON_DEMAND else load(name)
+
 
 __all__ = [
     "Certificate",

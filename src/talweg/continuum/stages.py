@@ -20,7 +20,7 @@ from talweg.explanation import Explanation, explain
 from talweg.forms.implicit import States
 from talweg.linear.threads import own_threads
 from talweg.reformulate.given_start import Start, starting_point
-from talweg.reformulate.smooth.lowering import limits
+from talweg.reformulate.model import limits
 from talweg.reformulate.smooth.start import defined_start
 from talweg.results.certificate import Status
 from talweg.results.result import Result, Values

@@ -17,8 +17,7 @@ from talweg.expressions.fields import Function
 from talweg.expressions.leaves import Variable
 from talweg.reformulate.affine import Affine
 from talweg.reformulate.given_start import Start
-from talweg.reformulate.model import Declined, Model
-from talweg.reformulate.smooth.lowering import limits
+from talweg.reformulate.model import Declined, Model, limits
 from talweg.reformulate.smooth.residuals import recognise
 from talweg.results.result import Result
 from talweg.solving import Instance

@@ -6,8 +6,7 @@ from talweg.arrays import Array
 from talweg.continuum.discretisation import Discretisation
 from talweg.forms.implicit import States
 from talweg.reformulate.affine import Affine, Call
-from talweg.reformulate.model import Model
-from talweg.reformulate.smooth.lowering import limits
+from talweg.reformulate.model import Model, limits
 
 #: Each free number costs a solve with the equations' factors at every step.
 _MOST_FREE = 200

@@ -16,8 +16,7 @@ from talweg.expressions.expression import BLOCKS
 from talweg.reformulate import affine, batches
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.given_start import Start, starting_point
-from talweg.reformulate.model import Declined, Model
-from talweg.reformulate.smooth.lowering import limits
+from talweg.reformulate.model import Declined, Model, limits
 from talweg.reformulate.smooth.start import defined_start
 from talweg.reformulate.steps.point import Values as Evaluated
 from talweg.reformulate.steps.reduction import worst_violation

@@ -1,8 +1,10 @@
 """The statistics of one result, each worked out when it is first asked for."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,17 +14,18 @@ from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import BORROWED, Expression
 from talweg.expressions.leaves import Variable, as_expression
 from talweg.forms.smooth import Expansion
-from talweg.inference.estimate import Estimate, Solution
-from talweg.inference.profile import Held, Source, significant_rise
-from talweg.inference.reading import KINDS, Reading, read
-from talweg.inference.spelling import Spelling
 from talweg.linear.threads import own_threads
+from talweg.loading import importing
 from talweg.reformulate.affine import Affine
 from talweg.reformulate.model import Layout, Model
 from talweg.reformulate.normalise import Analysis, Forms, broadcast
-from talweg.reformulate.smooth.lowering import differentiable
 from talweg.results.certificate import Status
 from talweg.results.result import Result, Values
+
+if TYPE_CHECKING:  # Every result has a `Fit`, but few are asked for their statistics.
+    from talweg.inference.estimate import Estimate, Solution
+    from talweg.inference.profile import Source
+    from talweg.inference.reading import Reading
 
 #: The covariance is dense, and takes time cubic in the number of coordinates.
 _MOST_COORDINATES = 8000
@@ -52,18 +55,20 @@ class Fit:
         self.known_estimate: Estimate | str | None = None
 
     @staticmethod
-    def known(estimate: Estimate | str) -> "Fit":
+    def known(estimate: Estimate | str) -> Fit:
         """For a fit without expressions: its estimate, or the reason why it has none."""
         fit = Fit(None)
         fit.known_estimate = estimate
         return fit
 
-    def assuming(self, kind: str) -> "Fit":
+    def assuming(self, kind: str) -> Fit:
+        with importing:
+            from talweg.inference.reading import KINDS
         if kind not in KINDS:
             raise ModelError(f"There is no kind {kind!r}. Choose from {', '.join(KINDS)}.")
         return Fit(self.source, kind, self.solved, self.expansion)
 
-    def detached(self, result: Result) -> "Fit":
+    def detached(self, result: Result) -> Fit:
         """The same answers without the model, for pickling."""
         if self.source is not None and _unknowns(self.source) <= _MOST_PICKLED:
             with suppress(NoValueError):
@@ -83,6 +88,11 @@ class Fit:
         return self.known_estimate
 
     def _read(self, result: Result) -> tuple[Solution, Reading]:
+        with importing:
+            from talweg.inference.estimate import Solution
+            from talweg.inference.reading import read
+            from talweg.inference.spelling import Spelling
+            from talweg.reformulate.smooth.lowering import differentiable
         source = self.source
         if result.status not in (*_CERTIFIED, Status.STATIONARY, Status.BEST_FOUND):
             raise NoValueError(f"the status is {result.status!r}. {result.message}".strip(". "))
@@ -135,6 +145,8 @@ class Fit:
 
     def profile(self, result: Result, expression: Any, level: float) -> Array:
         """The lower and the upper limits of each entry, as two rows."""
+        with importing:
+            from talweg.inference.profile import Held, significant_rise
         quantile, root = self.quantile(result, level), self.root(result, [])
         expression = as_expression(expression, "The expression")
         rows, centres = self.root(result, [expression]), np.ravel(result[expression])
@@ -174,6 +186,8 @@ def _derived(expression: Any, root: Array, values: Values, given: Mapping[int, A
     rows = np.vstack([root[slot.start : slot.start + slot.size] for slot in slots])
     if analysis is None:
         return rows
+    with importing:
+        from talweg.reformulate.smooth.lowering import differentiable
     with _working():
         form = broadcast(expression, analysis.run(given), expression.shape, expression.size)
         x = np.concatenate([values[variable.key] for variable in variables], axis=None)

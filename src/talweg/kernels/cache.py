@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 
 class CheckedCache(FunctionCache):  # type: ignore[misc]
@@ -11,7 +12,10 @@ class CheckedCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            compiled = super().load_overload(signature, context)
+            # numba's own method first imports its whole compiler, which takes longer than the rest
+            # of a small fit's process. Machine code needs only the runtime that allocates arrays.
+            rtsys.initialize(context)
+            compiled = self._load_overload(signature, context)
         except Exception:  # A damaged pickle can raise nearly anything.
             with suppress(OSError):
                 self.flush()

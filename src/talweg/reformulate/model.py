@@ -205,3 +205,10 @@ def _box(layout: Layout, forms: Forms, bounds: list[Condition]) -> Box:
     if listed:
         box.tighten(*map(np.concatenate, zip(*listed, strict=True)))
     return box
+
+
+def limits(model: Model) -> Array:
+    """The lower and upper bounds of every coordinate, as two rows."""
+    if model.box is not None:
+        return model.box.limits
+    return np.repeat([[-np.inf], [np.inf]], model.layout.size, axis=1)

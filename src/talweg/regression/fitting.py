@@ -10,6 +10,7 @@ from talweg.arrays import Array
 from talweg.errors import ModelError, NoValueError, UnsupportedModelError
 from talweg.expressions import atoms
 from talweg.expressions.leaves import Parameter
+from talweg.loading import importing
 from talweg.regression import shortcut, terms
 from talweg.regression.blocks import BlockData
 from talweg.regression.data import Data
@@ -19,7 +20,6 @@ from talweg.regression.results import Fit, Fits, Start, side_by_side, warn_unpro
 from talweg.regression.specification import Specification, check_number
 from talweg.results.certificate import Status
 from talweg.results.result import Result
-from talweg.solvers.blockwise import obstacle
 
 #: The ridge on standardised coefficients that stands in for a minimiser at infinity.
 _SLIGHT_RIDGE = 1e-9
@@ -100,6 +100,8 @@ def refuse_beyond_blocks(model: Specification, data: Data) -> None:
     elif model.penalty in ("l0", "subset") and model.loss != "squared":
         cause = f"the penalty {model.penalty!r} takes only the squared loss there"
     else:
+        with importing:
+            from talweg.solvers.blockwise import obstacle
         cause = obstacle((data.width + model.intercept) * outputs)
     if cause:
         raise UnsupportedModelError(f"This model cannot be fitted by blocks of rows: {cause}.")

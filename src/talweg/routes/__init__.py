@@ -1,53 +1,69 @@
 """The ordered lists of ways to solve a model. Each route gives a plan, or its reason to decline."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING
 
 from talweg.errors import ModelError
+from talweg.loading import importing, load
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.split.recognition import large_image
-from talweg.routes import chain, conic, fitting, generalised, low_rank, piecewise, tall, trade_off
-from talweg.routes.local import annealing, common_scale, multistart, stationary
-from talweg.routes.local.choice import DESCENDING, Routes
 from talweg.routes.plan import Plan
-from talweg.routes.sparsity.exact import Segmentation, Thresholding
-from talweg.routes.sparsity.search import BranchAndBound, SubsetSearch
-from talweg.routes.splitting import Splitting
-from talweg.routes.stochastic import StochasticRoute
 from talweg.solvers.method import Method
 
+if TYPE_CHECKING:
+    from talweg.routes.local.choice import Routes
+
+Route = Callable[[Model], Plan]
+
+
+def _route(module: str, name: str) -> Route:
+    """A class of plans, which is imported only once a model gets as far as asking it."""
+    plan = cache(lambda: getattr(load(f"routes.{module}"), name))
+    return lambda model: plan()(model)
+
+
 #: The routes that prove a global optimum, fastest first.
-ROUTES: dict[str, Callable[[Model], Plan]] = {
-    "splitting": Splitting,
-    "nuclear-norm": low_rank.NuclearNorm,
-    "rank": low_rank.Rank,
-    "taut-string": chain.TautString,
-    "least-squares": fitting.LeastSquares,
-    "working-set": fitting.WorkingSet,
-    "trade-off": trade_off.TradeOff,
-    "generalised-lasso": generalised.GeneralisedLasso,
-    "interior-point": piecewise.InteriorPoint,
-    "tall-newton": tall.TallNewton,
-    "thresholding": Thresholding,
-    "segmentation": Segmentation,
-    "subset-search": SubsetSearch,
-    "conic": conic.ConeProgram,
+ROUTES: dict[str, Route] = {
+    "splitting": _route("splitting", "Splitting"),
+    "nuclear-norm": _route("low_rank", "NuclearNorm"),
+    "rank": _route("low_rank", "Rank"),
+    "taut-string": _route("chain", "TautString"),
+    "least-squares": _route("fitting", "LeastSquares"),
+    "working-set": _route("fitting", "WorkingSet"),
+    "trade-off": _route("trade_off", "TradeOff"),
+    "generalised-lasso": _route("generalised", "GeneralisedLasso"),
+    "interior-point": _route("piecewise", "InteriorPoint"),
+    "tall-newton": _route("tall", "TallNewton"),
+    "thresholding": _route("sparsity.exact", "Thresholding"),
+    "segmentation": _route("sparsity.exact", "Segmentation"),
+    "subset-search": _route("sparsity.search", "SubsetSearch"),
+    "conic": _route("conic", "ConeProgram"),
 }
-#: The routes for a model that none of those takes.
-LOCAL: Routes = (
-    common_scale.CommonScaleRoute,
-    *DESCENDING,
-    annealing.AnnealingRoute,
-    multistart.MultistartRoute,
-    stationary.StationaryRoute,
-    BranchAndBound,
-    StochasticRoute,
-)
+
+
+def local_routes() -> "Routes":
+    """The routes for a model that none of `ROUTES` takes."""
+    with importing:
+        from talweg.routes.local import annealing, common_scale, multistart, stationary
+        from talweg.routes.local.choice import DESCENDING
+        from talweg.routes.sparsity.search import BranchAndBound
+        from talweg.routes.stochastic import StochasticRoute
+    return (
+        common_scale.CommonScaleRoute,
+        *DESCENDING,
+        annealing.AnnealingRoute,
+        multistart.MultistartRoute,
+        stationary.StationaryRoute,
+        BranchAndBound,
+        StochasticRoute,
+    )
 
 
 def check(method: Method | str | None) -> None:
-    if method is None or isinstance(method, Method):
+    if method is None or isinstance(method, Method) or method in list(ROUTES):
         return
-    local = [name for route in LOCAL for name in (route.name, *route.methods)]
+    local = [name for route in local_routes() for name in (route.name, *route.methods)]
     names = list(dict.fromkeys([*ROUTES, *local]))
     if not isinstance(method, str) or method not in names:
         raise ModelError(

@@ -20,16 +20,17 @@ from talweg.reformulate.condensing import Condensed, Factor
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.terms import Terms
 from talweg.results.certificate import Status
-from talweg.routes.conic import ConeProgram, shortest_point, unless_conflicting
+from talweg.routes.conflicts import unless_conflicting
+from talweg.routes.conic import ConeProgram, shortest_point
 from talweg.routes.fitting import WorkingSet
 from talweg.routes.piecewise import LOSSES
-from talweg.routes.plan import Outcome, Plan, unfinished
+from talweg.routes.plan import BY_BLOCKS, Outcome, Plan, unfinished
 from talweg.solvers import blockwise as engine
 from talweg.solvers.driver import Driver
 
 T = TypeVar("T")
 
-NAME = "row-blocks"
+NAME = BY_BLOCKS
 
 
 def plan(model: Model, datasets: list[Dataset]) -> Plan:

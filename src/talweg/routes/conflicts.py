@@ -4,8 +4,12 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.expressions.constraints import Constraint
+from talweg.loading import importing
 from talweg.reformulate.model import Model
+from talweg.results.certificate import Status
 from talweg.results.conflict import Conflict
+from talweg.routes.plan import Outcome, Plan
+from talweg.solvers.driver import Driver
 
 
 def conflict_of(model: Model, weights: Array, at_bounds: Array) -> Conflict:
@@ -47,3 +51,12 @@ def evident_conflict(model: Model, false_rows: dict[int, float]) -> Conflict | N
             at_bounds[sides, empty.argmax()] = 1.0
             return conflict_of(model, weights, at_bounds)
     return None
+
+
+def unless_conflicting(outcome: Outcome, route: Plan, driver: Driver) -> Outcome:
+    """A faster route's outcome, unless its small violation hides a conflict of linear rows."""
+    if outcome.status != Status.OPTIMAL or not outcome.violation:
+        return outcome
+    with importing:
+        from talweg.routes.conic import hidden_conflict
+    return hidden_conflict(outcome, route, driver) or outcome

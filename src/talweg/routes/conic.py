@@ -6,12 +6,13 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.conic import Conic, ConicAnswer
-from talweg.forms.conic_certificate import SUSPECT
+from talweg.forms.conic_certificate import SUSPECT, closest
+from talweg.functions.base import Sign
 from talweg.functions.losses import Square
 from talweg.linear.matrices import Dense
 from talweg.reformulate import affine, conic
 from talweg.reformulate.conic.centring import moved_origin
-from talweg.reformulate.curvature import revised
+from talweg.reformulate.curvature import Convexity, coefficient_signs, revised
 from talweg.reformulate.model import Declined, Model
 from talweg.results.certificate import ROUNDING, Status
 from talweg.routes.conflicts import conflict_of, evident_conflict
@@ -63,7 +64,7 @@ class ConeProgram(Plan):
             lowered, answer = self._about_the_point(lowered, answer, driver)
         if lowered.centring is None:
             return self._outcome(plain, answer)
-        if _may_be_rounding(answer, lowered.form, plain.form):
+        if _may_be_rounding(answer, lowered, plain.form):
             return self._outcome(plain, self._answer(plain, driver))
         if answer.x is not None:
             x = lowered.centring.to_user(answer.x)
@@ -116,7 +117,10 @@ class ConeProgram(Plan):
         if answer.status == Status.UNBOUNDED:
             outcome = Outcome(Status.UNBOUNDED, -np.inf, -np.inf, 0.0, kind="improving ray")
             return outcome._replace(direction=answer.direction, message=answer.message)
-        numbers = answer.objective, answer.bound, answer.gap, answer.x
+        bound = answer.bound
+        if answer.objective is not None and answer.objective - bound > ROUNDING * abs(bound):
+            bound = max(bound, min(_floor(model), answer.objective))
+        numbers = answer.objective, bound, answer.gap, answer.x
         outcome = Outcome(
             answer.status,
             *numbers,
@@ -131,25 +135,25 @@ class ConeProgram(Plan):
         return outcome._replace(multipliers=multipliers, slopes=lowered.slopes(answer.duals))
 
 
-def unless_conflicting(outcome: Outcome, route: Plan, driver: Driver) -> Outcome:
-    """A faster route's outcome, unless its small violation hides a conflict of linear rows."""
-    if outcome.status != Status.OPTIMAL or outcome.violation <= SUSPECT or outcome.entries is None:
-        return outcome
+def hidden_conflict(outcome: Outcome, route: Plan, driver: Driver) -> Outcome | None:
+    """The proof, if there is one, that another route's small violation cannot be mended."""
+    if outcome.violation <= SUSPECT or outcome.entries is None:
+        return None
     model = route.model
     if isinstance(route, ConeProgram) or all(
         condition.excess.calls for condition in model.conditions
     ):
-        return outcome
+        return None
     x = np.zeros(model.layout.size)
     x[slice(None) if outcome.positions is None else outcome.positions] = outcome.entries
     if route.can_mend(x):
-        return outcome
+        return None
     try:
         plan = ConeProgram(shortest_point(model))
     except Declined:
-        return outcome
+        return None
     answer = conflict_near(plan.plain.form, x, _quiet(driver))
-    return outcome if answer is None else plan._outcome(plan.plain, answer)
+    return None if answer is None else plan._outcome(plan.plain, answer)
 
 
 def shortest_point(model: Model) -> Model:
@@ -180,13 +184,24 @@ def _miss(answer: ConicAnswer) -> float:
     return abs(1 - answer.bound / answer.objective) if answer.objective else np.inf
 
 
-def _may_be_rounding(answer: ConicAnswer, centred: Conic, plain: Conic) -> bool:
+def _may_be_rounding(answer: ConicAnswer, centred: conic.Lowered, plain: Conic) -> bool:
     """Whether a verdict could rest on the rounding in far-off data, which centring lays bare."""
     if answer.status != Status.INFEASIBLE or answer.duals is None or answer.prices is None:
         return answer.direction is not None
-    pressed = answer.prices.nonzero()[0]
-    prices = answer.prices[pressed]
-    corner = np.where(prices > 0, centred.lower[pressed], centred.upper[pressed])
-    margin = prices @ corner - centred.offset @ answer.duals
-    weights = abs(answer.duals[centred.stated])
-    return bool(margin <= ROUNDING * (abs(plain.offset[plain.stated]) @ weights))
+    form, count = centred.form, plain.unknowns
+    prices = np.pad(answer.prices, (0, len(form.lower) - count))
+    corner = np.where(prices > 0, form.lower, np.where(prices < 0, form.upper, 0.0))
+    margin, terms = prices @ corner - form.offset @ answer.duals, abs(plain.offset)
+    if centred.centring and (x := closest(form, answer.duals, prices, corner)) is not None:
+        terms += abs(plain.matrix[:, :count]) @ abs(centred.centring.to_user(x[:count]))
+    return bool(margin <= ROUNDING * (terms[plain.stated] @ abs(answer.duals[form.stated])))
+
+
+def _floor(model: Model) -> float:
+    """The objective's constant, if none of its terms can be negative."""
+    convexity = model.remember(Convexity)
+    for source, linear in convexity.model.objective.terms.items():
+        shape = convexity.shapes.get(source) if isinstance(source, affine.Call) else None
+        if shape is None or shape.sign != Sign.NONNEGATIVE or -1 in coefficient_signs(linear):
+            return -np.inf
+    return float(np.sum(convexity.model.objective.offset))

@@ -15,7 +15,7 @@ from talweg.reformulate import composite
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.terms import Terms
 from talweg.results.certificate import Status
-from talweg.routes.conic import unless_conflicting
+from talweg.routes.conflicts import unless_conflicting
 from talweg.routes.plan import Outcome, Plan, described, unfinished
 from talweg.solvers import compression, least_squares, working_set
 from talweg.solvers.driver import Driver

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from talweg.arrays import Array
+from talweg.loading import importing
 from talweg.reformulate import generalised
 from talweg.reformulate.model import Declined, Model
 from talweg.results.certificate import Status
 from talweg.routes.plan import Outcome, Plan, unfinished
-from talweg.solvers import generalised as engine
 from talweg.solvers.driver import Driver
 
 _NO_SOLUTION = "No solution was found: the problem may be infeasible, unbounded or unattained."
@@ -43,6 +43,8 @@ class GeneralisedLasso(Plan):
         return f"generalised lasso with a {rows:,} x {kinks.shape[1]:,} transform; loss: {loss}"
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
+        with importing:
+            from talweg.solvers import generalised as engine
         try:
             answer = engine.solve(self.form, start, driver)
         except (engine.Unattained, np.linalg.LinAlgError):
@@ -86,6 +88,8 @@ def largest_useful_weight(model_at: Callable[[float], Model]) -> float:
         and np.array_equal(form.softness, doubled.softness)
     ):
         raise Declined("the parameter is not simply a factor on a penalty")
+    with importing:
+        from talweg.solvers import generalised as engine
     for factor in 1e6 ** np.arange(1.0, 8.0):
         scales = np.where(weighted, factor, 1.0)
         stiff = replace(form, low=scales * form.low, high=scales * form.high)

@@ -13,6 +13,8 @@ from talweg.results.certificate import Status
 from talweg.results.conflict import Conflict
 from talweg.solvers.driver import Driver
 
+#: The name of the route for data in row blocks.
+BY_BLOCKS = "row-blocks"
 CONFLICT = "No point satisfies the constraints in `result.conflict`."
 
 
@@ -57,6 +59,8 @@ class Plan(ABC):
     model: Model
     #: Whether a NaN or an infinity in a design matrix is sure to make it end as `failed`.
     fails_on_nan: ClassVar[bool] = False
+    #: Whether it fills in the entries of a start that are NaN. Other plans are given zeros there.
+    completes_start: ClassVar[bool] = False
     #: Whether the model is too large for the routes after this one, so that its answer stands.
     is_last = False
 

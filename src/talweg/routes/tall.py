@@ -15,13 +15,10 @@ from talweg.forms.decrement import largest_fall
 from talweg.forms.smooth import LocalAnswer
 from talweg.functions.elementary import Log
 from talweg.functions.losses import Exp, Softplus, Square
+from talweg.loading import importing
 from talweg.reformulate.affine import Affine, weights_of
 from talweg.reformulate.model import Declined, Layout, Model
-from talweg.reformulate.smooth.lowering import lower
-from talweg.reformulate.smooth.start import defined_start, undefined_part
 from talweg.results.certificate import ROUNDING, Status, relative_gap
-from talweg.routes.local.descent import DescentRoute
-from talweg.routes.local.primal_dual import PrimalDualRoute
 from talweg.routes.plan import Outcome, Plan
 from talweg.solvers.driver import Driver
 
@@ -49,12 +46,17 @@ class TallNewton(Plan):
         excesses = [each.excess for each in model.conditions]
         if any(each.calls for each in excesses) or sum(e.size for e in excesses) > _MOST_ROWS:
             raise Declined("the constraints are not few and linear")
+        with importing:
+            from talweg.routes.local.descent import DescentRoute
+            from talweg.routes.local.primal_dual import PrimalDualRoute
         self.local = (PrimalDualRoute if excesses else DescentRoute)(model)
 
     def recognised(self) -> str:
         return f"a smooth convex sum of {self.terms:,} terms in {self.model.layout.size} unknowns"
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
+        with importing:
+            from talweg.reformulate.smooth.start import defined_start, undefined_part
         try:
             given = None if start is None or undefined_part(self.model, start) else start
             answer = self.local.search(defined_start(self.model, given), driver)
@@ -79,6 +81,8 @@ class TallNewton(Plan):
 
     def _certificate(self, answer: LocalAnswer) -> tuple[float, float]:
         """The least that the Lagrangian can be, and the relative gap to it."""
+        with importing:
+            from talweg.reformulate.smooth.lowering import lower
         form, x = self.model.remember(lower), answer.x
         assert x is not None
         point, weights = form.rows.at(x), np.ones(1)

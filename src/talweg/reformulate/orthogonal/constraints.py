@@ -18,9 +18,8 @@ from talweg.linear.maps import Selection
 from talweg.linear.pencils import Metric
 from talweg.reformulate import idioms
 from talweg.reformulate.affine import Affine, Call
-from talweg.reformulate.model import Condition, Declined, Model
+from talweg.reformulate.model import Condition, Declined, Model, limits
 from talweg.reformulate.orthogonal.quadratics import is_homogeneous, matrix_on, variables_of
-from talweg.reformulate.smooth.lowering import limits
 from talweg.reformulate.steps.point import Values
 
 #: Two evaluations of one polynomial agree to this share of its terms.

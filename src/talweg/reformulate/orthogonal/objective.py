@@ -12,7 +12,7 @@ from talweg.functions.losses import Square
 from talweg.functions.reductions import Norm
 from talweg.linear.pencils import LONGEST_DENSE_SIDE, Metric
 from talweg.reformulate.affine import Affine, Call, call, unwrap, weights_of
-from talweg.reformulate.model import Declined, Layout, Model
+from talweg.reformulate.model import Declined, Layout, Model, limits
 from talweg.reformulate.orthogonal.constraints import AGREEMENT, squared
 from talweg.reformulate.orthogonal.quadratics import (
     is_homogeneous,
@@ -21,7 +21,7 @@ from talweg.reformulate.orthogonal.quadratics import (
     second_order_part,
     variables_of,
 )
-from talweg.reformulate.smooth.lowering import differentiable, limits
+from talweg.reformulate.smooth.lowering import differentiable
 from talweg.solvers.manifold.closed_forms import Quadratic
 
 _ONE = np.ones(1)

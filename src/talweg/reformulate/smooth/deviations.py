@@ -9,8 +9,8 @@ from talweg.forms.deviations import Absolute, Deviations, Largest
 from talweg.functions.piecewise import Abs, Max, Pinball
 from talweg.functions.reductions import Norm
 from talweg.reformulate.affine import Affine, Call, concatenate, unwrap
-from talweg.reformulate.model import Model
-from talweg.reformulate.smooth.lowering import differentiable, limits
+from talweg.reformulate.model import Model, limits
+from talweg.reformulate.smooth.lowering import differentiable
 from talweg.reformulate.smooth.residuals import weighted_terms
 
 #: Each step is a dense linear program in the coordinates.

@@ -28,8 +28,8 @@ from talweg.functions.reductions import Norm, segment_lengths
 from talweg.linear.maps import Entries, Selection
 from talweg.reformulate.affine import Affine, Call, call, combine
 from talweg.reformulate.curvature import Convexity, revised, stays_off_zero
-from talweg.reformulate.model import Declined, Layout, Model, is_bound
-from talweg.reformulate.smooth.lowering import differentiable, limits
+from talweg.reformulate.model import Declined, Layout, Model, is_bound, limits
+from talweg.reformulate.smooth.lowering import differentiable
 from talweg.reformulate.smooth.pressure import Pressure, branched, pressures, unfolded
 from talweg.results.certificate import Status
 from talweg.solvers.driver import Driver

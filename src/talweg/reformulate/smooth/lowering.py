@@ -4,13 +4,12 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from talweg.arrays import Array
 from talweg.derivatives.base import Differentiable
 from talweg.derivatives.layers import compiled
 from talweg.forms.smooth import Smooth
 from talweg.reformulate import affine
 from talweg.reformulate.affine import Affine
-from talweg.reformulate.model import Layout, Model
+from talweg.reformulate.model import Layout, Model, limits
 from talweg.reformulate.smooth.translation import Translation
 
 #: More forms than this come from a loop, and are stacked so that they are evaluated together.
@@ -25,13 +24,6 @@ def differentiable(rows: Sequence[Affine], layout: Layout) -> Differentiable:
     parts = [translation.rows(form) for form in rows]
     starts: dict[Hashable, int] = {v: layout.slots[v.key].start for v in layout.variables}
     return compiled(parts, translation.intermediates, starts, layout.size)
-
-
-def limits(model: Model) -> Array:
-    """The lower and upper bounds of every coordinate, as two rows."""
-    if model.box is not None:
-        return model.box.limits
-    return np.repeat([[-np.inf], [np.inf]], model.layout.size, axis=1)
 
 
 def lower(model: Model) -> Smooth:

@@ -17,9 +17,9 @@ from talweg.functions.reductions import Norm
 from talweg.functions.robust import RobustLoss
 from talweg.linear.maps import Entries, Selection
 from talweg.reformulate.affine import Affine, Call, ratio, unwrap, weights_of
-from talweg.reformulate.model import Declined, Layout, Model, is_bound
+from talweg.reformulate.model import Declined, Layout, Model, is_bound, limits
 from talweg.reformulate.quadratic import QuadraticForm
-from talweg.reformulate.smooth.lowering import differentiable, limits
+from talweg.reformulate.smooth.lowering import differentiable
 
 
 class Block(NamedTuple):

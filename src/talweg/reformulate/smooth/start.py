@@ -7,8 +7,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.errors import ModelError
 from talweg.reformulate.affine import Affine, Call
-from talweg.reformulate.model import Model
-from talweg.reformulate.smooth.lowering import limits
+from talweg.reformulate.model import Model, limits
 from talweg.reformulate.steps.point import Values
 
 #: How many random points are tried for variables that have no start.

@@ -6,8 +6,8 @@ from talweg.forms.smooth import Smooth
 from talweg.linear import algebra
 from talweg.linear.matrices import Dense
 from talweg.reformulate.affine import Affine, Call, weights_of
-from talweg.reformulate.model import Model
-from talweg.reformulate.smooth.lowering import differentiable, limits
+from talweg.reformulate.model import Model, limits
+from talweg.reformulate.smooth.lowering import differentiable
 from talweg.reformulate.smooth.sampling import sample_of
 
 

@@ -18,8 +18,7 @@ from talweg.reformulate import affine
 from talweg.reformulate.affine import Affine, Call, Source, weights_of
 from talweg.reformulate.curvature import revised
 from talweg.reformulate.design import as_selection
-from talweg.reformulate.model import Box, Condition, Declined, Model
-from talweg.reformulate.smooth.lowering import limits
+from talweg.reformulate.model import Box, Condition, Declined, Model, limits
 from talweg.reformulate.steps.point import Values
 
 

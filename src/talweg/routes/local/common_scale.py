@@ -12,8 +12,8 @@ from talweg.functions.piecewise import Abs, Pinball
 from talweg.linear.maps import Selection
 from talweg.reformulate.affine import Affine, Call, Source, call, combine
 from talweg.reformulate.curvature import revised
-from talweg.reformulate.model import Box, Declined, Model
-from talweg.reformulate.smooth.lowering import differentiable, limits
+from talweg.reformulate.model import Box, Declined, Model, limits
+from talweg.reformulate.smooth.lowering import differentiable
 from talweg.results.certificate import Status
 from talweg.routes.local.descent import DescentRoute
 from talweg.routes.local.plan import LocalPlan

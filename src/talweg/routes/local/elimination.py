@@ -11,8 +11,8 @@ from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.functions.piecewise import Abs, Max, Pinball
 from talweg.reformulate import affine
 from talweg.reformulate.affine import Affine
-from talweg.reformulate.model import Declined, Model
-from talweg.reformulate.smooth.lowering import differentiable, limits, lower
+from talweg.reformulate.model import Declined, Model, limits
+from talweg.reformulate.smooth.lowering import differentiable, lower
 from talweg.reformulate.smooth.residuals import SumOfLosses, recognise
 from talweg.results.certificate import Status
 from talweg.routes.local.plan import LocalPlan

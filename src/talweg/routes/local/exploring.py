@@ -7,7 +7,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.errors import ModelError
 from talweg.forms.smooth import LocalAnswer, Smooth
-from talweg.reformulate.smooth.lowering import limits
+from talweg.reformulate.model import limits
 from talweg.reformulate.smooth.start import defined_start
 from talweg.results.certificate import Status
 from talweg.routes.conflicts import evident_conflict

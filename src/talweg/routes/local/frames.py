@@ -6,9 +6,8 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.orthogonal import Frame
-from talweg.reformulate.model import Model
+from talweg.reformulate.model import Model, limits
 from talweg.reformulate.orthogonal.constraints import orthogonality
-from talweg.reformulate.smooth.lowering import limits
 from talweg.results.certificate import Status
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver

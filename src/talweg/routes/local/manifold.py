@@ -11,7 +11,7 @@ from talweg.forms.optimality import Verdict, judge, ran_off
 from talweg.forms.orthogonal import OnManifold
 from talweg.forms.smooth import LocalAnswer
 from talweg.functions.reductions import Norm
-from talweg.reformulate.model import Declined, Model
+from talweg.reformulate.model import Declined, Model, limits
 from talweg.reformulate.orthogonal.constraints import orthogonality
 from talweg.reformulate.orthogonal.objective import (
     Closed,
@@ -19,7 +19,7 @@ from talweg.reformulate.orthogonal.objective import (
     closed_quotient,
     on_manifold,
 )
-from talweg.reformulate.smooth.lowering import differentiable, limits, lower
+from talweg.reformulate.smooth.lowering import differentiable, lower
 from talweg.reformulate.smooth.start import defined_start
 from talweg.results.certificate import ROUNDING, Status, relative_gap
 from talweg.routes.conflicts import conflict_of

@@ -8,8 +8,8 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.smooth import LocalAnswer
-from talweg.reformulate.model import Model
-from talweg.reformulate.smooth.lowering import limits, lower
+from talweg.reformulate.model import Model, limits
+from talweg.reformulate.smooth.lowering import lower
 from talweg.reformulate.smooth.start import defined_start
 from talweg.results.certificate import Status
 from talweg.routes.conflicts import evident_conflict
@@ -26,6 +26,7 @@ class LocalPlan(Plan):
     methods: ClassVar[Mapping[str, Method]] = {}
     #: Whether it is tried when no `method` is given.
     automatic: ClassVar[bool] = True
+    completes_start = True
 
     def __init__(self, model: Model, method: Method | None = None) -> None:
         self.model = model

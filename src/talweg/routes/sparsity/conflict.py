@@ -10,7 +10,7 @@ from talweg.arrays import Array
 from talweg.forms.sparsity import Budget
 from talweg.reformulate.affine import Affine
 from talweg.reformulate.curvature import revised
-from talweg.reformulate.smooth.lowering import limits
+from talweg.reformulate.model import limits
 from talweg.reformulate.sparsity.counts import Counts
 from talweg.results.conflict import Conflict
 from talweg.routes.conflicts import conflict_of

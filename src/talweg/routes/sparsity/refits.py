@@ -18,7 +18,7 @@ from talweg.reformulate.smooth.start import defined_start
 from talweg.reformulate.sparsity.counts import Counts
 from talweg.reformulate.steps.point import Values
 from talweg.results.certificate import Status
-from talweg.routes.conic import unless_conflicting
+from talweg.routes.conflicts import unless_conflicting
 from talweg.routes.local.choice import local_plans
 from talweg.routes.plan import Outcome, Plan
 from talweg.solvers.driver import Driver

@@ -11,8 +11,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms.sparsity import SubsetFit
 from talweg.interrupts import Overdue
-from talweg.reformulate.model import Declined, Model
-from talweg.reformulate.smooth.lowering import limits
+from talweg.reformulate.model import Declined, Model, limits
 from talweg.reformulate.sparsity import subsets
 from talweg.reformulate.steps.point import Values
 from talweg.reformulate.steps.reduction import worst_violation
