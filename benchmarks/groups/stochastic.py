@@ -42,6 +42,8 @@ PEERS = [RowMajorSklearnPeer("saga", sklearn_saga, tolerances=ladder(-1, -8))]
 row = partial(DesignRow, peers=PEERS, talweg=variance_reduced)
 dense = partial(data.two_classes, 50_000, 100, 20)
 scattered = partial(by_rows, partial(data.scattered, 50_000, 20_000, 2_000), classes=True)
+# scikit-learn takes minutes over an L1 penalty on the larger one.
+smaller = partial(by_rows, partial(data.scattered, 10_000, 5_000, 500), classes=True)
 responses = partial(by_rows, partial(data.dense, 50_000, 100, 20), classes=False)
 
 ROWS = {
@@ -49,7 +51,7 @@ ROWS = {
     "stochastic L1 logistic 50,000 x 100": row(L1_LOGISTIC, dense, mus=[1 / 100], intercept=True),
     "stochastic ridge 50,000 x 100": row(RIDGE, responses),
     "stochastic sparse L2 logistic 50,000 x 20,000": row(L2_LOGISTIC, scattered),
-    "stochastic sparse L1 logistic 50,000 x 20,000": row(L1_LOGISTIC, scattered, mus=[1 / 5]),
+    "stochastic sparse L1 logistic 10,000 x 5,000": row(L1_LOGISTIC, smaller, mus=[1 / 5]),
     "stochastic L2 logistic, 20 Newsgroups": row(L2_LOGISTIC, data.newsgroups),
     "stochastic L1 logistic, 20 Newsgroups": row(L1_LOGISTIC, data.newsgroups, mus=[1 / 20]),
 }
