@@ -71,6 +71,8 @@ class Fit:
         )
         #: Whether rows may be receding; or may already have, too far for a step to show it.
         self.is_drifting = self.is_saturated = False
+        #: Whether even the most cautious step has gained nothing.
+        self.is_stuck = False
 
     def steps(self) -> Steps[None]:
         """Minimise; and while rows prove to be separated, minimise again without them."""
@@ -121,7 +123,7 @@ class Fit:
         tol, stalls, drifts, last = self.driver.tol, 0, 0, np.inf
         accuracy = tol * _ACCURACIES[self.form.count * len(self.x) > _CHEAP_ENTRIES]
         for _ in range(_MOST_STEPS):
-            if (hessian := self.hessian) is None:
+            if (hessian := self.hessian) is None or self.is_stuck:
                 return None
             numbers = self.strength, self.x, self.totals.gradient
             proposal = hessian.propose(self.form, *numbers, self.driver)
@@ -168,13 +170,14 @@ class Fit:
         keeps = is_quick and self.sample.recedes and not any(hessian.damping)
         keeps &= not hessian.is_estimate and self._distance(proposal.x, hessian.at) < _STILL
         share, radius = hessian.damping
-        radius = radius and 0.1 * self._radius(proposal.x)
+        radius = radius and min(0.1 * self._radius(proposal.x), radius / 2)
         self.damping = Damping(share / 100 if share > 1e-7 else 0.0, radius)
         totals = yield from self._evaluate(proposal, not keeps)
         gained = self._value(self.x, self.totals.loss) - self._value(proposal.x, totals.loss)
         enough = gained >= 1e-2 * self._promised(proposal.x) - self._noise()
         if not (enough or self._violation(self.x) > FEASIBLE):
             x = yield from self._searched(self.x, proposal.x)
+            self.is_stuck = share == 1 and np.array_equal(x, self.x)
             if self.sample.recedes or self._radius(x) < 1e-3 * self._radius(proposal.x):
                 share = min(30 * share + 1e-3, 1.0)
             self.damping, proposal = Damping(share, self._radius(x)), proposal._replace(x=x)

@@ -18,6 +18,7 @@ from talweg.forms.block_centring import centring_of, probe
 from talweg.forms.blockwise import BlockComposite, SmoothRows
 from talweg.forms.composite import AS_WRITTEN, Composite
 from talweg.forms.duality import FEASIBLE
+from talweg.forms.recession import SATURATED
 from talweg.functions.penalty import Penalty, Strength
 from talweg.functions.softmax import Softmax
 from talweg.functions.weighted import Loss
@@ -135,7 +136,17 @@ class Sample:
         return float(loss + penalty.value(x[None], strength)[0])
 
     def origin(self, penalty: Penalty, driver: Driver) -> Array:
-        """The feasible point that moves the arguments least."""
+        """A feasible point near zero, unless large offsets would leave the loss flat there."""
+        x, design, loss = self._least_feasible(penalty, driver), self.design, self.loss
+        u = loss.argument(design.apply(x))
+        free = np.flatnonzero(small.free_coordinates(self.form, tilted=True))
+        if self.recedes and not self.is_coupled and len(free) and abs(u).max() > -SATURATED:
+            columns = design.select(free)
+            root = Curvature.of(columns, loss.curvature_weights, is_factor=True).root()
+            x[free] -= root.solve(columns.adjoint(loss.slope_weights * u))
+        return x
+
+    def _least_feasible(self, penalty: Penalty, driver: Driver) -> Array:
         x, equalities = np.clip(0.0, penalty.lower, penalty.upper), self.form.equalities
         if equalities is None or equalities.violation(x) <= FEASIBLE:
             return np.asarray(x)
@@ -159,7 +170,7 @@ class Sample:
         form = Composite(self.design, self.loss, penalty, 0.0, self.form.equalities)
         inner, found = small.inner_driver(driver, 1e-3), []
         inner.max_iter = 20
-        for point in working_set.solve(form, strengths, None, inner):
+        for point in working_set.solve(form, strengths, self.origin(penalty, driver), inner):
             found.append(point.dense(width))
             inner.next_problem()
         return found

@@ -31,13 +31,13 @@ def inner_driver(driver: Driver, tol: float) -> Driver:
     return Driver(tol, driver.time_left(), progress=False)
 
 
-def free_coordinates(form: BlockComposite | Composite) -> Array:
-    """Which are in no penalty and no constraint."""
+def free_coordinates(form: BlockComposite | Composite, tilted: bool = False) -> Array:
+    """Which are in no penalty and no constraint; nor, unless `tilted`, in a linear term."""
     penalty = form.penalty
     free = penalty.unpenalised & np.isinf(penalty.lower) & np.isinf(penalty.upper)
     if form.equalities is not None:
         free &= ~form.equalities.matrix.any(axis=0)
-    return np.asarray(free & (penalty.linear == 0))
+    return np.asarray(free & (tilted | (penalty.linear == 0)))
 
 
 def minimisers(
