@@ -191,6 +191,12 @@ def test_odd_columns_and_no_columns():
     assert tw.Problem(objective, subject_to=[c >= 1, c <= 0]).solve(method="saga").conflict
 
 
+def test_contradictory_bounds_on_a_long_sum():
+    q = tw.Variable()
+    problem = tw.Problem(tw.mean((np.arange(5000.0) - q) ** 2), subject_to=[q >= 1, q <= 0])
+    assert problem.solve().status == problem.solve(method="sgd").status == "infeasible"
+
+
 def network():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((1500, 3))
