@@ -205,7 +205,8 @@ class Dense(Matrix):
         if 4 * size < WORTH_SHARING:
             return Dense(np.asarray(_take(array, columns), float))
         by_column = array.flags.f_contiguous
-        chosen = np.empty((len(array), len(columns)), order="F" if by_column else "C")
+        kind = np.float32 if array.dtype == np.float32 else float
+        chosen = np.empty((len(array), len(columns)), kind, "F" if by_column else "C")
 
         def copy(block: slice) -> None:
             if by_column:

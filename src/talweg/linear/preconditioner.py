@@ -86,15 +86,22 @@ class Preconditioner:
             return x
         return x - (x.reshape(-1, outputs) @ np.full(outputs, 1 / outputs)).repeat(outputs)
 
+    def stiffness(self, weights: Any) -> float:
+        """A typical row's curvature along itself, in units of the ridge."""
+        by_row, width = self._by_row(weights)[0], self.data.shape[1]
+        squares = self.data.moments(by_row, bool(self.level))[1]
+        return float((squares / self.ridge[:width, 0]).sum()) / len(by_row)
+
     def diagonal(self, weights: Any) -> Inverse:
         by_row, shares = self._by_row(weights)
         if isinstance(self.data, Sparse):
             centre, squares = self.data.moments(by_row, bool(self.level))
             # A ridge's equal eigenvalues are worth keeping together, and wide data has many.
-            squares *= min(max(len(by_row) / len(centre) / 30, 0.01), 1.0)
+            squares *= min(max(len(by_row) / len(centre) / 10, 0.2), 1.0)
         else:
-            part, part_weights = self._sample(by_row, _ROWS_FOR_LENGTHS)
-            centre, squares = part.moments(part_weights, bool(self.level))
+            chosen, some = self._sample(by_row, _ROWS_FOR_LENGTHS)
+            part = self.data if chosen is None else self.data.take_rows(chosen)
+            centre, squares = part.moments(some, bool(self.level))
             if is_constant(centre, squares, by_row.sum()).any():
                 centre, squares = self.data.moments(by_row, bool(self.level))
             elif self.level:
@@ -111,9 +118,7 @@ class Preconditioner:
     def factored(self, weights: Any, rows: int) -> Inverse | None:
         """From the Gram matrix of about so many rows, which serves every output."""
         by_row, shares = self._by_row(weights)
-        part, part_weights = self._sample(by_row, rows)
-        centre = part.means(part_weights) if self.level else np.zeros(part.shape[1])
-        gram = part.gram(part_weights, centre if self.level else None, single=self.single)
+        centre, gram = self._gram(*self._sample(by_row, rows))
         flat = is_constant(centre, gram.diagonal(), by_row.sum())
         gram[flat] = gram[:, flat] = 0.0
         if flat.any() and rows < len(by_row):  # The sample may have missed a rare column.
@@ -153,19 +158,35 @@ class Preconditioner:
         totals = np.ones(count) @ table
         return table @ np.ones(outputs), totals / totals.sum()
 
-    def _sample(self, weights: Array, rows: int) -> tuple[Matrix, Any]:
-        """Rows drawn in proportion to their weight, and weights that make up for the rest."""
+    def _sample(self, weights: Array, rows: int) -> tuple[Array | None, Array]:
+        """Rows drawn in proportion to their weight, or None for all; and their new weights."""
         count = len(weights)
         if rows < count / 2 and isinstance(self.data, Dense):
             cumulative = np.cumsum(weights)
             marks = (np.arange(rows) + np.random.default_rng(0).random(rows)) / rows
-            drawn = np.bincount(cumulative[:-1].searchsorted(marks * cumulative[-1]))
-            chosen = drawn.nonzero()[0]
-            return self.data.take_rows(chosen), drawn[chosen] * (cumulative[-1] / rows)
+            drawn = cumulative[:-1].searchsorted(marks * cumulative[-1])
+            firsts = np.flatnonzero(np.diff(drawn, prepend=-1))
+            return drawn[firsts], np.diff(firsts, append=rows) * (cumulative[-1] / rows)
         chosen = np.flatnonzero(weights > 1e-8 * weights.mean())
-        if len(chosen) < count / 2:
-            return self.data.take_rows(chosen), weights[chosen]
-        return self.data, weights
+        return (chosen, weights[chosen]) if 0 < len(chosen) < count / 2 else (None, weights)
+
+    def _gram(self, chosen: Array | None, weights: Array) -> tuple[Array, Array]:
+        """The centre of these rows, and their Gram matrix about it. Few are copied at a time."""
+        data, width = self.data, self.data.shape[1]
+        count = len(weights)
+        step = (
+            count if chosen is None or isinstance(data, Sparse) else max(2**18 // width, 4 * width)
+        )
+        gram, centres, totals = np.zeros((width, width)), [], []
+        for piece in (slice(first, first + step) for first in range(0, count, step)):
+            part = data if chosen is None else data.take_rows(chosen[piece])
+            centre = part.means(weights[piece]) if self.level else None
+            gram += part.gram(weights[piece], centre, single=self.single)
+            centres.append(np.zeros(width) if centre is None else centre)
+            totals.append(weights[piece].sum())
+        pieces = Dense(np.array(centres))
+        centre = pieces.means(np.array(totals))
+        return centre, gram + pieces.gram(np.array(totals), centre) if len(totals) > 1 else gram
 
     def _with_level(self, solve: Inverse, centre: Array, totals: Array, weights: Any) -> Inverse:
         """Extend an inverse for the centred columns to all the coordinates."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from talweg.arrays import Array, spread
 from talweg.forms.composite import Composite
+from talweg.functions.losses import SquaredHinge
 from talweg.functions.softmax import Softmax
 from talweg.linear.matrices import Dense
 from talweg.linear.outputs import Coupled, diagonal_of
@@ -24,6 +25,8 @@ _MOST_PAIRS, _MOST_STEPS = 60, 3000
 _STEPS_AFTER = 4
 #: A line search ends when this share of the first slope is left.
 _FLAT = 0.1
+#: A lead-in starts near this stiffness, weakens the ridge by this ratio, and stops at this gap.
+_FIRST_STIFFNESS, _RATIO, _ROUGH = 2.0, 4.0, 0.1
 #: Below this argument a logistic or Poisson row may be on its way to infinity.
 _SATURATED = -30.0
 
@@ -65,6 +68,28 @@ class Descent:
 
     def run(self, x: Array, factor: float, tol: float) -> Array | None:
         """The last point, under the ridge times `factor`; None if it is no good as a start."""
+        for stronger in self._lead_in(x, factor):
+            found = self._minimise(x, stronger, _ROUGH)
+            if found is None or self.is_outrun:
+                return found
+            x = found
+        return self._minimise(x, factor, tol)
+
+    def _lead_in(self, x: Array, factor: float) -> Array:
+        """Under a slight ridge, steps on separable data are cut short by rows that cross a hinge.
+
+        The solutions under stronger ridges have nearly the same rows at the hinge.
+        """
+        count, width = self.table.data.shape
+        is_hinge = isinstance(self.loss.function, SquaredHinge) and self.unit_ridge[:width].all()
+        if not is_hinge or count > 4 * width or x[:width].any():
+            return np.zeros(0)
+        self.table.ridge = factor * self.unit_ridge
+        excess = self.table.stiffness(2 * self.loss.curvature_weights) / _FIRST_STIFFNESS
+        stages = int(math.log(excess, _RATIO)) if 1 < excess < math.inf else 0
+        return factor * _RATIO ** np.arange(stages, 0, -1)
+
+    def _minimise(self, x: Array, factor: float, tol: float) -> Array | None:
         self.table.ridge = factor * self.unit_ridge
         self.ridge = ridge = self.table.ridge.ravel()
         loss, design, rival_cost = self.loss, self.form.design, self.rival_cost
@@ -83,6 +108,7 @@ class Descent:
         is_cheap = self.table.factor_cost(self.rows) < 2 * self.step_cost
         if not (self.factors or (is_cheap and self._factor(u, curvatures))):
             self.inverse = self.table.diagonal(self._weights(u, curvatures))
+        measured_at = objective
         if isinstance(curvatures, Coupled):  # Newton's method would see how the classes interact.
             rival_cost = min(rival_cost, 0.3 * len(u) / curvatures.outputs * len(x) ** 2)
         for steps in range(_MOST_STEPS):
@@ -102,9 +128,13 @@ class Descent:
             if min(left, 1.5 * steps) * self.step_cost > rival_cost:
                 self.is_outrun = True
                 break
-            if self._is_worth_factoring(left) and self._factor(u, curvatures):
+            if self._is_worth_factoring(left, abs(objective)) and self._factor(u, curvatures):
                 direction = self._direction(gradient)
                 slope = float(gradient @ direction)
+            elif not self.factors and self.age > 5 and 0 < 2 * objective < measured_at:
+                # A loss that has fallen so far has lost much of its curvature too.
+                self.inverse = self.table.diagonal(self._weights(u, curvatures))
+                measured_at, self.age = objective, 0
             change = loss.scale * design.apply(direction)
             found = self._line_search(x, direction, u, change, slope, curvatures)
             if found is None:
@@ -132,8 +162,10 @@ class Descent:
         span = min(len(self.falls), 1 + len(self.falls) // 3)
         return float((coming / self.falls[-span]) ** (1 / span)) if span else 1.0
 
-    def _is_worth_factoring(self, steps_left: float) -> bool:
+    def _is_worth_factoring(self, steps_left: float, objective: float) -> bool:
         cost = self.table.factor_cost(self.rows) / self.step_cost
+        if cost < 0.6 and self.falls and self.falls[-1] > 1e-3 * objective:
+            return True  # The curvature has moved.
         # One Gram matrix for all the classes gains little from being renewed.
         wait = cost * 2.0**self.factors if self.table.ridge.shape[1] > 1 else cost
         if not self.factors and isinstance(self.table.data, Dense):
@@ -153,8 +185,9 @@ class Descent:
     def _factor(self, u: Array, curvatures: Any) -> bool:
         inverse = self.table.factored(self._weights(u, curvatures), self.rows)
         self.factors += 1
-        self.rows = min(2 * self.rows, self.table.data.shape[0])
-        self.age = 0
+        count = self.table.data.shape[0]
+        affordable = self.step_cost / 2 / self.table.factor_cost(count) * count
+        self.rows, self.age = int(min(max(2 * self.rows, affordable), count)), 0
         if inverse is not None:
             self.inverse, self.scaling = inverse, 1.0
             self.pairs.clear()

@@ -117,7 +117,7 @@ class WorkingSet:
             return
         index, rough, overdue = 0, bool(self.total == 1), False
         while self.done < self.total:
-            if point := self._from_gram():
+            if point := self._from_gram(survey):
                 yield point
                 return
             strengths = self.strengths.part(slice(self.done, self.done + self.lookahead))
@@ -158,15 +158,19 @@ class WorkingSet:
         rough = rough and not self.newton.is_cheap(self.pass_size)
         size = abs(survey.loss_value[index]) + abs(survey.penalty_value[index])
         known = self._known(survey, index)
+        survey.part = self.part  # It is done with, and would keep the last set's columns in memory.
         solved = self.newton.solve(self.x, known, strengths, self.accuracy * size, _ROUGH * rough)
         return *solved, rough
 
-    def _from_gram(self) -> Point | None:
+    def _from_gram(self, survey: Survey | None = None) -> Point | None:
         """On tall data, once many features are in use, it is quicker to take them all."""
         form, strengths = self.form, self.strengths
         if self.tried_gram or strengths is not AS_WRITTEN or self._last_iteration():
             return None
-        if not dense_squares.pays(form.design, int(np.count_nonzero(self.x))):
+        support = int(np.count_nonzero(self.x))
+        if survey is not None and support > max(0.9 * len(self.x), 1):  # Most violators will stay.
+            support += len(survey.violators) // 3
+        if not dense_squares.pays(form.design, support):
             return None
         self.tried_gram = True
         return dense_squares.solve(form, self.driver)
