@@ -383,3 +383,11 @@ def test_a_very_tall_convex_likelihood_is_bounded_by_its_closed_form():
     assert best - 1e-13 * abs(best) <= result.certificate.bound <= best + 1e-9 * abs(best)
     close(result[rate[:2]], rates, 2e-7)
     close(result.standard_error(rate[:2]), rates / np.sqrt(30_000), 1e-6)
+
+
+def test_crossed_bounds_are_infeasible_however_long_the_sum():
+    q, data = tw.Variable(), np.random.default_rng(0).lognormal(size=5000)
+    crossed = [q >= 1, q <= 0]
+    result = tw.Problem(tw.mean((data - q) ** 2), subject_to=crossed).solve()
+    assert result.status == "infeasible"
+    assert len(result.conflict) == 2

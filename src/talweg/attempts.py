@@ -16,7 +16,7 @@ from talweg.reformulate.split.recognition import large_image
 from talweg.reformulate.steps.point import Values
 from talweg.reformulate.steps.reduction import Reduction, worst_violation
 from talweg.results.certificate import Iterate, Status
-from talweg.routes.conflicts import unless_conflicting
+from talweg.routes.conflicts import evident_conflict, unless_conflicting
 from talweg.routes.plan import Outcome, Plan
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
@@ -56,6 +56,8 @@ class Attempt(NamedTuple):
 
 def in_time(plan: Plan, start: Array | None, driver: Driver) -> Outcome:
     """The plan's outcome, with no step left to run far past the time limit."""
+    if (conflict := evident_conflict(plan.model, {})) is not None:
+        return Outcome.infeasible(conflict)
     driver.latest = None
     try:
         with enforced(driver.time_left()):

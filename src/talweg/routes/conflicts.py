@@ -38,13 +38,14 @@ def conflict_of(model: Model, weights: Array, at_bounds: Array) -> Conflict:
 
 def evident_conflict(model: Model, false_rows: dict[int, float]) -> Conflict | None:
     """A conflict that takes no solver to find: a row that is false, or bounds that cross."""
+    if model.box is None and not false_rows:
+        return None
     weights, at_bounds = np.zeros(model.layout.row_count), np.zeros((2, model.layout.size))
     if false_rows:
         row = min(false_rows)
         weights[row] = false_rows[row]
         return conflict_of(model, weights, at_bounds)
-    if model.box is None:
-        return None
+    assert model.box is not None
     lower, upper = model.box.limits
     for sides, empty in (0, lower == np.inf), (1, upper == -np.inf), (slice(None), lower > upper):
         if empty.any():
