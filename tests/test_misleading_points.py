@@ -138,6 +138,13 @@ def test_equal_rates_are_a_minimum_only_with_amplitudes_of_opposite_sign():
     assert alike.objective < 1e-20
 
 
+def test_the_multiplier_of_a_row_without_a_gradient_is_not_believed():
+    x = tw.Variable(2)
+    problem = tw.Problem(100 + x[0] + x[1] / 2, subject_to=[x[0] * x[1] == 0, x[1] <= 2 * x[0]])
+    form = lower(Instance(problem._statement, {}).model)
+    assert judge(form, form.rows.at(np.zeros(2)), np.array([1e100, 0.4]), 1e-6).status == "limit"
+
+
 def test_an_inflection_among_specks():
     x = tw.Variable(2, start=[-3e-52, 4e-52])
     u, v = 0.8 * x[1] - 0.6 * x[0], 0.8 * x[0] + 0.6 * x[1]

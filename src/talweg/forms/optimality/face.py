@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from talweg.arrays import EPSILON, Array
 from talweg.derivatives.base import Evaluation
 from talweg.forms.optimality.tangent import Tangent, largest, reciprocal, scaled
 from talweg.forms.smooth import Smooth
+from talweg.linear.compressed import QuickRows
 from talweg.results.certificate import ROUNDING
 
 #: Up to this many variables, sparse matrices are treated as dense.
@@ -90,7 +90,7 @@ class Face:
         if isinstance(self.hessian, np.ndarray):
             jacobian = jacobian if isinstance(jacobian, np.ndarray) else jacobian.toarray()
             return np.where(self.walls, 0.0, jacobian)
-        return sp.csr_array(jacobian)
+        return QuickRows.of(jacobian)
 
     def _take_hessian(self, hessian: Any) -> None:
         """Sets `hessian` (None if it is too large), `product` and `diagonal`."""
@@ -111,7 +111,7 @@ class Face:
             self.diagonal = np.nan_to_num(self.diagonal, posinf=0.0)
             return
         if not isinstance(hessian, np.ndarray):
-            hessian = hessian.toarray() if size <= _DENSE_SIZE else sp.csr_array(hessian)
+            hessian = hessian.toarray() if size <= _DENSE_SIZE else QuickRows.of(hessian)
         #: Whether the second derivatives exist, leaving aside coordinates on a bound.
         self.curved = True
         if not np.isfinite(hessian.sum()):
@@ -196,7 +196,8 @@ class Face:
             blind &= steady.sum(axis=1) == 0
             self.jacobian = scaled(self.jacobian, 1.0 * ~blind, np.ones(len(x)))
             self.steepness = abs(self.jacobian)
-        return blind
+        # The multiplier of a row with no gradient is arbitrary, and would swamp the Hessian.
+        return blind | (self.steepness.sum(axis=1) == 0)
 
     def _bind_rows(self, blind: Array) -> None:
         values, equal = self.point.value[1:], self.form.is_equality
