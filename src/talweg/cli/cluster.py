@@ -26,9 +26,9 @@ def workers_at(address: str | None) -> Iterator[Workers]:
     try:
         client = Client(address, timeout=_CONNECTING_SECONDS)
     except (OSError, ValueError, TypeError) as fault:
-        cause = fault.__cause__ or fault
+        cause = str(fault.__cause__ or fault).rpartition("Error: ")[2]
         raise ModelError(
-            f"No Dask scheduler answers at {address} ({str(cause).rpartition(': ')[2]}). Check "
+            f"No Dask scheduler answers at {address} ({cause}). Check "
             "that it is running, and give its address as tcp://HOST:PORT."
         ) from None
     with client:

@@ -42,24 +42,23 @@ class Encoder:
     weights: str | None
     in_blocks: bool = False
 
-    def arrays(self, runs: list[slice], *tables: Any) -> tuple[Any, ...]:
-        parts = [
-            t if run == slice(0, len(t)) and isinstance(t, Table) else t.take(run)
-            for t, run in zip(tables, runs, strict=True)
-        ]
-        table = Table.stacked(parts)
+    def read(self, runs: list[slice], *tables: Any) -> tuple[Any, ...]:
+        """A run of rows from each of some tables, in memory or set aside."""
+        return self.arrays(Table.stacked([t.take(r) for t, r in zip(tables, runs, strict=True)]))
+
+    def arrays(self, table: Table) -> tuple[Any, ...]:
         if self.classes is None:
             response = table.numbers(self.target)
         else:
-            labels, codes = (
-                as_labels(table[self.target]),
-                {c: at for at, c in enumerate(self.classes)},
-            )
+            codes = {label: code for code, label in enumerate(self.classes)}
+            labels = as_labels(table[self.target])
             response = labels.spread([codes.get(level, -1) for level in labels.levels])
+        weights = [] if self.weights is None else [table.numbers(self.weights)]
+        # The survey has refused gaps, unless they are to be filled.
         design = self.encoding.transform(
             table, fill=True, allow_unseen=True, is_part=self.in_blocks
         )
-        return design, response, *([] if self.weights is None else [table.numbers(self.weights)])
+        return design, response, *weights
 
 
 class Sample(NamedTuple):
@@ -116,7 +115,8 @@ def read_sample(options: Namespace, specification: Specification, workers: Worke
 
 
 def _in_memory(encoder: Encoder, rows: Survey) -> Data:
-    return Data(*encoder.arrays([slice(0, length) for length in rows.lengths], *rows.tables))
+    tables = [each if isinstance(each, Table) else each.take(slice(None)) for each in rows.tables]
+    return Data(*encoder.arrays(Table.stacked(tables)))
 
 
 def _in_blocks(encoder: Encoder, rows: Survey, workers: Workers) -> BlockData:
@@ -125,7 +125,7 @@ def _in_blocks(encoder: Encoder, rows: Survey, workers: Workers) -> BlockData:
     size = max(BLOCK_ENTRIES // min(width, 10 * len(encoder.encoding.features)), 1)
     readers, lengths, encoder = [], [], replace(encoder, in_blocks=True)
     for pieces, runs in _blocks(rows.lengths, size, join=not client):
-        read, tables = partial(encoder.arrays, runs), [rows.tables[at] for at in pieces]
+        read, tables = partial(encoder.read, runs), [rows.tables[at] for at in pieces]
         if client:
             from dask.delayed import delayed
 
