@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse as sp
 
 import talweg as tw
@@ -45,6 +46,25 @@ def test_pixels_at_the_end_of_the_datas_range_get_their_true_multipliers():
     result = tw.Problem(tw.tv(x, isotropic=False), subject_to=[fixed]).solve()
     assert result.method == "splitting"
     assert result.multiplier(fixed).sum() == pytest.approx(0, abs=1e-6)  # A shift costs nothing.
+
+
+@pytest.mark.filterwarnings("ignore::talweg.ConvergenceWarning")
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_pixels_in_large_units_do_not_excuse_the_pull_on_the_rest(seed, is_large, monkeypatch):
+    rng, x = np.random.default_rng(seed), tw.Variable(8)
+    design, data = scipy.linalg.block_diag(*rng.standard_normal((2, 3, 4))), rng.standard_normal(6)
+
+    def solved(units, **options):
+        loss = tw.norm1((design / units) @ x - data)
+        return tw.Problem(loss + tw.tv((x / units).reshape(2, 4)) / 4).solve(**options)
+
+    least = solved(np.ones(8)).objective
+    if is_large:  # As if no other route could take it.
+        monkeypatch.setattr("talweg.routes.splitting._MOST_FACTORISED", 0)
+    result = solved(np.repeat([1e-9, 1e9], 4), max_iter=30 if is_large else None)
+    assert result.certificate.bound <= least * (1 + 1e-8)
+    assert is_large or result.objective == pytest.approx(least)
 
 
 def test_the_units_of_one_row_do_not_excuse_the_misfit_of_another():
@@ -114,6 +134,14 @@ def test_a_cone_program_is_solved_far_from_the_origin(origin):
     assert far.status == "optimal"
     assert far.objective == pytest.approx(near.objective)
     assert far.certificate.bound == pytest.approx(near.objective)
+
+
+def test_a_perfect_huber_fit_by_cones_costs_only_squared_rounding():
+    rng, x = generator(), tw.Variable(4)
+    loss = tw.sum(tw.huber(rng.standard_normal((4, 4)) @ x - rng.standard_normal(4)))
+    result = tw.Problem(loss).solve(method="conic")
+    assert result.status == "optimal"
+    assert 0 == result.certificate.bound <= result.objective < 1e-25
 
 
 def test_an_optimum_of_zero_at_kinks_is_certified():

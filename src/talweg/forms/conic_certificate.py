@@ -51,6 +51,18 @@ class Dual(NamedTuple):
     terms: float = 0.0
 
 
+def closest(form: Conic, duals: Array, prices: Array, corner: Array) -> Array | None:
+    """The point, at the priced bounds, that best meets the priced flat rows, if those are few."""
+    rows = duals[: form.cones.zero + form.cones.nonnegative].nonzero()[0]
+    members = form.matrix.tocsr()[rows]
+    free = np.setdiff1d(members.indices, prices.nonzero()[0])
+    if not 0 < len(rows) * len(free) <= _MOST_FITTED:
+        return None
+    x, weights, targets = corner.copy(), duals[rows], form.offset[rows] - members @ corner
+    x[free] = closest_point(weights[:, None] * members[:, free].toarray(), weights * targets)
+    return x
+
+
 class Judge:
     """Checks proposals against one form. Call it with NumPy's floating-point warnings off."""
 
@@ -218,22 +230,11 @@ class Judge:
         terms = abs(prices) @ abs(corner) + abs(self.form.offset) @ magnitudes
         doubt = 4 * BALANCED * terms if near is None else 0.0
         if doubt < margin < MOST_CANCELLATION * doubt:
-            near = self._closest(duals, prices, corner)
+            near = closest(self.form, duals, prices, corner)
         if near is not None:
             terms += (self.sizes @ abs(near)) @ magnitudes
             doubt = max(doubt, SUSPECT * terms + abs(gradient - prices) @ abs(near))
         return Dual(float(margin), duals, prices) if margin > doubt else None
-
-    def _closest(self, duals: Array, prices: Array, corner: Array) -> Array | None:
-        """The point at the priced bounds that best meets the priced flat rows, if they are few."""
-        rows = duals[: self.flat].nonzero()[0]
-        members = self.form.matrix.tocsr()[rows]
-        free = np.setdiff1d(members.indices, prices.nonzero()[0])
-        if not 0 < len(rows) * len(free) <= _MOST_FITTED:
-            return None
-        x, weights, targets = corner.copy(), duals[rows], self.form.offset[rows] - members @ corner
-        x[free] = closest_point(weights[:, None] * members[:, free].toarray(), weights * targets)
-        return x
 
     def is_ray(self, direction: Array) -> bool:
         """Whether every feasible point stays so along `direction`, while the objective falls."""

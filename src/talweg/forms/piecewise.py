@@ -49,6 +49,8 @@ class Answer(NamedTuple):
     breach: float
     #: How much of the gap rounding in the constraints could explain. It excuses nothing.
     blur: float
+    #: The duals prove the bound once they are multiplied by this. The prices have been.
+    scale: float = 1.0
 
     @property
     def error(self) -> float:
@@ -118,19 +120,20 @@ class Piecewise:
         # A dual that should be zero carries the rounding error of a typical one.
         typical = abs(duals[self.weights > 0]).sum() / (self.weights.sum() or 1.0)
         terms, forces = self.rows.magnitudes(x, abs(duals) + typical * self.weights)
-        gradient = self.rows.adjoint(duals)
-        prices = self.penalty.bound_prices(x, gradient, AS_GIVEN)
+        pull = self.rows.adjoint(duals)
         # Most duals take one of two values, so the errors of a long sum do not average out.
         rounding = ROUNDING + EPSILON * len(u) ** 0.5
-        gradient = self._forgiven(x, gradient, rounding * (forces + abs(penalty.linear)))
+        gradient = self._forgiven(x, pull, rounding * (forces + abs(penalty.linear)))
 
-        difference = np.inf
+        difference, best = np.inf, 1.0
         scales = (penalty.dual_scale(x, gradient, AS_GIVEN, to_kinks=k)[0] for k in (False, True))
         for scale in np.unique([*scales, 0.0]):
             by_row = costs - scale * duals * u
             by_coordinate = max(penalty.fenchel_gap(x, gradient, AS_GIVEN, scale), 0.0)
             # Only a violated constraint has a negative term, and it is charged, not credited.
-            difference = min(difference, abs(by_row).sum() + by_coordinate)
+            if (total := abs(by_row).sum() + by_coordinate) < difference:
+                difference, best = total, float(scale)
+        prices = self.penalty.bound_prices(x, best * pull, AS_GIVEN)
 
         visible = abs(self.offset) + abs(u)
         sizes = np.minimum(terms, MOST_CANCELLATION * visible.max()) + abs(self.offset)
@@ -145,7 +148,7 @@ class Piecewise:
         if not np.isfinite(objective + gap):
             gap = np.inf
         bound = float(objective - difference)
-        return Answer(x, duals, prices, objective, bound, gap, violation, breach, blur)
+        return Answer(x, duals, prices, objective, bound, gap, violation, breach, blur, best)
 
     def _objective_terms(self, u: Array, slopes: Array, sizes: Array) -> float:
         """The size of what the losses add up. Duals have no say, because they can diverge."""

@@ -54,7 +54,8 @@ class InteriorPoint(Plan):
         stuck = not driver.limit_reached() and (infeasible or answer.gap > 1e-2)
         if not certified and (stuck or not np.isfinite(answer.objective)):
             return self._without_solution()
-        multipliers = lowered.multipliers(answer.duals, model.layout.row_count)
+        duals = answer.scale * answer.duals
+        multipliers = lowered.multipliers(duals, model.layout.row_count)
         if model.box is not None:
             model.box.add_multipliers(multipliers, answer.prices[:size])
         return Outcome(
@@ -66,7 +67,7 @@ class InteriorPoint(Plan):
             multipliers=multipliers,
             violation=answer.violation,
             message="" if certified else unfinished(driver, answer.error),
-            slopes=lowered.slopes(answer.duals),
+            slopes=lowered.slopes(duals),
         )
 
     def _without_solution(self) -> Outcome:

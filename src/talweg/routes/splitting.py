@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from talweg.arrays import Array
+from talweg.forms.split.form import UNEVEN
 from talweg.forms.split.terms import Rows
 from talweg.linear.maps import Selection
 from talweg.reformulate.model import Declined, Model
@@ -41,6 +42,8 @@ class Splitting(Plan):
             and np.all(np.isinf(form.cost.high) | (form.cost.high == 0))
         ):
             raise Declined("every penalty under a map has a weight of zero")
+        if not self.is_last and form.evenness < UNEVEN:
+            raise Declined("the unknowns are in units too different for one step length")
 
     def recognised(self) -> str:
         variables = self.model.layout.variables

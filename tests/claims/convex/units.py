@@ -54,7 +54,8 @@ def restated(twin, rng):
         return values if count is None else values * np.ones(count)
 
     lengths = [span.stop - span.start for span in twin.spans]
-    units = np.concatenate([np.full(n, scale()) if twin.is_uniform else scale(n) for n in lengths])
+    is_uniform = twin.is_uniform and not (twin.is_convex and rng.random() < 0.15)
+    units = np.concatenate([np.full(n, scale()) if is_uniform else scale(n) for n in lengths])
     (means, origin), factor = np.zeros((2, twin.size)), scale()
     far = 2.0 ** rng.integers(6, 24)
     # Without an intercept to take them up, means leave the columns nearly parallel.
@@ -71,7 +72,7 @@ def restated(twin, rng):
         # A penalty is written on the variable as it stands, and its weight takes up the units.
         own = units[abs(matrix).argmax(axis=1)]
         is_plain = np.isin(matrix, (0, 1)).all() and (matrix.sum(axis=1) == 1).all()
-        is_plain |= twin.is_uniform and rng.random() < 0.75
+        is_plain |= is_uniform and rng.random() < 0.75
         by_row = bool(atom.entrywise) and atom is not atoms.HUBER
         if atom.degree is None:
             rows = np.ones(len(matrix))

@@ -1,7 +1,7 @@
 """The split form and its certificate."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,13 @@ from talweg.arrays import Array, PerEntry
 from talweg.forms.split.terms import Cost, Term, packed
 from talweg.forms.split.variation import Variation
 from talweg.results.certificate import ROUNDING, relative_gap
+
+#: Below this evenness, coordinates are in different units.
+UNEVEN = 1e-5
+#: An allowance for rounding is looked into if it is more than this share of the objective.
+_NEGLIGIBLE = 1e-10
+#: The factor on a size that was estimated with random signs.
+_MARGIN = 100.0
 
 
 class Survey(NamedTuple):
@@ -108,7 +115,10 @@ class Split:
         dual = self.constant + sum(each.minorant for each in measures)
         forces = sum(term.norm * np.linalg.norm(own) for term, own in pairs)
         rounding = ROUNDING * (forces * np.linalg.norm(x) + value + abs(self.constant))
-        balanced = not stray or stray <= self.pull_rounding(duals)
+        if rounding > _NEGLIGIBLE * abs(self.constant + value):
+            felt = _MARGIN * self._forces(duals) @ abs(x) + value + abs(self.constant)
+            rounding = min(rounding, ROUNDING * felt)
+        balanced = not stray or self._is_rounding(stray, duals)
         return Survey(
             self.constant + value,
             dual + minimum if balanced else -np.inf,
@@ -117,6 +127,28 @@ class Split:
             max((each.violation for each in measures), default=0.0),
             sum(each.priced for each in measures),
         )
+
+    def _is_rounding(self, stray: float, duals: list[Array]) -> bool:
+        """Norms alone would let rows or coordinates in large units excuse the pull on the rest."""
+        if not stray <= self.pull_rounding(duals):
+            return False
+        error = max(term.rounding for term in self.terms) * _MARGIN * self._forces(duals).max()
+        return bool(stray <= error * min(1.0, self.evenness / UNEVEN))
+
+    def _forces(self, duals: list[Array]) -> Array:
+        """About the size of the terms in each entry of the pull: with random signs, few cancel."""
+        random = np.random.default_rng(0)
+        return abs(self.pull([own * random.standard_normal(own.shape) for own in duals]))
+
+    @cached_property
+    def evenness(self) -> float:
+        """About the least share of its map's longest column that a coordinate has in some term."""
+        random, shares = np.random.default_rng(0), np.zeros(self.size)
+        for linear in (term.linear for term in self.terms):
+            probes = (linear.adjoint(random.standard_normal(linear.shape[0])) for _ in range(4))
+            lengths = reduce(np.maximum, map(np.abs, probes))
+            shares = np.maximum(shares, lengths / (lengths.max() or 1.0))
+        return float(shares.min(initial=1.0, where=shares > 0))
 
     def pull_rounding(self, duals: list[Array]) -> float:
         """The rounding error in an entry of the pull."""

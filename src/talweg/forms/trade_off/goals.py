@@ -10,7 +10,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms.duality import FEASIBLE
 from talweg.forms.trade_off.curve import Curve, Fit
-from talweg.forms.trade_off.residuals import residual_bound, row_violation
+from talweg.forms.trade_off.residuals import residual_bound, row_terms
 from talweg.results.certificate import ROUNDING, relative_gap
 
 
@@ -174,12 +174,11 @@ class Interpolation(_OnResiduals):
         proof = residual_bound(curve, fit.x, dual, face)
         multipliers = curve.form.loss.weights * proof.dual
         objective = proof.size + self.constant
-        noise = ROUNDING * (
-            proof.size + abs(self.constant) + curve.length(proof.dual) * proof.terms
-        )
+        terms = row_terms(curve.form, proof, fit.x)
+        noise = ROUNDING * (proof.size + abs(self.constant) + abs(multipliers) @ terms)
         gap = float(relative_gap(proof.gap + abs(multipliers) @ abs(proof.u), objective, noise))
         bound = objective - max(proof.gap - float(multipliers @ proof.u), 0.0)
-        violation = row_violation(curve.form, proof, fit.x)
+        violation = float((abs(proof.u) / (terms + 1e-300)).max())
         return Answer(fit.x, objective, bound, gap, violation, multipliers, proof.prices)
 
 

@@ -83,10 +83,9 @@ def _balanced(curve: Curve, dual: Array, x: Array, chosen: Array) -> tuple[Array
     return dual, gradient
 
 
-def row_violation(form: Composite, bound: ResidualBound, x: Array) -> float:
-    """The worst entry of `u`, as a share of its own terms."""
+def row_terms(form: Composite, bound: ResidualBound, x: Array) -> Array:
+    """For each entry of `u`, the sum of the magnitudes of its terms."""
     design, values = bound.part.design, abs(x[bound.part.coordinates])
     terms = abs(design.matrix().matrix()) @ values[: design.features]
     terms = abs(form.loss.scale) * (terms + values[design.features :].sum())
-    terms += abs(spread(form.loss.offset, design.count))
-    return float((abs(bound.u) / (terms + 1e-300)).max())
+    return terms + abs(spread(form.loss.offset, design.count))

@@ -30,7 +30,7 @@ def _huber(program: Program, batch: Batch, u: Rows) -> Rows:
     delta, u = batch.function.delta, program.short(u)
     inner = program.new(u.size, lambda z: np.clip(u.at(z), -delta, delta))
     outer = (u - inner) * float(delta)
-    linear = program.define(batch.columns, lambda z: abs(outer.at(z)))
+    linear = program.define(batch.columns, lambda z: delta * np.maximum(abs(u.at(z)) - delta, 0))
     program.nonnegative += [linear - outer, linear + outer]
     return inner * 0.5**0.5
 
