@@ -87,7 +87,7 @@ class Derivatives:
     @np.errstate(all="ignore")
     def jacobian(self, point: Any) -> Array | sp.csr_array:
         """One row for each entry of the expression, in C order."""
-        return self._at(point).jacobian()
+        return _plain(self._at(point).jacobian())
 
     @np.errstate(all="ignore")
     def jacobian_product(self, point: Any, direction: Any) -> Array:
@@ -102,7 +102,7 @@ class Derivatives:
                 f"The Hessian of `{self.expression}` would have about "
                 f"{self._rows.hessian_entries():.1e} entries. Use `hessian_product`."
             )
-        return self._at(point).hessian(self._weights(weights))
+        return _plain(self._at(point).hessian(self._weights(weights)))
 
     @np.errstate(all="ignore")
     def hessian_product(self, point: Any, direction: Any, weights: Any = None) -> Array:
@@ -116,3 +116,7 @@ def _vector(value: Any, size: int, role: str) -> Array:
     if len(vector) != size:
         raise ModelError(f"{role} has {len(vector):,} entries, but needs {size:,}.")
     return vector
+
+
+def _plain(matrix: Any) -> Array | sp.csr_array:
+    return matrix if isinstance(matrix, np.ndarray) else sp.csr_array(matrix)

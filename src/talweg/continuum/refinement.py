@@ -1,5 +1,6 @@
 """Compare the solutions on a mesh and on its halves, and cut the pieces that need it."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -69,13 +70,19 @@ def roughness(result: FunctionResult) -> Array:
     """
     shares = []
     for variable, (basis,) in result.discretisation.spaces.values():
-        local, weights = legendre.leggauss(basis.degree + 1)
-        highest = (basis.degree + 0.5) * weights * legendre.legvander(local, basis.degree)[:, -1]
+        local, highest = _highest_power(basis.degree)
         columns, factors = basis.rows(basis.mesh.spread(local).ravel())
         values = (result[variable].reshape(-1, basis.size)[:, columns] * factors).sum(axis=2)
         tails = abs(values.reshape(len(values), -1, len(local)) @ highest)
         shares.append(tails / (abs(values).max(axis=1, keepdims=True) + 1e-300))
     return np.vstack(shares).max(axis=0)
+
+
+@cache
+def _highest_power(degree: int) -> tuple[Array, Array]:
+    """Points, and the weights on the values there that give the last Legendre coefficient."""
+    local, weights = legendre.leggauss(degree + 1)
+    return local, (degree + 0.5) * weights * legendre.legvander(local, degree)[:, -1]
 
 
 def chatters(result: FunctionResult) -> bool:

@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from talweg.arrays import Array
-from talweg.linear.gram_pattern import with_entries
+from talweg.linear.compressed import QuickRows, unchecked, with_entries
 
 #: A matrix is dense if it has no more columns than this, or this share of its cells are entries.
 _NARROW, _FULL = 40, 0.3
+#: A symmetric one is sparse after all if it has more columns than this, and this share or less.
+_WIDE, _THIN = 150, 0.05
 
 
 def is_dense(shape: tuple[int, int], entries: float) -> bool:
@@ -30,6 +31,11 @@ class Pattern:
         dense: bool,
         symmetric: bool = False,
     ) -> None:
+        if dense and symmetric and shape[1] > _WIDE:
+            # Entries that were counted as many may fall on few cells, as a spline's do.
+            filled = np.zeros(shape, bool)
+            filled[rows, columns] = True
+            dense = np.count_nonzero(filled) >= _THIN * filled.size
         self.shape, self.dense, self.symmetric = shape, dense, symmetric
         self.places, self.count = self._cells_of(rows, columns), shape[0] * shape[1]
         if dense:
@@ -51,7 +57,7 @@ class Pattern:
             columns.astype(kind),
             pointers.astype(kind),
         )
-        self._template = sp.csr_array(numbered, shape=shape)
+        self._template = unchecked(QuickRows, *numbered, shape)
         if symmetric:
             self._template = self._template.maximum(self._template.T)
             self._sources = self._template.data - np.intp(1)
@@ -80,7 +86,7 @@ class Pattern:
             return matrix + matrix.T if self.symmetric else matrix
         if self.symmetric:
             data[self._diagonal] *= 2
-            data = data[self._sources]
+            data = data.take(self._sources)
         sparse = with_entries(self._template, data)
         sparse.indices, sparse.indptr = sparse.indices.copy(), sparse.indptr.copy()
         return sparse

@@ -6,19 +6,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from talweg.arrays import Array
+from talweg.linear.compressed import with_entries
 from talweg.linear.maps import ranges
 
 #: Longer rows than this, on average over the entries, are quicker by a general product.
 _SHORT_ROWS = 8
 #: Under this many entries, SciPy takes longer to start a product than NumPy takes to do it.
 _SHORT_LIST = 10_000
-
-
-def with_entries(template: Any, data: Array) -> Any:
-    """It shares the indices. SciPy's constructor would check them for twenty microseconds."""
-    matrix = object.__new__(type(template))
-    vars(matrix).update(vars(template), data=data)
-    return matrix
 
 
 class GramPattern:

@@ -26,19 +26,19 @@ class SparseLDL:
 
         self._is_long, began = upper.shape[0] > LONG_FACTORS, time.perf_counter()
         try:
-            self._solver = self._run(qdldl.Solver, sp.csc_matrix(upper))
+            self._solver = self._run(qdldl.Solver, upper)
         except (RuntimeError, ValueError):
             raise np.linalg.LinAlgError("A pivot is zero.") from None
         self._is_long &= time.perf_counter() - began > _BRIEF_SECONDS
 
     def _run(self, factorise: Callable[..., Any], upper: Any) -> Any:
+        upper = upper if type(upper) is sp.csc_matrix else sp.csc_matrix(upper)
         if self._is_long:
             return detached(factorise, upper, upper=True)
         return factorise(upper, upper=True)
 
     def refactor(self, upper: Any) -> None:
         """New values on the same pattern. A zero pivot shows in `negatives`."""
-        upper = upper if type(upper) is sp.csc_matrix else sp.csc_matrix(upper)
         self._run(self._solver.update, upper)
 
     def negatives(self) -> int:

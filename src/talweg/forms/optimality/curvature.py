@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,6 +11,7 @@ from scipy.linalg import lapack
 from talweg.arrays import Array, PerEntry
 from talweg.forms.optimality.face import Face
 from talweg.forms.optimality.tangent import Saddle, Tangent, largest, reciprocal, scaled
+from talweg.linear.compressed import by_row
 from talweg.linear.lengthy import decomposed
 from talweg.linear.ordering import fills_in
 
@@ -190,18 +190,20 @@ class _Sparse(_Large):
 
     def __init__(self, face: Face, tangent: Tangent | None, held: Array) -> None:
         super().__init__(face, tangent, held)
-        top = scaled(face.hessian, self.scales, self.scales) + sp.diags_array(held * 1.0)
+        top = scaled(face.hessian, self.scales, self.scales)
+        diagonal = top.diagonal() + held
         rows = sp.csr_array((0, len(held))) if tangent is None else tangent.rows
+        self.saddle = Saddle(diagonal, top, rows)
         least = shift = max(1e-13, face.precision**0.8)
         # Eliminating a constraint multiplies rounding errors by the inverse of its slack.
         doubt = least if tangent is None else max(least, 1e-7)
-        ceiling = 10 * abs(top).sum(axis=1).max() + 1
-        while not self._factorise(top, rows, shift, 1e-8) and shift <= ceiling:
+        ceiling = 10 * (by_row(np.add, top, abs(top.data)) + held).max() + 1
+        while not self._factorise(shift, 1e-8) and shift <= ceiling:
             if shift == doubt and rows.shape[0] > 1000:
                 # A long chain of rows is nearly dependent, and the usual slack would set it free.
                 firm = min(rows.shape[0] / 30, 1e3)
-                shifts = np.where(abs(top.diagonal()) < 1e-8, 1e-8 * firm, doubt)
-                if self._factorise(top, rows, shifts, 1e-8 / firm):
+                shifts = np.where(abs(diagonal) < 1e-8, 1e-8 * firm, doubt)
+                if self._factorise(shifts, 1e-8 / firm):
                     break
             shift = doubt if shift < doubt else max(8 * shift, 1e-6)
         least = min(shift, doubt)
@@ -222,13 +224,12 @@ class _Sparse(_Large):
                 break
         self.complete = shift == least or self.negative is not None or bool(length < 0.1)
 
-    def _factorise(self, top: Any, rows: Any, shift: PerEntry, slack: float) -> bool:
+    def _factorise(self, shift: PerEntry, slack: float) -> bool:
         """Whether the shifted curvature is positive along the rows."""
         try:
-            self.saddle = Saddle(top, rows, shift, slack)
+            return self.saddle.factorise(shift, slack).negatives() == self.saddle.count
         except np.linalg.LinAlgError:
             return False
-        return bool(self.saddle.factors.negatives() == rows.shape[0])
 
     def newton(self, gradient: Array) -> Array:
         solution = self.saddle.solve(-gradient * self.scales, None, self.passes)

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from scipy.linalg import qr, solve_triangular
 
 from talweg.arrays import Array, PerEntry
-from talweg.linear.compressed import by_row
+from talweg.linear.compressed import by_row, owners_of, transposed, unchecked, with_entries
 from talweg.linear.ldl import SparseLDL
 from talweg.linear.lengthy import decomposed
 
@@ -16,8 +16,9 @@ def scaled(matrix: Any, rows: Array, columns: Array) -> Any:
     """diag(rows) @ matrix @ diag(columns), for a dense or CSR matrix."""
     if isinstance(matrix, np.ndarray):
         return matrix * columns * rows[:, None]
-    data = matrix.data * columns[matrix.indices] * np.repeat(rows, np.diff(matrix.indptr))
-    return sp.csr_array((data, matrix.indices, matrix.indptr), matrix.shape)
+    data = matrix.data * columns.take(matrix.indices)
+    data *= rows.repeat(matrix.indptr[1:] - matrix.indptr[:-1])
+    return with_entries(matrix, data)
 
 
 def largest(matrix: Any, axis: int) -> Array:
@@ -37,31 +38,45 @@ def reciprocal(sizes: Array) -> Array:
 
 
 class Saddle:
-    """Solves [[top, rows'], [rows, 0]] by refining on the factors of a regularised matrix."""
+    """Solves [[top, rows'], [rows, 0]] by refining on the factors of a regularised matrix.
 
-    def __init__(self, top: Any, rows: Any, shift: PerEntry, slack: float) -> None:
+    The diagonal of `top` is given apart, and no `top` stands for one that has nothing else.
+    """
+
+    def __init__(self, diagonal: Array, top: Any, rows: Any) -> None:
         count, size = rows.shape
         self.size, self.count = size, count
         # The rows of the lower triangle, each ending at the diagonal, are the upper one's columns.
-        lengths = np.concatenate([np.diff(top.indptr), np.diff(rows.indptr)])
-        owners = np.arange(size + count).repeat(lengths)
-        columns, values = (
-            np.concatenate([m.indices for m in (top, rows)]),
-            np.r_[top.data, rows.data],
-        )
+        owners, columns, values = size + owners_of(rows), rows.indices, rows.data
+        if top is not None:
+            owners = np.concatenate([owners_of(top), owners])
+            columns, values = np.append(top.indices, columns), np.append(top.data, values)
         kept = np.flatnonzero((columns < owners) & (values != 0))
         owners = owners[kept]
         ends = (np.bincount(owners, minlength=size + count) + 1).cumsum()
         places, last = np.arange(len(kept)) + owners, ends - 1
         indices, data = np.empty(ends[-1], int), np.empty(ends[-1])
         indices[places], indices[last] = columns[kept], np.arange(size + count)
-        self._diagonal = np.concatenate([top.diagonal(), np.zeros(count)])
+        self._diagonal = np.concatenate([diagonal, np.zeros(count)])
         data[places] = values[kept]
-        data[last] = self._diagonal + np.concatenate([np.full(size, shift), np.full(count, -slack)])
-        self._upper = sp.csc_matrix((data, indices, np.r_[0, ends]), shape=(size + count,) * 2)
-        self.factors = SparseLDL(self._upper)
-        self._upper.data[last] = 0.0
-        self._lower = self._upper.T
+        self._upper = unchecked(
+            sp.csc_matrix, data, indices, np.append(0, ends), (len(ends), len(ends))
+        )
+        self._lower, self._last = transposed(self._upper), last
+        self._factors: Any = None
+
+    def factorise(self, shift: PerEntry, slack: float) -> SparseLDL:
+        """A later call keeps the first one's ordering."""
+        data, regularised = self._upper.data, self._diagonal.copy()
+        regularised[: self.size] += shift
+        regularised[self.size :] = -slack
+        data[self._last] = regularised
+        if self._factors is None:
+            self._factors = SparseLDL(self._upper)
+        else:
+            self._factors.refactor(self._upper)
+        data[self._last] = 0.0
+        return self._factors
 
     def _times(self, vector: Array) -> Array:
         return self._upper @ vector + self._lower @ vector + self._diagonal * vector
@@ -70,9 +85,9 @@ class Saddle:
         target = np.zeros(self.size + self.count)
         target[: self.size] = 0.0 if top is None else top
         target[self.size :] = 0.0 if bottom is None else bottom
-        solution = self.factors.solve(target)
+        solution = self._factors.solve(target)
         for _ in range(passes):
-            correction = self.factors.solve(target - self._times(solution))
+            correction = self._factors.solve(target - self._times(solution))
             solution += correction
             if abs(correction).max() <= 1e-10 * abs(solution).max():
                 break
@@ -99,7 +114,8 @@ class Tangent:
             self._span = right[:rank] * (lengths > 0)
             self._inverse = (self._span.T / values[:rank]) @ left[:, :rank].T
         else:
-            self._saddle = Saddle(sp.eye_array(len(lengths), format="csr"), self.rows, 0.0, 1e-12)
+            self._saddle = Saddle(np.ones(len(lengths)), None, self.rows)
+            self._saddle.factorise(0.0, 1e-12)
 
     def restoring(self, values: Array) -> Array:
         """The shortest step that changes the rows by -values."""

@@ -18,7 +18,8 @@ from talweg.results.certificate import Status
 
 _MOST_MOVES = 40
 #: Above this many variables, a last step that `tol` does not call for is not worth taking.
-_LARGE = 1000
+#: With constraints it costs a factorisation, and the solver has taken such steps already.
+_LARGE, _LARGE_WITH_ROWS = 1000, 150
 #: An objective this small is too near the end of the number range to be compared with anything.
 _UNDERFLOW = 1e-240
 
@@ -234,7 +235,8 @@ def _regular(terrain: Terrain, newton: Array, gain: float) -> _Finding | None:
     placed = error <= face.tol and gain <= face.tol * abs(face.point.value[0])
     near = placed or gain <= face.noise
     enough = 0.1 * face.tol if placed and face.form.rows.is_dear and not face.count else 0.0
-    if near and (error <= max(enough, 1e-11) or len(newton) > _LARGE or face.hessian is None):
+    is_large = len(newton) > (_LARGE_WITH_ROWS if face.count else _LARGE)
+    if near and (error <= max(enough, 1e-11) or is_large or face.hessian is None):
         return _Finding(Status.LOCAL)
     probe = terrain.at(newton)
     if near:

@@ -15,6 +15,8 @@ _MOST_STEPS, _MOST_REVISIONS, _MOST_MISTAKES = 60, 4, 20
 _NEGATIVE, _SETTLED = 1e-11, 1e-11
 #: A step of more lengths than this has left the minimum that the path was approaching.
 _TOO_FAR = 0.5
+#: After a step this short the old factors are tried, and kept if their step is this much shorter.
+_SHORT, _SHORTER = 1e-4, 1e-3
 
 
 def finish(path: Path, *, persist: bool) -> tuple[Evaluation, Array] | None:
@@ -23,6 +25,8 @@ def finish(path: Path, *, persist: bool) -> tuple[Evaluation, Array] | None:
     It should `persist` when little more is to be learnt from the path.
     """
     for active in path.active_guesses()[: None if persist else 1]:
+        if not persist and len(active) and np.array_equal(active, path.refuted):
+            continue
         if finished := _finish(path, active, 4 if persist else 1):
             return finished
     return None
@@ -33,7 +37,7 @@ def _finish(path: Path, active: Array, patience: int) -> tuple[Evaluation, Array
     bounds, rows, units = program.bounds, program.inequalities, program.gap_scales()
     point, weights, jacobian = path.now.point, path.weights.copy(), path.jacobian
     nothing = np.zeros(len(point.x)), np.zeros(len(weights) - 1)
-    revisions, last, revised = 0, math.inf, True
+    guess, system, revisions, last, revised = active, None, 0, math.inf, True
     for _ in range(_MOST_STEPS):
         if path.driver.out_of_time():
             return None
@@ -43,23 +47,25 @@ def _finish(path: Path, active: Array, patience: int) -> tuple[Evaluation, Array
             absent[held], absent[len(x) + idle], weights[1 + idle] = True, True, 0.0
             x[held] = program.limits[active[:bounds]]
             allowed = _TOO_FAR + 2 * program.reach(x - point.x)
-            if len(held):
+            if (x != point.x).any():
                 point = program.at(x)
                 jacobian = point.jacobian()
-        hessian, values = point.hessian(weights), program.values(point)
-        if not np.isfinite(values).all():
+        if not np.isfinite(values := program.values(point)).all():
             return None
-        system = program.system(hessian, jacobian)
-        system.load(hessian, jacobian, *nothing, absent, scales)
-        # The least shift keeps flat directions still. A saddle is left for the judge to escape.
-        if (
-            not system.factor(1e-12 if revised else min(1e-12, last**2))
-            and system.singular
-            and not system.convexify(1e-10)
-        ):
-            return None
-        gradient = np.where(absent[: len(x)], 0.0, weights @ jacobian)
-        move, change = system.solve(-gradient, -values)
+        sides = np.where(absent[: len(x)], 0.0, -(weights @ jacobian)), -values
+        reused = False
+        if system and last <= _SHORT:
+            move, change = system.solve(*sides)
+            reused = program.reach(move) <= _SHORTER * last
+        if not reused:
+            hessian = point.hessian(weights)
+            system = program.system(hessian, jacobian)
+            system.load(hessian, jacobian, *nothing, absent, scales)
+            # The least shift keeps flat directions still. A saddle is left for the judge to escape.
+            shift = min(1e-12, last**2)
+            if not system.factor(shift) and system.singular and not system.convexify(1e-10):
+                return None
+            move, change = system.solve(*sides)
         reach = program.reach(move)
         if not reach <= allowed:
             return None
@@ -78,9 +84,10 @@ def _finish(path: Path, active: Array, patience: int) -> tuple[Evaluation, Array
             revisions += 1
             # Revisions mend a few mistakes. Many are mended sooner by going on along the path.
             if max(revisions / _MOST_REVISIONS, wrong.sum() / _MOST_MISTAKES) > patience:
+                path.refuted = guess
                 return None
             active = active ^ wrong
-        elif reach <= _SETTLED or (last < math.inf and reach**3 <= EPSILON * last**2):
+        elif reach <= _SETTLED or EPSILON >= reach * (reach / last) ** (1 if reused else 2) > 0:
             break
         last = math.inf if revised else reach
     weights[1:][rows] = np.maximum(weights[1:][rows], 0.0)

@@ -50,6 +50,8 @@ class Path:
         self._damping = 0.0
         #: The shift for the next wild step. It falls while the steps that it gives are taken whole.
         self._taming = 1 / _WILD
+        #: The latest guess of the active gaps that a few revisions could not mend.
+        self.refuted = np.zeros(0, bool)
         self._centre_duals()
 
     def advance(self, accuracy: float) -> Stop:

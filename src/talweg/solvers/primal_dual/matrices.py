@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from talweg.arrays import Array
+from talweg.linear.compressed import transposed, unchecked
 from talweg.linear.ldl import SparseLDL
 from talweg.linear.lengthy import splu
 
@@ -87,9 +88,9 @@ class SparseSaddle:
         row_starts, row_columns = _pattern(jacobian)
         self._skipped = row_starts[1]
         # The rows of the lower triangle, each ending at the diagonal, are the upper one's columns.
-        lengths = np.r_[
+        lengths = np.append(
             np.bincount(owners[self._lower], minlength=count), np.diff(row_starts)[1:] + 1
-        ]
+        )
         ends = lengths.cumsum()
         self._diagonal, self._owners = ends - 1, np.arange(count + rows).repeat(lengths)
         self._indices = self._owners.copy()
@@ -97,18 +98,18 @@ class SparseSaddle:
         self._coupling = np.flatnonzero(self._indices >= count)
         self._coupling = np.delete(self._coupling, self._diagonal[count:] - len(self._lower))
         self._indices[self._coupling] = row_columns[self._skipped :]
-        parts = np.zeros(ends[-1]), self._indices, np.r_[0, ends]
-        self.upper = sp.csc_matrix(parts, shape=(count + rows, count + rows))
-        self._transposed = self.upper.T
+        parts = np.zeros(ends[-1]), self._indices, np.append(0, ends)
+        self.upper = unchecked(sp.csc_matrix, *parts, (count + rows, count + rows))
+        self._transposed = transposed(self.upper)
         self._factors: Any = None
         self._band: tuple[Array, int] | None = None
 
     def fill(self, hessian: Any, jacobian: Any, scales: Array) -> None:
         data = self.upper.data
-        data[: len(self._lower)] = 0.0 if hessian is None else _stored(hessian)[self._lower]
+        data[: len(self._lower)] = 0.0 if hessian is None else _stored(hessian).take(self._lower)
         data[self._coupling] = _stored(jacobian)[self._skipped :]
-        data *= scales[self._indices]
-        data *= scales[self._owners]
+        data *= scales.take(self._indices)
+        data *= scales.take(self._owners)
 
     def factor(self, diagonal: Array, regularised: Array) -> int:
         data, self._entries = self.upper.data, diagonal

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from talweg.arrays import Array
 from talweg.derivatives.base import Evaluation
 from talweg.forms.smooth import Smooth
-from talweg.linear.compressed import by_row
+from talweg.linear.compressed import QuickRows, owners_of, unchecked, with_entries
 
 #: How many times sizes are handed on, through shared rows, to variables that have none.
 _ROUNDS = 3
@@ -35,13 +35,13 @@ def row_lengths(jacobian: Any, lengths: Array) -> Array:
     """The norm of each row, with each variable measured in its own length."""
     if type(jacobian) is np.ndarray:
         return np.sqrt(np.square(jacobian) @ (lengths * lengths))
-    return np.sqrt(by_row(np.add, jacobian, np.square(jacobian.data * lengths[jacobian.indices])))
+    return np.sqrt(with_entries(jacobian, np.square(jacobian.data)) @ (lengths * lengths))
 
 
 def _each(function: Any, matrix: Any) -> Any:
     if type(matrix) is np.ndarray:
         return function(matrix)
-    return sp.csr_array((function(matrix.data), matrix.indices, matrix.indptr), shape=matrix.shape)
+    return with_entries(matrix, function(matrix.data))
 
 
 def _finite(values: Array) -> Array:
@@ -57,17 +57,21 @@ def chains(form: Smooth, jacobian: Any) -> Array | None:
         return None
     from scipy.sparse.csgraph import connected_components
 
-    rows = sp.csr_array(jacobian)
-    owners = np.arange(rows.shape[0]).repeat(np.diff(rows.indptr))
-    values = np.where(np.r_[False, form.is_equality][owners], rows.data, 0.0)
+    rows = QuickRows.of(jacobian)
+    row_of = owners_of(rows)
+    values = np.where(np.append(False, form.is_equality)[row_of], rows.data, 0.0)
     links = []
     for gap in range(1, _NEIGHBOURS + 1):
         left, right = values[:-gap], values[gap:]
         alike = (abs(left + right) < 0.1 * abs(right)) | (abs(left - right) < 1e-9 * abs(right))
-        first = np.flatnonzero(alike & (owners[gap:] == owners[:-gap]))
+        first = np.flatnonzero(alike & (row_of[gap:] == row_of[:-gap]))
         links.append(rows.indices[np.array([first, first + gap])])
-    ends = np.hstack(links)
-    graph = sp.coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(form.size, form.size))
+    tails, heads = np.hstack(links)
+    if len(tails) < _CHAIN - 1:
+        return None
+    starts = np.append(0, np.bincount(tails, minlength=form.size).cumsum()).astype(heads.dtype)
+    heads = heads[tails.argsort(kind="stable")]
+    graph = unchecked(sp.csr_array, np.ones(len(heads)), heads, starts, (form.size, form.size))
     labels = connected_components(graph, directed=False)[1]
     long = np.bincount(labels)[labels] >= _CHAIN
     return np.where(long, labels, form.size + np.arange(form.size)) if long.any() else None
