@@ -68,7 +68,7 @@ class Squares:
 
         def product(block: slice) -> Array:
             rows, out = matrix.rows(block), np.zeros((size + 1, size))
-            table = np.empty((len(rows), size), kind, "F" if rows.strides[0] == 8 else "C")
+            table: Array = np.empty((len(rows), size), kind, "F" if rows.strides[0] == 8 else "C")
             with np.errstate(all="ignore"):
                 np.subtract(rows, shift, out=table[:, :width])
                 np.subtract(self.responses[block], self.response_means, out=table[:, width:])

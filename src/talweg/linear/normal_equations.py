@@ -280,15 +280,22 @@ class RowGram(NormalEquations):
         if not self.ridged:
             dual = lapack.dpotrs(self.factor, target + lapack.dpotrs(self.factor, image)[0])[0]
             return design.adjoint(self.root * dual)
-        dual = lapack.dpotrs(self.factor, (target - image).T)[0].T  # This way takes batches.
+        x, dual = self._with_dual(target - image, columns)
+        if rows is not None:  # A caller's refinement would only repeat the same solve.
+            x += self._with_dual(target - self.root * design.apply(x) - dual, 0 * columns)[0]
+        return x
+
+    def _with_dual(self, right_side: Array, columns: Array) -> tuple[Array, Array]:
+        """Under a ridge: the solution and its residuals, for one system or a batch."""
+        dual = lapack.dpotrs(self.factor, right_side.T)[0].T
         free_part = columns[..., self.free]
         if len(self.free):
             pull = dual @ self.free_columns + free_part
             free_part = lapack.dpotrs(self.free_factor, pull.T)[0].T
             dual -= free_part @ self.free_solved.T
-        x = self.spread * (columns + design.adjoint(self.root * dual))
+        x = self.spread * (columns + self.design.adjoint(self.root * dual))
         x[..., self.free] = free_part
-        return x
+        return x, dual
 
     def _inverse(self, right_side: Array) -> Array:
         return self.solve(None, right_side)

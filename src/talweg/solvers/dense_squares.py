@@ -45,7 +45,8 @@ def pays(design: Design, support: int = 0, outputs: int = 1) -> bool:
     """
     data = design.blocks[0]
     if isinstance(data, PerOutput):
-        data, outputs, support = data.data, data.outputs, support // data.outputs
+        outputs, data = data.outputs, data.data
+        support //= outputs
     if not isinstance(data, Dense):
         return False
     reach = 60 if data.array.flags.f_contiguous else 200

@@ -99,7 +99,7 @@ class _OnRows:
         found = descent.run(np.vstack([near, x[width:]]).ravel(), factor, tol / 10)
         if found is None:
             return None
-        x = found.reshape(-1, x.shape[1])
+        x = found.reshape(-1, self.table.ridge.shape[1])
         duals = solve_triangular(root, x[:count], check_finite=False)
         features = self.variances[:, None] * data.adjoint_to_columns(duals)
         return np.vstack([features, x[count:]]).ravel()

@@ -7,7 +7,7 @@ from talweg.forms.composite import AS_WRITTEN, Composite, Point
 from talweg.forms.duality import Balance, Survey
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense
-from talweg.linear.normal_equations import NormalEquations, factorise
+from talweg.linear.normal_equations import NormalEquations, RowGram, factorise
 from talweg.solvers import dense_squares, working_set
 from talweg.solvers.driver import Driver
 
@@ -41,6 +41,7 @@ def solve(
     # Large, tall and well conditioned: the first solve is good to 1e-13, and passes are dear.
     is_settled = design.stored_size() > 1e6 and design.count > design.width and not design.is_sparse
     is_settled &= equations.full_rank and equations.condition < 30
+    is_settled |= isinstance(equations, RowGram) and equations.ridged  # It refines by itself.
     for _ in range(0 if is_settled else _MOST_REFINEMENTS):
         if driver.out_of_time():
             break

@@ -219,6 +219,8 @@ class Descent:
         ridge_slope, ridge_curvature = x @ pull, direction @ pull
         weighted = loss.weights * change
         ridge_slope -= weighted @ spread(loss.target, len(u)) if loss.has_target else 0.0
+        curvature: Any
+        now: Any
         low, high, length, now, moved = 0.0, math.inf, 0.0, slope, math.inf
         for _ in range(60):
             if isinstance(curvatures, Coupled):
