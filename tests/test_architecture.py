@@ -10,8 +10,8 @@ import talweg
 ROOT = Path(talweg.__file__).parent
 ROWS = """
     arrays errors interrupts loading results kernels linear functions derivatives forms solvers
-    expressions reformulate routes stats inference explanation attempts solving
-    running sweeping blockwise expectations continuum problem transforms
+    expressions reformulate routes stats inference explanation attempts candidates
+    solving running sweeping blockwise expectations continuum problem transforms
 """
 RANKS = {name: rank for rank, name in enumerate(ROWS.split())}
 RANKS["relaxation"] = RANKS["problem"]  # A relaxation is a Problem, and a Problem makes one.

@@ -321,7 +321,7 @@ class Stalling(Plan):
     name = algorithm = "stalling"
 
     def __init__(self, model):
-        self.size = model.layout.size
+        self.model, self.size = model, model.layout.size
 
     def recognised(self):
         return "anything"

@@ -9,7 +9,7 @@ import numpy as np
 
 from talweg.errors import ConvergenceWarning, ModelError
 from talweg.linear.threads import own_threads
-from talweg.results.certificate import Status
+from talweg.results.certificate import UNFINISHED
 from talweg.results.result import Result
 from talweg.solvers.driver import Driver
 
@@ -42,7 +42,7 @@ def driving(
 
 def warn_unfinished(results: list[Result]) -> None:
     """Call it from the function that the user called, so that the warning names their line."""
-    unfinished = [r for r in results if r.status in (Status.LIMIT, Status.FAILED)]
+    unfinished = [r for r in results if r.status in UNFINISHED]
     if unfinished:
         share = f" for {len(unfinished)} of {len(results)} values" if len(results) > 1 else ""
         first = unfinished[0]

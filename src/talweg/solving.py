@@ -5,7 +5,8 @@ from typing import Any
 
 from talweg import routes
 from talweg.arrays import Array
-from talweg.attempts import Attempt, best, candidates, cut_short
+from talweg.attempts import Attempt, best, cut_short
+from talweg.candidates import candidates
 from talweg.errors import ModelError, UnsupportedModelError
 from talweg.explanation import Explanation, explain
 from talweg.expressions.constraints import Constraint

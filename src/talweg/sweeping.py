@@ -10,7 +10,7 @@ import numpy as np
 
 from talweg import routes
 from talweg.arrays import Array
-from talweg.attempts import UNFINISHED, restored, zero_filled
+from talweg.attempts import zero_filled
 from talweg.errors import ModelError
 from talweg.expressions import data
 from talweg.expressions.constraints import Constraint
@@ -26,12 +26,13 @@ from talweg.reformulate.sparsity.counts import weighs_counts
 from talweg.reformulate.steps.reduction import Reduction
 from talweg.reformulate.steps.step import depends
 from talweg.reformulate.terms import Terms
-from talweg.results.certificate import Status
+from talweg.results.certificate import UNFINISHED, Status
 from talweg.results.result import Result
 from talweg.routes.fitting import PenaltyPath, WorkingSet
 from talweg.routes.generalised import largest_useful_weight
 from talweg.routes.low_rank import default_span
 from talweg.routes.plan import Outcome
+from talweg.routes.reduced import restored
 from talweg.routes.splitting import largest_levelling_weight
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method

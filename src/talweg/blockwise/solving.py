@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from talweg.arrays import Array
-from talweg.attempts import UNFINISHED, zero_filled
+from talweg.attempts import zero_filled
 from talweg.explanation import Explanation, explain
 from talweg.forms.blockwise import Interrupted
 from talweg.inference.blockwise import BlockFit
@@ -16,7 +16,7 @@ from talweg.reformulate import blockwise
 from talweg.reformulate.by_rows import ByRows
 from talweg.reformulate.given_start import Start, starting_point
 from talweg.reformulate.model import Declined
-from talweg.results.certificate import Status
+from talweg.results.certificate import UNFINISHED, Status
 from talweg.results.result import Result
 from talweg.results.traffic import Traffic
 from talweg.routes.blockwise import (

@@ -22,7 +22,7 @@ from talweg.expressions.fields import (
     named,
     together,
 )
-from talweg.results.certificate import Status
+from talweg.results.certificate import UNFINISHED
 from talweg.results.result import Result
 
 
@@ -175,7 +175,7 @@ class FunctionResult(Result):
         if not self._other:
             self._other.append(self._compared(self))
         other = self._other[0]
-        if other._values is None or other.status in (Status.LIMIT, Status.FAILED):
+        if other._values is None or other.status in UNFINISHED:
             raise NoValueError(
                 f"The error is unknown: on a finer mesh the status is {other.status!r}. "
                 f"{other.message}"

@@ -31,6 +31,10 @@ class Status(StrEnum):
         return repr(self.value)
 
 
+#: The statuses that show nothing, so that another method is worth a try.
+UNFINISHED = Status.LIMIT, Status.FAILED
+
+
 @dataclass(frozen=True)
 class Certificate:
     """Evidence recomputed from the user's data."""
@@ -60,7 +64,7 @@ class Certificate:
 
 @dataclass(frozen=True, kw_only=True)
 class SampledCertificate(Certificate):
-    """For an expectation: its value at the solution, estimated from batches that had no say in it."""
+    """For an expectation: its value at the solution, estimated on batches with no say in it."""
 
     interval: tuple[float, float]
     confidence: float

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from talweg.errors import ModelError
 from talweg.loading import importing, load
 from talweg.reformulate.model import Declined, Model
-from talweg.reformulate.split.recognition import large_image
 from talweg.routes.plan import Plan
 from talweg.solvers.method import Method
 
@@ -72,14 +71,16 @@ def check(method: Method | str | None) -> None:
         )
 
 
-def plans(model: Model, method: Method | str | None, declined: dict[str, str]) -> Iterator[Plan]:
+def plans(
+    model: Model, method: Method | str | None, declined: dict[str, str], only: str | None = None
+) -> Iterator[Plan]:
     """The plans of those `ROUTES` that accept `model`. The others' reasons go into `declined`."""
     for name, route in ROUTES.items():
-        if method in (None, name):
+        if method in (None, name) and only in (None, name):
             try:
-                if method is None and name == "conic" and (cost := large_image(model)):
-                    raise Declined(cost)
                 plan = route(model)
+                if method is None and (cost := plan.too_costly()):
+                    raise Declined(cost)
             except Declined as reason:
                 declined[name] = str(reason)
             else:

@@ -14,7 +14,8 @@ from talweg.reformulate import affine, conic
 from talweg.reformulate.conic.centring import moved_origin
 from talweg.reformulate.curvature import Convexity, coefficient_signs, revised
 from talweg.reformulate.model import Declined, Model
-from talweg.results.certificate import ROUNDING, Status
+from talweg.reformulate.split.recognition import large_image
+from talweg.results.certificate import ROUNDING, UNFINISHED, Status
 from talweg.routes.conflicts import conflict_of, evident_conflict
 from talweg.routes.plan import Outcome, Plan
 from talweg.solvers.conic import conflict_near, solve
@@ -37,6 +38,9 @@ class ConeProgram(Plan):
     @cached_property
     def plain(self) -> conic.Lowered:
         return conic.lower(self.model)
+
+    def too_costly(self) -> str:
+        return large_image(self.model)
 
     def recognised(self) -> str:
         form = self.plain.form
@@ -169,7 +173,7 @@ def _quiet(driver: Driver) -> Driver:
 
 
 def _is_unproved(answer: ConicAnswer) -> bool:
-    return answer.status in (Status.LIMIT, Status.FAILED)
+    return answer.status in UNFINISHED
 
 
 def _is_blurred(answer: ConicAnswer, tol: float) -> bool:

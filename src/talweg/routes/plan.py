@@ -9,7 +9,7 @@ from talweg.arrays import Array
 from talweg.forms.smooth import Expansion
 from talweg.reformulate.affine import Call
 from talweg.reformulate.model import Declined, Model
-from talweg.results.certificate import Status
+from talweg.results.certificate import UNFINISHED, Status
 from talweg.results.conflict import Conflict
 from talweg.solvers.driver import Driver
 
@@ -41,6 +41,14 @@ class Outcome(NamedTuple):
     #: Derivatives that standard errors would otherwise take again.
     expansion: Expansion | None = None
 
+    @property
+    def doubt(self) -> str:
+        """Why another route should be tried, as the end of a sentence; empty if it need not be."""
+        if self.status not in UNFINISHED:
+            return ""
+        gap = f", at a relative gap of {self.gap:.1e}" if self.gap < math.inf else ""
+        return f"failed its certificate{gap}"
+
     @staticmethod
     def failed(cause: str) -> "Outcome":
         return Outcome(Status.FAILED, None, -math.inf, math.inf, message=cause)
@@ -70,6 +78,10 @@ class Plan(ABC):
 
     @abstractmethod
     def solve(self, start: Array | None, driver: Driver) -> Outcome: ...
+
+    def too_costly(self) -> str:
+        """Why the route should take this model only if it is named; empty if it may anyway."""
+        return ""
 
     def can_mend(self, x: Array) -> bool:
         """Whether a point near `x` is plainly feasible, so that no conflict need be sought."""

@@ -19,7 +19,6 @@ from talweg.loading import importing
 from talweg.reformulate.affine import Affine, weights_of
 from talweg.reformulate.model import Declined, Layout, Model
 from talweg.results.certificate import ROUNDING, Status, relative_gap
-from talweg.routes.conflicts import evident_conflict
 from talweg.routes.plan import Outcome, Plan
 from talweg.solvers.driver import Driver
 
@@ -47,8 +46,6 @@ class TallNewton(Plan):
         excesses = [each.excess for each in model.conditions]
         if any(each.calls for each in excesses) or sum(e.size for e in excesses) > _MOST_ROWS:
             raise Declined("the constraints are not few and linear")
-        if evident_conflict(model, {}) is not None:
-            raise Declined("some constraints contradict each other")
         with importing:
             from talweg.routes.local.descent import DescentRoute
             from talweg.routes.local.primal_dual import PrimalDualRoute

@@ -10,14 +10,13 @@ import scipy.sparse as sp
 
 from talweg.arrays import Array
 from talweg.forms.smooth import LocalAnswer, Smooth
-from talweg.results.certificate import Status
+from talweg.results.certificate import UNFINISHED
 from talweg.solvers.driver import Driver
 
 #: The share of a row's terms below which a coordinate adds nothing to it.
 _UNFELT = 1e-10
 #: Only coordinates this small are looked into beforehand, which spares other solves the cost.
 _SUSPECT = 1e-13
-_UNFINISHED = Status.LIMIT, Status.FAILED
 
 
 def searched(
@@ -30,13 +29,13 @@ def searched(
     if (suspects := (abs(start) < _SUSPECT) & (start != 0)).any():
         start = _swept(form(), start, suspects, surely=True)
     answer = search(start, driver)
-    if answer.status not in _UNFINISHED or driver.limit_reached() or not start.any():
+    if answer.status not in UNFINISHED or driver.limit_reached() or not start.any():
         return answer
     swept = _swept(form(), start, start != 0, surely=False)
     if (swept == start).all():
         return answer
     other = search(swept, driver)
-    return answer if other.status in _UNFINISHED else other
+    return answer if other.status in UNFINISHED else other
 
 
 @np.errstate(all="ignore")

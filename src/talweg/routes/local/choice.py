@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from talweg.reformulate.model import Declined, Model
-from talweg.reformulate.split.recognition import large_image
 from talweg.routes.local import descent, gauss_newton, manifold, primal_dual
 from talweg.routes.local.plan import LocalPlan
 from talweg.solvers.method import Method
@@ -23,15 +22,14 @@ def local_plans(
     model: Model, method: Method | str | None, declined: dict[str, str], routes: Routes = DESCENDING
 ) -> Iterator[LocalPlan]:
     """The plans of those `routes` that `method` allows and that accept `model`."""
-    cost = large_image(model) if method is None else ""
     for route in routes:
         settings = route.methods.get(method) if isinstance(method, str) else method
         asked = method if settings is None else settings.route
         if asked == route.name or (method is None and route.automatic):
             try:
-                if cost and route is primal_dual.PrimalDualRoute:
-                    raise Declined(cost)
                 plan = route(model, settings)
+                if method is None and (cost := plan.too_costly()):
+                    raise Declined(cost)
             except Declined as reason:
                 declined[route.name] = str(reason)
             else:

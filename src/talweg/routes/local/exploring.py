@@ -9,8 +9,7 @@ from talweg.errors import ModelError
 from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.reformulate.model import limits
 from talweg.reformulate.smooth.start import defined_start
-from talweg.results.certificate import Status
-from talweg.routes.conflicts import evident_conflict
+from talweg.results.certificate import UNFINISHED
 from talweg.routes.local.plan import LocalPlan
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
@@ -24,8 +23,6 @@ class ExploringPlan(LocalPlan):
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
         """A start outside the model's domain is an error only if no other point is inside."""
-        if (conflict := evident_conflict(self.model, {})) is not None:
-            return Outcome.infeasible(conflict)
         point, fault = self.completed(start)
         answer = self.search(point, driver)
         if fault is not None and answer.message == NOWHERE_DEFINED:
@@ -46,7 +43,7 @@ class ExploringPlan(LocalPlan):
         for plan in self.plans:
             driver.history = []
             answers.append(answer := plan.search(start, driver))
-            if answer.status not in (Status.LIMIT, Status.FAILED):
+            if answer.status not in UNFINISHED:
                 return answer
             if driver.limit_reached():
                 break

@@ -8,7 +8,7 @@ from talweg.arrays import Array
 from talweg.forms.orthogonal import Frame
 from talweg.reformulate.model import Model, limits
 from talweg.reformulate.orthogonal.constraints import orthogonality
-from talweg.results.certificate import Status
+from talweg.results.certificate import UNFINISHED, Status
 from talweg.routes.plan import Outcome
 from talweg.solvers.driver import Driver
 
@@ -51,5 +51,5 @@ def _independent(model: Model, frame: Frame, given: Array, random: np.random.Gen
 
 
 def _rank(outcome: Outcome) -> tuple[bool, float]:
-    unfinished = outcome.status in (Status.LIMIT, Status.FAILED)
+    unfinished = outcome.status in UNFINISHED
     return unfinished, np.inf if outcome.objective is None else outcome.objective

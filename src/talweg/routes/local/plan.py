@@ -12,7 +12,6 @@ from talweg.reformulate.model import Model, limits
 from talweg.reformulate.smooth.lowering import lower
 from talweg.reformulate.smooth.start import defined_start
 from talweg.results.certificate import Status
-from talweg.routes.conflicts import evident_conflict
 from talweg.routes.plan import Outcome, Plan
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
@@ -38,8 +37,6 @@ class LocalPlan(Plan):
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
         """`start` is NaN where the user gave none."""
         model = self.model
-        if (conflict := evident_conflict(model, {})) is not None:
-            return Outcome.infeasible(conflict)
         if start is None or np.isnan(start).any():
             return self.outcome(self.search(defined_start(model, start), driver))
         # The solver evaluates a given start anyway, so that is looked into only if it fails.

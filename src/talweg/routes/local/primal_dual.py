@@ -11,7 +11,8 @@ from talweg.reformulate.curvature import Convexity, revised
 from talweg.reformulate.model import Condition, Declined, Model
 from talweg.reformulate.smooth.kinks import Smoothed, kinks_of
 from talweg.reformulate.smooth.lowering import lower
-from talweg.results.certificate import Status
+from talweg.reformulate.split.recognition import large_image
+from talweg.results.certificate import UNFINISHED, Status
 from talweg.routes.conic import ConeProgram
 from talweg.routes.local.frames import over_frames
 from talweg.routes.local.plan import LocalPlan
@@ -37,6 +38,9 @@ class PrimalDualRoute(LocalPlan):
         super().__init__(model, method)
         self.kinks, self.nearby = kinks_of(model), isinstance(method, Nearby)
 
+    def too_costly(self) -> str:
+        return large_image(self.model)
+
     def recognised(self) -> str:
         counts = [0, 0]
         for condition in self.model.conditions:
@@ -48,11 +52,7 @@ class PrimalDualRoute(LocalPlan):
         return f"{text}, with kinks rewritten as constraints" if self.kinks else text
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
-        model = self.model
-        lowest, highest = (0.0, 0.0) if model.box is None else model.box.limits
-        if np.any((lowest > highest) | (lowest == np.inf) | (highest == -np.inf)):
-            return self._refuted(driver) or Outcome.failed("The bounds leave no point.")
-        outcome = over_frames(model, start, partial(super().solve, driver=driver), driver)
+        outcome = over_frames(self.model, start, partial(super().solve, driver=driver), driver)
         if (
             outcome.status != Status.FAILED and outcome.violation <= driver.tol
         ) or driver.limit_reached():
@@ -76,7 +76,7 @@ class PrimalDualRoute(LocalPlan):
             return first
         thorough = self.model.remember(partial(Smoothed, thorough=True), "thoroughly smoothed")
         second = _solve_smoothed(thorough, first.x, driver)
-        if second.status not in (Status.LIMIT, Status.FAILED):
+        if second.status not in UNFINISHED:
             return second
         return min(first, second, key=partial(shortfall, tol=driver.tol))
 

@@ -17,7 +17,7 @@ from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.smooth.start import defined_start
 from talweg.reformulate.sparsity.counts import Counts
 from talweg.reformulate.steps.point import Values
-from talweg.results.certificate import Status
+from talweg.results.certificate import UNFINISHED, Status
 from talweg.routes.conflicts import unless_conflicting
 from talweg.routes.local.choice import local_plans
 from talweg.routes.plan import Outcome, Plan
@@ -129,7 +129,7 @@ class Refits:
             except ModelError as undefined:  # As the logarithm of an entry that is held at zero.
                 return Outcome.failed(str(undefined))
             self.work += (len(driver.history) + _SETTING_UP) * self._iteration_work
-            if outcome.status not in (Status.LIMIT, Status.FAILED) or driver.out_of_time():
+            if outcome.status not in UNFINISHED or driver.out_of_time():
                 return outcome
             outcomes.append(outcome)
         return min(outcomes[::-1], key=lambda each: (each.entries is None, each.gap))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from talweg.forms.conic import Conic, ConicAnswer
-from talweg.results.certificate import Status
+from talweg.results.certificate import UNFINISHED, Status
 from talweg.solvers.conic.attempts import Budget
 from talweg.solvers.conic.horizon import Horizon, horizon
 from talweg.solvers.conic.verdict import verdict
@@ -28,7 +28,7 @@ _UNBOUNDED = (
 def solve(form: Conic, driver: Driver) -> ConicAnswer:
     budget = Budget(driver)
     answer = verdict(form, budget)
-    if answer.status not in (Status.LIMIT, Status.FAILED):
+    if answer.status not in UNFINISHED:
         return answer
     with np.errstate(all="ignore"):
         if budget.out_of_time() or (far := horizon(form, budget)) is None:
