@@ -13,7 +13,7 @@ import talweg as tw
 from talweg import estimators
 from talweg.errors import ModelError
 from talweg.linear import row_blocks
-from talweg.regression import dealing
+from talweg.regression import Validation, dealing
 
 da = pytest.importorskip("dask.array")
 
@@ -56,6 +56,11 @@ def test_an_estimator_fits_dask_arrays_as_it_does_numpy(estimator, y):
     assert isinstance(predicted, da.Array)
     assert predicted.dtype == expected.predict(X).dtype
     assert predicted.compute().ravel().tolist() == pytest.approx(found.predict(X).ravel().tolist())
+
+
+def test_errors_that_differ_by_rounding_choose_the_simplest_model():
+    errors = np.array([[2.0], [1.0 + 2e-16], [1.0], [1.5]]).repeat(2, axis=1)
+    assert Validation(None, None, np.array([4.0, 3.0, 2.0, 1.0]), errors, "min").alpha == 3
 
 
 def test_a_dask_frame_keeps_its_names():

@@ -72,11 +72,12 @@ def _collected(sample: Sample, refusal: UnsupportedModelError, options: Namespac
     """Only a single file is taken into memory without being asked."""
     if not isinstance(sample.data, BlockData):
         raise refusal
+    cause = str(refusal).split(". ")[0].rstrip(".")  # The rest is advice for programs.
     if options.scheduler is not None or os.path.isdir(options.file):
         size = 8 * sample.data.count * sample.data.width / 1e6
         instead = " in place of --scheduler" * (options.scheduler is not None)
-        raise ModelError(f"{refusal} To fit it whole ({size:,.0f} MB), give --in-memory{instead}.")
-    terminal.note(f"{refusal} The whole file is taken into memory.")
+        raise ModelError(f"{cause}. To fit it whole ({size:,.0f} MB), give --in-memory{instead}.")
+    terminal.note(f"{cause}. The whole file is taken into memory.")
     return sample.in_memory()
 
 

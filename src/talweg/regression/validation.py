@@ -21,6 +21,8 @@ from talweg.regression.specification import Specification
 
 #: The most coefficients, or scores, that are held at once while scoring a path.
 _BATCH = 4_000_000
+#: Errors that differ by less than this share are equal, as on a path that stays at one vertex.
+_TIE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,8 @@ class Validation:
     @cached_property
     def chosen(self) -> int:
         means = self.errors.mean(axis=1)
-        best = int(means.argmin())
+        least = means.min()
+        best = int(np.argmax(means <= least + _TIE * abs(least)))
         if self.rule == "min" or len(self.folds) < 2 or not np.isfinite(means[best]):
             return best
         standard_error = self.errors[best].std(ddof=1) / len(self.folds) ** 0.5
