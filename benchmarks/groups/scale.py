@@ -87,8 +87,11 @@ class Glm(NamedTuple):
         return self._replace(design=design, response=response)
 
 
-def glm(family, correlation, count=1_000_000, **penalty):
+def glm(family, correlation, count=1_000_000, is_hard=False, **penalty):
+    """In a hard one, each column is mostly like the last, and the signal is strong."""
     rng, design, score = large_table.draw(0, count, 40, correlation)
+    if is_hard:
+        design, score = design.cumsum(axis=1) / np.arange(1, 41) ** 0.5, 4 * score
     design[:, -1] = 1.0
     if family == "Logistic":
         response = score - 0.5 + rng.logistic(size=count) > 0
@@ -103,6 +106,21 @@ class GlmRow(Row):
 
     def load(self, folder):
         return self().in_dask()
+
+
+class ClusterRow(GlmRow):
+    """On two worker processes, which last as long as the side's own process does."""
+
+    def load(self, folder):
+        from distributed import wait
+
+        _cluster()
+        task = super().load(folder)
+        wait([task.design, task.response])
+        return task
+
+
+_cluster = cache(large_table.local_cluster)
 
 
 def objective(task, x):
@@ -160,29 +178,31 @@ def score_glm(task, answer):
     return Score(objectives=[objective(task, answer["x"])], note=note)
 
 
-_MANY = (4, 5, 6, 8, 10, 13, 16, 20, 26, 34, 45, 60, 100)
 PEERS = [
     peer("newton", (1, 2, 3, 4, 5, 6, 7, 8), lambda task: not (task.l1 or task.l2)),
-    peer("lbfgs", _MANY),
-    peer("proximal_grad", _MANY, lambda task: task.l1 > 0),
-    peer("admm", _MANY, lambda task: task.l1 > 0),
+    peer("lbfgs", (2, 3, 4, 5, 6, 8, 10, 14, 20, 28, 40, 60), lambda task: not task.l1),
+    peer("proximal_grad", (15, 30, 50, 80, 130, 200), lambda task: task.l1 > 0),
+    peer("admm", (4, 8, 16, 32), lambda task: task.l1 > 0),
 ]
 
 
-def glm_row(*model, **penalty):
-    data = partial(glm, *model, **penalty)
+def glm_row(*model, kind=GlmRow, **options):
+    data = partial(glm, *model, **options)
     small = lambda: data(count=8000).in_dask()  # noqa: E731
-    return GlmRow(data, modelled, PEERS, score_glm, miniature=small)
+    return kind(data, modelled, PEERS, score_glm, miniature=small)
 
 
 ROWS = {
     "Dask logistic, 1,000,000 x 40": glm_row("Logistic", 0.5),
     "Dask ridge logistic, independent columns": glm_row("Logistic", 0.0, l2=1e-3),
-    "Dask L1 logistic": glm_row("Logistic", 0.5, l1=3e-3),
+    "Dask ridge logistic, chained columns": glm_row("Logistic", 0.0, is_hard=True, l2=1e-5),
+    "Dask L1 logistic, 200,000 x 40": glm_row("Logistic", 0.5, count=200_000, l1=3e-3),
     "Dask Poisson": glm_row("Poisson", 0.5),
-    "Dask lasso": glm_row("Normal", 0.5, l1=2e-2),
+    "Dask lasso, 200,000 x 40": glm_row("Normal", 0.5, count=200_000, l1=2e-2),
     "4 GB memory map, lasso path of 100": table_row("lasso_path", most_passes=3),
     "4 GB memory map, logistic": table_row("logistic", is_logistic=True, most_passes=10),
     "4 GB of Parquet, talweg fit --cv 5": table_row("command"),
     "4 GB of Parquet, talweg fit --cv 5 --scheduler": table_row("command_on_cluster"),
+    # Last, since its clusters stay.
+    "Dask logistic on two workers": glm_row("Logistic", 0.5, kind=ClusterRow),
 }
