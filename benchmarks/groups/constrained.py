@@ -1,4 +1,4 @@
-"""Large sparse nonlinear programs. Each model is written once, for talweg, CasADi and NumPy."""
+"""Nonlinear programs, mostly sparse. Each model is written once, for talweg, CasADi and NumPy."""
 
 from collections.abc import Callable
 from functools import partial
@@ -89,6 +89,42 @@ def heated_plate(size: int) -> Program:
     return Program(model, np.repeat([0.0, 3.0], count), lower, upper)
 
 
+def four_variables() -> Program:
+    """Hock and Schittkowski's problem 71."""
+
+    def model(lib: Any, x: Any) -> Any:
+        cost = x[0] * x[3] * (x[0] + x[1] + x[2]) + x[2]
+        return cost, [lib.sum(x**2) - 40], [25 - x[0] * x[1] * x[2] * x[3]]
+
+    return Program(model, np.array([1.0, 5, 5, 1]), 1.0, 5.0)
+
+
+def as_for_scipy(task: Program) -> dict[str, Any]:
+    """The arguments of `minimize` for `four_variables`: plain functions, with no derivatives."""
+    return {
+        "fun": lambda x: x[0] * x[3] * (x[0] + x[1] + x[2]) + x[2],
+        "x0": task.start,
+        "bounds": [(task.lower, task.upper)] * 4,
+        "constraints": [
+            {"type": "eq", "fun": lambda x: np.sum(x**2) - 40},
+            {"type": "ineq", "fun": lambda x: x[0] * x[1] * x[2] * x[3] - 25},
+        ],
+    }
+
+
+def our_minimize(task: Program) -> Answer:
+    import talweg as tw
+
+    result = tw.minimize(**as_for_scipy(task))
+    return {"x": result.x, "status": result.talweg_status}
+
+
+def slsqp(task: Program, tol: float) -> Answer:
+    from scipy.optimize import minimize
+
+    return {"x": minimize(**as_for_scipy(task), method="SLSQP", tol=tol).x}
+
+
 #: NumPy's functions also build talweg's expressions.
 NUMPY = SimpleNamespace(sin=np.sin, exp=np.exp, sqrt=np.sqrt, sum=np.sum, matrix=lambda m: m)
 
@@ -154,3 +190,6 @@ ROWS = {
     for name, (build, sizes) in KINDS.items()
     for size in sizes
 }
+ROWS["Hock-Schittkowski 71, tw.minimize"] = Row(
+    four_variables, our_minimize, [Peer("scipy", "SLSQP", slsqp, tolerances=ladder(-3, -12))], score
+)

@@ -40,7 +40,7 @@ def spectrum(t: Any, p: Any) -> Any:
     return p[0] + p[1] * t + p[2] * t**2 + lines
 
 
-def tall(model: Any, truth: list[float], points: int = POINTS) -> list[Curve]:
+def noisy(model: Any, truth: list[float], points: int = POINTS) -> list[Curve]:
     random, t = np.random.default_rng(0), np.linspace(0, 10, points)
     y = model(t, truth) + 0.05 * random.standard_normal(points)
     return [Curve(model, t, y, truth * (1 + random.uniform(-0.08, 0.08, len(truth))))]
@@ -83,6 +83,13 @@ def least_squares(method: str, curve: Curve, tol: float) -> Any:
     return least_squares(curve.residuals, curve.start, method=method, **options).x
 
 
+def minpack(curve: Curve, tol: float) -> Any:
+    """What SciPy's `curve_fit` calls. It has less overhead than `least_squares`."""
+    from scipy.optimize import leastsq
+
+    return leastsq(curve.residuals, curve.start, ftol=tol, xtol=tol, maxfev=UNLIMITED)[0]
+
+
 def lmfit_leastsq(curve: Curve, tol: float) -> Any:
     import lmfit
 
@@ -107,21 +114,22 @@ def by_digits(curves: list[Curve], answer: Answer) -> Score:
 
 def peers(tolerances: tuple[float, ...]) -> list[Peer]:
     fits = [("scipy", f"least_squares {m}", partial(least_squares, m)) for m in ("lm", "trf")]
-    fits.append(("lmfit", "leastsq", lmfit_leastsq))
+    fits += [("scipy", "leastsq", minpack), ("lmfit", "leastsq", lmfit_leastsq)]
     return [Peer(*names, each(fit), tolerances=tolerances) for *names, fit in fits]
 
 
-def tall_row(model: Any, truth: list[float]) -> Row:
-    data, miniature = partial(tall, model, truth), partial(tall, model, truth, 200)
+def noisy_row(model: Any, truth: list[float], points: int = POINTS) -> Row:
+    data, miniature = partial(noisy, model, truth, points), partial(noisy, model, truth, 200)
     return Row(data, with_talweg, peers(ladder(-2, -12)), by_objective, miniature=miniature)
 
 
 ROWS = {
-    "damped wave, 150,000 points, 5 parameters": tall_row(ringing, [2, 0.3, 3, 0.8, 0.5]),
-    "two peaks on a decay, 150,000 points, 8 parameters": tall_row(
+    "damped wave, 50 points, 5 parameters": noisy_row(ringing, [2, 0.3, 3, 0.8, 0.5], 50),
+    "damped wave, 150,000 points, 5 parameters": noisy_row(ringing, [2, 0.3, 3, 0.8, 0.5]),
+    "two peaks on a decay, 150,000 points, 8 parameters": noisy_row(
         peaks_on_a_decay, [3, 0.4, 2, 3.5, 0.8, 1.5, 6.5, 0.9]
     ),
-    "four lines on a baseline, 150,000 points, 15 parameters": tall_row(
+    "four lines on a baseline, 150,000 points, 15 parameters": noisy_row(
         spectrum, [1, -0.2, 0.02, 2, 1.5, 0.4, 3, 3.8, 0.5, 1.5, 6, 0.6, 2.5, 8.4, 0.7]
     ),
     "NIST nonlinear regression, 54 fits": Row(

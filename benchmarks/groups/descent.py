@@ -47,6 +47,13 @@ def scipy_lbfgsb(start, tol, memory):
     return {"x": minimize(with_gradient, start, jac=True, method="L-BFGS-B", options=options).x}
 
 
+def scipy_plain(start, tol, method):
+    """With no gradient, as talweg gets none: that costs little on a few variables."""
+    from scipy.optimize import minimize
+
+    return {"x": minimize(rosenbrock, start, method=method, tol=tol).x}
+
+
 def score(start, answer):
     """The minimum is zero."""
     return Score(error=float(rosenbrock(np.asarray(answer["x"]))))
@@ -67,7 +74,12 @@ def row(size, ours):
     )
 
 
+_PLAIN = [
+    Peer("scipy", method, partial(scipy_plain, method=method), tolerances=ladder(-3, -12))
+    for method in ("SLSQP", "L-BFGS-B", "BFGS", "Nelder-Mead")
+]
 ROWS = {
+    "Rosenbrock, 2 variables, tw.minimize": Row(partial(classic_start, 2), traced, _PLAIN, score),
     "Rosenbrock, 100 variables": row(100, modelled),
     "Rosenbrock, 100 variables, tw.minimize": row(100, traced),
     "Rosenbrock, 100 variables, L-BFGS": row(100, partial(modelled, method="lbfgs")),
