@@ -127,6 +127,18 @@ def test_ridge_outputs_match_the_normal_equations(shape, unit):
         assert np.allclose(intercepts, weights @ (Y - A @ expected) / weights.sum(), 1e-7, 0)
 
 
+@pytest.mark.parametrize("ridge", [1e-6, 1e-12])
+def test_a_slight_ridge_on_wide_data_gives_the_shortest_exact_fit(ridge):
+    rng = np.random.default_rng(9)
+    A, x, c = design("wide", rng), tw.Variable(1500), tw.Variable()
+    y = rng.standard_normal(len(A))
+    problem = tw.Problem(minimize=tw.sum_squares(A @ x + c - y) + ridge * tw.sum_squares(x))
+    result, shortest = problem.solve(), np.linalg.lstsq(A - A.mean(axis=0), y - y.mean())[0]
+    assert (result.status, result.method) == ("optimal", "least-squares")
+    assert result.certificate.bound == pytest.approx(ridge * shortest @ shortest, rel=1e-6, abs=0)
+    assert np.allclose(result[x], shortest, 0, 1e-9)
+
+
 @pytest.mark.parametrize("kind", ["tall", "single", "awkward"])
 @pytest.mark.parametrize("outputs", [(), (3,)])
 def test_a_tall_lasso_has_the_gap_that_it_claims(kind, outputs):

@@ -73,10 +73,12 @@ class Survey:
         balance: Balance = Balance.INTERCEPT,
         equations: NormalEquations | None = None,
         multipliers: Array | None = None,
+        slopes: Array | None = None,
     ) -> None:
         """`equations` may spare a factorisation: they are those of the columns to balance.
 
-        `multipliers` are the equalities', a row for each point.
+        `multipliers` are the equalities', a row for each point. The dual vector starts from the
+        loss's derivatives, unless other `slopes` are given.
         """
         self.multipliers = multipliers
         self.form, self.part, self.x, self.strength, self.balance = form, part, x, strength, balance
@@ -90,6 +92,8 @@ class Survey:
             self.slopes = self.slopes.copy()
         #: For each point once it is certified, the factor on the dual vector that proves it.
         self.scale = np.ones((len(x), 1))
+        if slopes is not None:
+            self.slopes = slopes
         #: How a Newton step on the balanced coordinates would change `u`.
         self.drift: PerEntry = 0.0
         self.full_rank = True

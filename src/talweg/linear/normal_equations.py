@@ -285,6 +285,12 @@ class RowGram(NormalEquations):
             x += self._with_dual(target - self.root * design.apply(x) - dual, 0 * columns)[0]
         return x
 
+    def residuals(self, rows: Array, columns: Array) -> Array:
+        """Under a ridge, rows - A @ solution where there is weight, found without subtracting."""
+        image = self.design.apply(self.spread * columns)
+        dual = self._with_dual(self.root * (rows - image), columns)[1]
+        return dual / np.where(self.root > 0, self.root, np.inf)
+
     def _with_dual(self, right_side: Array, columns: Array) -> tuple[Array, Array]:
         """Under a ridge: the solution and its residuals, for one system or a batch."""
         dual = lapack.dpotrs(self.factor, right_side.T)[0].T

@@ -1,5 +1,7 @@
 """Linear least squares and ridge: one factorisation, then iterative refinement."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from talweg.arrays import EPSILON, Array, spread
@@ -60,14 +62,28 @@ def solve(
     if level not in (1, -1) and not equations.full_rank:
         x = _shorten(equations, x, level)
 
-    for balance in Balance.INTERCEPT, Balance.UNPENALISED:
-        known = None if penalty.l2.any() else equations
-        survey = Survey(form, form.whole(), x[None], AS_WRITTEN, balance, known)
+    for survey in _surveys(form, x, equations):
         point = survey.points(1, *survey.certify(driver.tol, thorough=True))[0]
         if point.gap <= driver.tol or driver.out_of_time():
             break
     driver.record(point.objective, point.gap)
     return point
+
+
+def _surveys(form: Composite, x: Array, equations: NormalEquations) -> Iterator[Survey]:
+    """With ever dearer dual vectors."""
+    loss, at = form.loss, (form, form.whole(), x[None], AS_WRITTEN)
+    yield (plain := Survey(*at))
+    slopes = None
+    if isinstance(equations, RowGram) and equations.ridged:
+        # Under a slight ridge the fit is so close that its own residuals are mostly rounding.
+        residuals = equations.residuals(loss.response(form.design.count), -form.penalty.linear)
+        slopes = np.where(
+            equations.root > 0, loss.target - 2 * loss.scale * residuals, plain.slopes
+        )
+    yield Survey(
+        *at, Balance.UNPENALISED, None if form.penalty.l2.any() else equations, None, slopes
+    )
 
 
 def _shorten(equations: NormalEquations, x: Array, level: float) -> Array:

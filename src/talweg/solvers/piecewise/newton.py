@@ -75,7 +75,10 @@ class _ByRow(Newton):
         matrix = problem.matrix
         self.free = np.flatnonzero(self.diagonal == 0)
         self.give = 1 / np.where(self.diagonal > 0, self.diagonal, np.inf)
-        gram = matrix.transposed().gram(self.give)
+        if len(resistance) == problem.count:  # Without pins, every step has the same one.
+            gram = problem.row_gram.copy()
+        else:
+            gram = matrix.transposed().gram(self.give)
         gram[np.diag_indices(len(gram))] += resistance[: problem.count]
         self.factor = Cholesky(gram)
         self.free_columns = matrix.select(self.free).rows(slice(None))

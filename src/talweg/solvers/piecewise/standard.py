@@ -1,5 +1,6 @@
 """A `Piecewise` form as the interior point sees it: one scaled matrix, and nothing but rows."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,6 +102,11 @@ class Standard:
         self.offset = np.concatenate((offset, -pins.factors * pins.knots))
         self.low = np.concatenate((form.low[self.kept] / self.units, pins.low))
         self.high = np.concatenate((form.high[self.kept] / self.units, pins.high))
+
+    @cached_property
+    def row_gram(self) -> Array:
+        """Of the rows, over the columns that have a ridge and in its units."""
+        return self.matrix.transposed().gram(1 / np.where(self.ridge > 0, self.ridge, np.inf))
 
     def apply(self, x: Array) -> Array:
         product, pins = self.matrix.apply(x), self.pins
