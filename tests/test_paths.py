@@ -105,7 +105,20 @@ def test_default_grid_for_the_square_root_lasso():
     assert [row.any() for row in path[x]] == [False, True, True]
 
 
+@pytest.mark.parametrize(("price", "method"), [(0.0, "conic"), (0.3, None)])
+def test_default_grid_is_that_of_the_swept_penalty_whatever_the_route(price, method):
+    z = tw.Variable(6)
+    objective = tw.sum_squares(A[:, :6] @ z - b) + mu * tw.norm1(z)
+    problem = tw.Problem(objective + price * tw.norm0(z) if price else objective)
+    path = problem.path(mu, count=2, method=method)
+    assert path.values[0] == pytest.approx(2 * abs(A[:, :6].T @ b).max())
+
+
 def test_no_default_grid_for_other_parameters():
+    low, sparse = tw.Variable((5, 4)), tw.Variable((5, 4))
+    fit = tw.sum_squares(low + sparse - A[:5, :4]) + tw.nuclear_norm(low)
+    with pytest.raises(tw.ModelError, match="Pass the values"):
+        tw.Problem(fit + mu * tw.norm1(sparse)).path(mu)
     with pytest.raises(tw.ModelError, match="Pass the values"):
         tw.Problem(tw.sum_squares(A @ x - mu * b) + tw.norm1(x)).path(mu)
 

@@ -22,23 +22,17 @@ from talweg.reformulate.affine import Affine
 from talweg.reformulate.given_start import Start, starting_point
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.normalise import Forms
-from talweg.reformulate.sparsity.counts import weighs_counts
 from talweg.reformulate.steps.reduction import Reduction
 from talweg.reformulate.steps.step import depends
-from talweg.reformulate.terms import Terms
 from talweg.results.certificate import UNFINISHED, Status
 from talweg.results.result import Result
 from talweg.routes.fitting import PenaltyPath, WorkingSet
-from talweg.routes.generalised import largest_useful_weight
-from talweg.routes.low_rank import default_span
+from talweg.routes.grids import NOT_A_FACTOR, Family, Span, default_grid
 from talweg.routes.plan import Outcome
 from talweg.routes.reduced import restored
-from talweg.routes.splitting import largest_levelling_weight
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
 from talweg.solving import Instance, Statement
-
-_NOT_A_FACTOR = "the parameter is not simply a factor on a penalty"
 
 
 class Sweep:
@@ -53,18 +47,14 @@ class Sweep:
     ) -> None:
         statement.analysis.check(parameter)
         routes.check(method)
-        self.statement, self.parameter, self.values, self.method = (
-            statement,
-            parameter,
-            values,
-            method,
-        )
+        self.statement, self.parameter = statement, parameter
+        self.values, self.method = values, method
         self.dependents, self.is_affine = statement.analysis.dependents(parameter)
         self.forms: Forms | None = None
         #: The steps that lead to the model of `penalty_path`, if it takes any.
         self.reduction: Reduction | None = None
-        #: The model at one and at zero, once its objective is known to be affine in the parameter.
-        self.ends: tuple[Model, Model] | None = None
+        #: Set by `penalty_path`, if the objective is affine in the parameter.
+        self.family: Family | None = None
 
     def at(self, value: Array) -> Instance:
         values, analysis = self.values | {self.parameter.key: value}, self.statement.analysis
@@ -72,6 +62,9 @@ class Sweep:
         instance = Instance(self.statement, values, forms)
         self.forms = instance.forms
         return instance
+
+    def reduced(self, value: float) -> Reduction:
+        return Reduction(self.at(np.asarray(value)).model)
 
     @cached_property
     def penalty_path(self) -> PenaltyPath | str:
@@ -81,24 +74,24 @@ class Sweep:
         moving = [each for each in statement.constraints if id(each.excess) in touched]
         if (
             self.parameter.shape
-            or self.method not in (None, WorkingSet.name)
             or not (self.is_affine and touched.isdisjoint(map(id, bounds)))
             or len(moving) + (id(statement.goal) in touched) > 1
         ):
-            return _NOT_A_FACTOR
-        one, zero = (Reduction(self.at(np.full((), value)).model) for value in (1.0, 0.0))
+            return NOT_A_FACTOR
+        one, zero = self.reduced(1.0), self.reduced(0.0)
         try:
             if one.steps and one.eliminated == zero.eliminated:
                 if not all(_joins_objective(each, one, zero) for each in moving):
-                    return _NOT_A_FACTOR
+                    return NOT_A_FACTOR
                 _share_calls(zero.model, one.model)
-                self.ends = one.model, zero.model
+                self.family = Family(one.model, zero.model, lambda v: self.reduced(v).model)
                 with suppress(Declined):
                     path, self.reduction = PenaltyPath(one.model, zero.model), one
                     return path
             if moving:
-                return _NOT_A_FACTOR
-            self.ends = self.ends or (one.written, zero.written)
+                return NOT_A_FACTOR
+            written = Family(one.written, zero.written, lambda v: self.at(np.asarray(v)).model)
+            self.family = self.family or written
             return PenaltyPath(one.written, zero.written)
         except Declined as reason:
             return str(reason)
@@ -106,40 +99,15 @@ class Sweep:
     def grid(self, count: int, ratio: float | None) -> Array:
         """Geometric values, from the largest useful one down to `ratio` times it."""
         self.statement.analysis.check_designs()
-        try:
-            largest, usual = self._span()
-            if not 0 < largest < np.inf:
-                raise Declined("no value of it moves a penalised coefficient from zero")
-        except Declined as reason:
-            raise ModelError(
-                f"There is no default grid for `{self.parameter.name}`: {reason}. "
-                "Pass the values: problem.path(parameter, values)."
-            ) from None
-        return np.geomspace(largest, largest * (ratio or usual), count)
-
-    def _span(self) -> tuple[float, float]:
-        """The largest useful value, and the usual ratio of the smallest to it."""
         path = self.penalty_path
-        if not isinstance(path, str):
-            design = path.plan.form.design
-            if not path.scales[0]:
-                return path.plan.largest_useful_l2(), 1e-7
-            return path.plan.largest_useful_l1(), 1e-2 if design.count < design.features else 1e-4
-        if self.ends is not None:
-            one, zero = self.ends
-            with suppress(Declined):
-                return largest_levelling_weight(lambda v: self.at(np.asarray(v)).model), 1e-4
-            with suppress(Declined):
-                return default_span(one, zero)
-            if weighs_counts(one) and not weighs_counts(zero):
-                for plan in routes.plans(one, None, {}):
-                    return plan.largest_useful_l1(), 1e-4
-            if (Terms(one).scaled_penalties(Terms(zero)) or (False,))[0]:
-                for plan in routes.plans(one, None, {}):
-                    return plan.largest_useful_l1(), 1e-2
-            with suppress(Declined):
-                return largest_useful_weight(lambda value: self.at(np.asarray(value)).model), 1e-4
-        raise Declined(path)
+        try:
+            if isinstance(path, PenaltyPath):
+                span: Span | str = path.plan.span_of(path.scales)
+            else:
+                span = path if self.family is None else routes.span(self.family)
+        except Declined as reason:
+            span = str(reason)
+        return default_grid(self.parameter.name, span, count, ratio)
 
     def checked(self, values: Iterable[Any]) -> Array:
         listed = values if isinstance(values, np.ndarray) or np.isscalar(values) else list(values)
@@ -154,7 +122,7 @@ class Sweep:
     def solve(self, grid: Array, start: Start, driver: Driver) -> tuple[Result, ...]:
         driver.problems = len(grid)
         results: dict[int, Result] = {}
-        if not isinstance(self.penalty_path, str):
+        if self.method in (None, WorkingSet.name) and not isinstance(self.penalty_path, str):
             order = np.argsort(-grid, kind="stable")[: np.count_nonzero(grid > 0)].tolist()
             outcomes = self._outcomes(self.penalty_path, grid[order], start, driver)
             outcomes = until_overdue(outcomes, driver.time_left)
@@ -193,13 +161,13 @@ class Sweep:
             return
         solved = path.solve(values, self.reduction.start(x), driver)
         for value, outcome in zip(values, solved, strict=False):
-            reduction = Reduction(self.at(np.asarray(value)).model)
+            reduction = self.reduced(value)
             if reduction.eliminated == self.reduction.eliminated:
                 # The slopes belong to the calls of the model at one.
                 outcome, doubt = restored(outcome._replace(slopes=None), reduction, driver.tol)
                 yield outcome, bool(doubt)
             else:
-                yield Outcome.failed(_NOT_A_FACTOR), True
+                yield Outcome.failed(NOT_A_FACTOR), True
 
 
 def _joins_objective(constraint: Constraint, one: Reduction, zero: Reduction) -> bool:

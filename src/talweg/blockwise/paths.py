@@ -7,7 +7,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.blockwise.solving import REFUSAL, Blockwise, better
-from talweg.errors import ModelError, UnsupportedModelError
+from talweg.errors import UnsupportedModelError
 from talweg.expressions.leaves import Parameter
 from talweg.expressions.rows import NotByRows
 from talweg.forms.blockwise import Interrupted
@@ -17,12 +17,8 @@ from talweg.reformulate.given_start import Start
 from talweg.reformulate.model import Declined
 from talweg.reformulate.terms import Terms
 from talweg.results.result import Result
-from talweg.routes.blockwise import (
-    KinkedBlocks,
-    SmoothBlocks,
-    SquaredBlocks,
-    plan,
-)
+from talweg.routes.blockwise import KinkedBlocks, SmoothBlocks, SquaredBlocks, plan
+from talweg.routes.grids import NOT_A_FACTOR, default_grid
 from talweg.sweeping import Sweep
 
 
@@ -46,13 +42,10 @@ def path(
             results = small.solve(grid, start, blocks.driver)
             return grid, blocks.finished(blocks.relabelled(each, way) for each in results)
         if grid is None:
-            largest, usual = way.largest_useful(scales, blocks.driver) if way else (None, 1.0)
-            if largest is None or not 0 < largest < np.inf:
-                raise _no_grid(parameter, "it does not move penalised coefficients from zero")
-            grid = np.geomspace(largest, largest * (ratio or usual), count)
+            span = way.penalty_span(scales, blocks.driver) if way else NOT_A_FACTOR
     except Interrupted:
-        if grid is None:
-            raise _no_grid(parameter, "time ran out before the data had been read") from None
+        span = "time ran out before the data had been read"
+    grid = default_grid(parameter.name, span, count, ratio) if grid is None else grid
     blocks.driver.problems = len(grid)
     if scales and isinstance(way, SmoothBlocks):
         return grid, blocks.finished(_together(blocks, way, scales, parameter, grid, start))
@@ -101,9 +94,9 @@ def _together(
     start: Start,
 ) -> list[Result]:
     order = np.argsort(-grid, kind="stable")[: np.count_nonzero(grid > 0)].tolist()
-    column = grid[order][:, None]
-    strengths = Strength(*(column if each else np.ones(column.shape) for each in scales))
-    outcomes = way.path(strengths, blocks.flat_start(start), blocks.driver)
+    outcomes = way.path(
+        Strength.along(grid[order], scales), blocks.flat_start(start), blocks.driver
+    )
     results = {}
     with suppress(Interrupted):
         for i, outcome in zip(order, outcomes, strict=False):
@@ -131,10 +124,3 @@ def _one_by_one(blocks: Blockwise, parameter: Parameter, grid: Array, start: Sta
         results.append(start := blocks.solve_by(way, values, start))
         blocks.close()
     return results
-
-
-def _no_grid(parameter: Parameter, reason: str) -> ModelError:
-    return ModelError(
-        f"There is no default grid for `{parameter.name}`: {reason}. "
-        "Pass the values: problem.path(parameter, values)."
-    )

@@ -15,6 +15,13 @@ class Strength(NamedTuple):
     l1: Any
     l2: Any
 
+    @staticmethod
+    def along(values: Array, scales: tuple[bool, bool]) -> "Strength":
+        """A batch in which those of the two that a parameter `scales` take its `values`."""
+        return Strength(
+            *(values[:, None] if each else np.ones((len(values), 1)) for each in scales)
+        )
+
     def part(self, index: Any) -> "Strength":
         return Strength(self.l1[index], self.l2[index])
 

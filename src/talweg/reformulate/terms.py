@@ -166,3 +166,9 @@ class Terms:
         if not alike or not (kinks or ridge) or (ridge and base.separable[1].any()):
             return None
         return kinks, ridge
+
+
+def scales_kinks(one: Model, zero: Model) -> bool:
+    """Whether a parameter, at one and at zero in these, is a factor on the L1 and group weights."""
+    scales = one.remember(Terms).scaled_penalties(Terms(zero))
+    return scales is not None and scales[0]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from talweg.errors import ModelError
 from talweg.loading import importing, load
 from talweg.reformulate.model import Declined, Model
+from talweg.routes.grids import Family, Span
 from talweg.routes.plan import Plan
 from talweg.solvers.method import Method
 
@@ -69,6 +70,18 @@ def check(method: Method | str | None) -> None:
             f"There is no method {method!r}. Choose from {', '.join(map(repr, names))}, "
             "or pass an object such as tw.methods.GradientDescent()."
         )
+
+
+def span(family: Family) -> Span | str:
+    """A parameter's useful values, from the first route that can tell; or else why none can."""
+    reason = "it is not the weight of a penalty that any route can hold at zero"
+    for plan in plans(family.one, None, {}):
+        try:
+            if found := plan.span(family):
+                return found
+        except Declined as cause:
+            reason = str(cause)
+    return reason
 
 
 def plans(

@@ -23,6 +23,7 @@ from talweg.results.certificate import Status
 from talweg.routes.conflicts import unless_conflicting
 from talweg.routes.conic import ConeProgram, shortest_point
 from talweg.routes.fitting import WorkingSet
+from talweg.routes.grids import NOT_A_FACTOR, Span
 from talweg.routes.piecewise import LOSSES
 from talweg.routes.plan import BY_BLOCKS, Outcome, Plan, unfinished
 from talweg.solvers import blockwise as engine
@@ -126,7 +127,7 @@ class SmoothBlocks(WorkingSet, _Passes):
         lowered = composite.lower(blockwise.with_losses(self.terms, squares))
         self.lowered = replace(lowered, level=1.0, centring=None)
         self.form = form = replace(lowered.form, loss=rows[0].loss)
-        order, is_quadratic = lowered.positions, all(t.function.name == "square" for t in losses)
+        order, is_quadratic = lowered.positions, all(isinstance(t.function, Square) for t in losses)
         in_memory: tuple[SmoothRows, ...] = ()
         if self.terms.losses:
             own = blockwise.with_losses(self.terms, self.terms.losses)
@@ -158,15 +159,12 @@ class SmoothBlocks(WorkingSet, _Passes):
         self._engine.driver = driver
         return self._engine
 
-    def largest_useful(
-        self, scales: tuple[bool, bool], driver: Driver
-    ) -> tuple[float | None, float]:
-        """The largest useful factor on the penalty, and the usual ratio of the smallest to it."""
+    def penalty_span(self, scales: tuple[bool, bool], driver: Driver) -> Span:
         if not scales[0]:
-            return self.passes(lambda: self.solver(driver).largest_useful_l2()), 1e-7
+            return Span(self.passes(lambda: self.solver(driver).largest_useful_l2()), 1e-7)
         is_wide = self.blocks.count < self.model.layout.size - 1
         largest = self.passes(lambda: self.solver(driver).largest_useful_l1())
-        return largest, 1e-2 if is_wide else 1e-4
+        return Span(largest or 0.0, 1e-2 if is_wide else 1e-4)
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
         return next(self.path(AS_WRITTEN, start, driver))
@@ -201,13 +199,11 @@ class KinkedBlocks(Plan, _Passes):
         kind = self.lowered.form.penalty.kind
         return f"{f'{kind}-penalised ' if kind else ''}{name}, {on_blocks(self.datasets)}"
 
-    def largest_useful(
-        self, scales: tuple[bool, bool], driver: Driver
-    ) -> tuple[float | None, float]:
-        """The largest useful factor on the penalty, and the usual ratio of the smallest to it."""
+    def penalty_span(self, scales: tuple[bool, bool], driver: Driver) -> Span | str:
         if not scales[0]:
-            return None, 1.0
-        return self.passes(lambda: engine.largest_useful_piecewise_l1(self.blocks, driver)), 1e-2
+            return NOT_A_FACTOR
+        largest = self.passes(lambda: engine.largest_useful_piecewise_l1(self.blocks, driver))
+        return Span(largest or 0.0, 1e-2)
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
         model, answer = self.model, self.passes(lambda: engine.solve_piecewise(self.blocks, driver))

@@ -8,6 +8,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms.composite import AS_WRITTEN, Point
 from talweg.forms.duality import FEASIBLE, Survey
+from talweg.functions.losses import Square
 from talweg.functions.penalty import Strength
 from talweg.linear.ordering import is_stencil
 from talweg.linear.outputs import diagonal_of
@@ -16,6 +17,7 @@ from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.terms import Terms
 from talweg.results.certificate import Status
 from talweg.routes.conflicts import unless_conflicting
+from talweg.routes.grids import NOT_A_FACTOR, Family, Span
 from talweg.routes.plan import Outcome, Plan, described, unfinished
 from talweg.solvers import compression, least_squares, working_set
 from talweg.solvers.driver import Driver
@@ -112,7 +114,7 @@ class LeastSquares(_Fit):
 
     def _check(self) -> None:
         for term in self.terms.losses:
-            if term.function.name != "square":
+            if not isinstance(term.function, Square):
                 raise Declined(f"the loss is {term.function.name}, not a sum of squares")
         if np.count_nonzero(self.terms.separable[0]):
             raise Declined("there is an L1 penalty")
@@ -137,7 +139,7 @@ class WorkingSet(_Fit):
         if terms.groups is not None or terms.separable[0].any():
             return
         maps = [linear for term in terms.losses for linear in term.argument.terms.values()]
-        if all(term.function.name == "square" for term in terms.losses) and any(
+        if all(isinstance(term.function, Square) for term in terms.losses) and any(
             map(is_stencil, maps)
         ):
             raise Declined("on differences of neighbours, coordinate descent is slow")
@@ -146,7 +148,19 @@ class WorkingSet(_Fit):
         start = None if start is None else self.lowered.from_model(start)
         return self.outcome(next(working_set.solve(self.form, AS_WRITTEN, start, driver)), driver)
 
-    def largest_useful_l1(self) -> float:
+    def span(self, family: Family) -> Span | None:
+        scales = self.terms.scaled_penalties(Terms(family.zero))
+        return scales and self.span_of(scales)
+
+    def span_of(self, scales: tuple[bool, bool]) -> Span:
+        """For a parameter that `scales` the kinks, the ridge or both."""
+        if not scales[0]:
+            return Span(self._largest_l2(), 1e-7)
+        design = self.form.design
+        return Span(self._largest_l1(), 1e-2 if design.count < design.features else 1e-4)
+
+    def _largest_l1(self) -> float:
+        """A factor on the L1 and group weights that holds their coefficients nearest to zero."""
         form, driver = self.form, Driver(1e-9, progress=False)
         pinned = replace(form, penalty=form.penalty.pinned())
         point = next(working_set.solve(pinned, AS_WRITTEN, None, driver))
@@ -159,7 +173,7 @@ class WorkingSet(_Fit):
         margin = 1.0 if form.loss.is_quadratic else 1 + 1e-7
         return margin * form.penalty.holding_factor(x, survey.gradient[0])
 
-    def largest_useful_l2(self) -> float:
+    def _largest_l2(self) -> float:
         """No ridge makes a coefficient zero; this factor shrinks each a thousandfold or more."""
         design, loss = self.form.design, self.form.loss
         _, curvatures = loss.function.derivatives(np.zeros(design.count))
@@ -177,18 +191,14 @@ class PenaltyPath:
         terms = at_one.remember(Terms)
         scales = terms.scaled_penalties(Terms(at_zero))
         if scales is None or (scales[1] and not terms.losses):
-            raise Declined("the parameter is not simply a factor on a penalty")
+            raise Declined(NOT_A_FACTOR)
         self.scales = scales
         self.plan = WorkingSet(at_one)
-
-    def _strengths(self, values: Array) -> Strength:
-        column = values[:, None]
-        return Strength(*(column if scales else np.ones(column.shape) for scales in self.scales))
 
     def solve(self, values: Array, start: Array | None, driver: Driver) -> Iterator[Outcome]:
         """`values` are positive and decreasing."""
         plan = self.plan
         start = None if start is None else plan.lowered.from_model(start)
         solve = compression.solve if compression.pays(plan.form, len(values)) else working_set.solve
-        for point in solve(plan.form, self._strengths(values), start, driver):
+        for point in solve(plan.form, Strength.along(values, self.scales), start, driver):
             yield unless_conflicting(plan.outcome(point, driver), plan, driver)

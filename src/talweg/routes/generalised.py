@@ -1,6 +1,5 @@
 """The route for any loss plus norm1(F @ x)."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +9,7 @@ from talweg.loading import importing
 from talweg.reformulate import generalised
 from talweg.reformulate.model import Declined, Model
 from talweg.results.certificate import Status
+from talweg.routes.grids import Family, Span
 from talweg.routes.plan import Outcome, Plan, unfinished
 from talweg.solvers.driver import Driver
 
@@ -73,31 +73,30 @@ class GeneralisedLasso(Plan):
             slopes=self.lowered.slopes(answer.duals),
         )
 
+    def span(self, family: Family) -> Span | None:
+        """From a value that holds every row that it weights at its kink.
 
-def largest_useful_weight(model_at: Callable[[float], Model]) -> float:
-    """A value of a parameter that holds every row that it weights at its kink.
-
-    It is the least such value if the duals there are unique, as they are on a chain or a tree.
-    """
-    form, doubled = (GeneralisedLasso(model_at(value)).form for value in (1.0, 2.0))
-    weighted = form.high != doubled.high
-    if not (
-        weighted.any()
-        and np.allclose(doubled.high[weighted], 2 * form.high[weighted], rtol=1e-12, atol=0)
-        and np.array_equal(form.low[weighted], -form.high[weighted])
-        and np.array_equal(form.softness, doubled.softness)
-    ):
-        raise Declined("the parameter is not simply a factor on a penalty")
-    with importing:
-        from talweg.solvers import generalised as engine
-    for factor in 1e6 ** np.arange(1.0, 8.0):
-        scales = np.where(weighted, factor, 1.0)
-        stiff = replace(form, low=scales * form.low, high=scales * form.high)
-        try:
-            answer = engine.solve(stiff, None, Driver(1e-6, progress=False))
-        except (engine.Unattained, np.linalg.LinAlgError):
-            break
-        needed = float((abs(answer.duals[weighted]) / form.high[weighted]).max())
-        if needed < 0.99 * factor:
-            return (1 + 1e-6) * needed
-    raise Declined("there is no solution with every penalised row zero")
+        It is the least such value if the duals there are unique, as they are on a chain or a tree.
+        """
+        form, doubled = self.form, GeneralisedLasso(family.at(2.0)).form
+        weighted = form.high != doubled.high
+        if not (
+            weighted.any()
+            and np.allclose(doubled.high[weighted], 2 * form.high[weighted], rtol=1e-12, atol=0)
+            and np.array_equal(form.low[weighted], -form.high[weighted])
+            and np.array_equal(form.softness, doubled.softness)
+        ):
+            return None
+        with importing:
+            from talweg.solvers import generalised as engine
+        for factor in 1e6 ** np.arange(1.0, 8.0):
+            scales = np.where(weighted, factor, 1.0)
+            stiff = replace(form, low=scales * form.low, high=scales * form.high)
+            try:
+                answer = engine.solve(stiff, None, Driver(1e-6, progress=False))
+            except (engine.Unattained, np.linalg.LinAlgError):
+                break
+            needed = float((abs(answer.duals[weighted]) / form.high[weighted]).max())
+            if needed < 0.99 * factor:
+                return Span((1 + 1e-6) * needed, 1e-4)
+        raise Declined("there is no solution with every penalised row zero")

@@ -15,6 +15,7 @@ from talweg.reformulate.low_rank.spectrum import Measure, Spectrum
 from talweg.reformulate.model import Declined, Model
 from talweg.results.certificate import Status
 from talweg.routes.conflicts import conflict_of
+from talweg.routes.grids import Family, Span
 from talweg.routes.plan import Outcome, Plan, described
 from talweg.solvers.driver import Driver
 from talweg.solvers.low_rank import nuclear, rank, regression
@@ -146,8 +147,10 @@ class NuclearNorm(_OfMatrix):
         """Bounds hold exactly, so only other linear rows could hide a conflict."""
         return self.is_last or not self.model.conditions
 
-    def largest_useful_l1(self) -> float:
-        """A factor on the nuclear norm's weight that makes the matrix zero."""
+    def span(self, family: Family) -> Span | None:
+        """From a factor on the nuclear norm's weight that makes the matrix zero."""
+        if not self.form.weight or family.zero.remember(Spectrum).nuclear.weight:
+            return None
         fit = self.fit
         if any(is_constraint(cost) for _, cost in fit.blocks):
             raise Declined("its constraints may keep the matrix from zero")
@@ -158,7 +161,8 @@ class NuclearNorm(_OfMatrix):
             quiet = Driver(1e-9, progress=False)
             with np.errstate(all="ignore"):
                 duals = nuclear.solve(Nuclear(fit, float(enough)), None, quiet, _nothing).duals
-        return (1 + 1e-4) * spectral_norm_bound(fit.reader.adjoint(duals)) / self.form.weight
+        pull = spectral_norm_bound(fit.reader.adjoint(duals))
+        return Span((1 + 1e-4) * pull / self.form.weight, 1e-2)
 
 
 class Rank(_OfMatrix):
@@ -218,23 +222,15 @@ class Rank(_OfMatrix):
     def can_mend(self, x: Array) -> bool:
         return True
 
-    def largest_useful_l1(self) -> float:
-        """A factor on the rank's price that makes the matrix zero."""
+    def span(self, family: Family) -> Span | None:
+        """From a factor on the rank's price that makes the matrix zero."""
         form = self.form
+        if not form.price or family.zero.remember(Spectrum).rank.weight:
+            return None
         if form.is_constrained:
             raise Declined("its constraints may keep the matrix from zero")
         if (squares := regression.recognise(self.fit)) is not None:
             gain = float(squares.spectrum()[1].max(initial=0.0)) ** 2 / 2
         else:
             gain = self.fit.value(self.fit.offset) - self.fit.dual_value(0 * self.fit.offset)
-        return (1 + 1e-4) * gain / form.price
-
-
-def default_span(one: Model, zero: Model) -> tuple[float, float]:
-    """A path's largest useful value and usual ratio, from the model at parameters 1 and 0."""
-    scaled, base = one.remember(Spectrum), zero.remember(Spectrum)
-    if scaled.rank.weight and not base.rank.weight:
-        return Rank(one).largest_useful_l1(), 1e-4
-    if scaled.nuclear.weight and not base.nuclear.weight:
-        return NuclearNorm(one).largest_useful_l1(), 1e-2
-    raise Declined("the parameter is not a factor on the nuclear norm or the rank")
+        return Span((1 + 1e-4) * gain / form.price, 1e-4)

@@ -8,8 +8,10 @@ from talweg.arrays import Array
 from talweg.linear.matrices import Sparse
 from talweg.reformulate import piecewise
 from talweg.reformulate.model import Declined, Model
+from talweg.reformulate.terms import scales_kinks
 from talweg.results.certificate import Status
 from talweg.routes.conflicts import conflict_of
+from talweg.routes.grids import Family, Span
 from talweg.routes.plan import Outcome, Plan, described, unfinished
 from talweg.solvers import piecewise as engine
 from talweg.solvers.driver import Driver
@@ -78,11 +80,14 @@ class InteriorPoint(Plan):
         conflict = conflict_of(self.model, weights, proof.at_bounds[:, : layout.size])
         return Outcome.infeasible(conflict)
 
-    def largest_useful_l1(self) -> float:
-        """It is the least such factor if the duals there are unique."""
+    def span(self, family: Family) -> Span | None:
+        """From the least factor that holds the penalty at zero, if the duals there are unique."""
+        if not scales_kinks(family.one, family.zero):
+            return None
         penalty, driver = self.form.penalty, Driver(1e-6, progress=False)
         answer = engine.solve(replace(self.form, penalty=penalty.pinned()), driver)
         if not answer.error <= driver.tol:
             raise Declined("there is no solution with every penalised coefficient zero")
         # At the factor itself, a piecewise-linear fit may tie with one that is not zero.
-        return (1 + 1e-4) * penalty.holding_factor(answer.x, self.form.rows.adjoint(answer.duals))
+        factor = penalty.holding_factor(answer.x, self.form.rows.adjoint(answer.duals))
+        return Span((1 + 1e-4) * factor, 1e-2)

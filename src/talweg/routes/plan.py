@@ -8,9 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 from talweg.arrays import Array
 from talweg.forms.smooth import Expansion
 from talweg.reformulate.affine import Call
-from talweg.reformulate.model import Declined, Model
+from talweg.reformulate.model import Model
 from talweg.results.certificate import UNFINISHED, Status
 from talweg.results.conflict import Conflict
+from talweg.routes.grids import Family, Span
 from talweg.solvers.driver import Driver
 
 #: The name of the route for data in row blocks.
@@ -87,9 +88,9 @@ class Plan(ABC):
         """Whether a point near `x` is plainly feasible, so that no conflict need be sought."""
         return False
 
-    def largest_useful_l1(self) -> float:
-        """A factor on the L1 and group weights that holds their coefficients nearest to zero."""
-        raise Declined(f"the {self.name} route cannot tell which weights matter")
+    def span(self, family: Family) -> Span | None:
+        """For the plan of `family.one`. None unless the parameter is a weight that it knows."""
+        return None
 
 
 def described(name: str, features: dict[str, Any], shape: tuple[int, int], sparse: bool) -> str:

@@ -1,7 +1,6 @@
 """The route for images, volumes and operators that are too large to write out."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.split.lowering import Lowering
 from talweg.reformulate.split.recognition import recognise
 from talweg.results.certificate import Status
+from talweg.routes.grids import Family, Span
 from talweg.routes.plan import Outcome, Plan, unfinished
 from talweg.solvers import splitting as engine
 from talweg.solvers.driver import Driver
@@ -81,27 +81,26 @@ class Splitting(Plan):
             slopes=self.lowered.slopes(answer.duals) if len(self.model.layout.rows) else None,
         )
 
+    def span(self, family: Family) -> Span | None:
+        """From a value that holds the penalties that it weights at zero.
 
-def largest_levelling_weight(model_at: Callable[[float], Model]) -> float:
-    """A value of a parameter that holds the penalties that it weights at zero.
-
-    Under a far larger one, the duals show how much of it they need.
-    """
-    for factor in 1e6 ** np.arange(1.0, 8.0):
-        form, doubled = (Splitting(model_at(value)).form for value in (factor, 2 * factor))
-        terms, twins = ([Rows(Selection(f.size), f.cost), *f.terms] for f in (form, doubled))
-        sizes = np.array([[term.typical_dual() for term in each] for each in (terms, twins)])
-        weighted = np.isfinite(sizes[0]) & (sizes[1] > 1.99 * sizes[0])
-        if not weighted.any():
-            raise Declined("the parameter is not simply a factor on a penalty")
-        answer = engine.solve(form, None, Driver(1e-4, progress=False), _STEP_RANGE[0])
-        if answer is None:
-            break
-        duals = [-form.pull(answer.duals), *answer.duals]
-        needed = max(terms[k].excess(duals[k]) for k in np.flatnonzero(weighted))
-        if needed < 0.99:
-            return float(1.05 * needed * factor)
-    raise Declined("there is no solution with every penalty zero")
+        Under a far larger one, the duals show how much of it they need.
+        """
+        for factor in 1e6 ** np.arange(1.0, 8.0):
+            form, doubled = (Splitting(family.at(value)).form for value in (factor, 2 * factor))
+            terms, twins = ([Rows(Selection(f.size), f.cost), *f.terms] for f in (form, doubled))
+            sizes = np.array([[term.typical_dual() for term in each] for each in (terms, twins)])
+            weighted = np.isfinite(sizes[0]) & (sizes[1] > 1.99 * sizes[0])
+            if not weighted.any():
+                return None
+            answer = engine.solve(form, None, Driver(1e-4, progress=False), _STEP_RANGE[0])
+            if answer is None:
+                break
+            duals = [-form.pull(answer.duals), *answer.duals]
+            needed = max(terms[k].excess(duals[k]) for k in np.flatnonzero(weighted))
+            if needed < 0.99:
+                return Span(float(1.05 * needed * factor), 1e-4)
+        raise Declined("there is no solution with every penalty zero")
 
 
 def _unfinished(answer: engine.Answer, driver: Driver) -> str:

@@ -10,8 +10,10 @@ from talweg.forms.composite import AS_WRITTEN
 from talweg.forms.trade_off.goals import Answer, Budget, Interpolation, Level, RootLoss
 from talweg.reformulate import trade_off
 from talweg.reformulate.model import Model
+from talweg.reformulate.terms import scales_kinks
 from talweg.results.certificate import Status
 from talweg.routes.fitting import SEPARABLE
+from talweg.routes.grids import Family, Span
 from talweg.routes.plan import Outcome, Plan, described, unfinished
 from talweg.solvers import working_set
 from talweg.solvers.driver import Driver
@@ -75,11 +77,13 @@ class TradeOff(Plan):
             message="" if optimal else unfinished(driver, answer.gap),
         )
 
-    def largest_useful_l1(self) -> float:
+    def span(self, family: Family) -> Span | None:
+        if not (isinstance(self.goal, RootLoss) and scales_kinks(family.one, family.zero)):
+            return None
         found = Tracer(self.goal.curve, Driver(1e-9, progress=False)).smallest()
-        if not isinstance(self.goal, RootLoss) or found is None or not found[0].loss:
-            return super().largest_useful_l1()
-        return (1 + 1e-7) * found[1] / self.goal.ceiling(found[0])
+        if found is None or not found[0].loss:
+            return None
+        return Span((1 + 1e-7) * found[1] / self.goal.ceiling(found[0]), 1e-2)
 
     def _unattained(self, goal: Budget, driver: Driver) -> Outcome | None:
         """Separation by coefficients outside the budget is the same under any penalty."""

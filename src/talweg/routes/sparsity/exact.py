@@ -93,7 +93,7 @@ class Thresholding(_Separable):
             gains = self.distances.rise(x, held)[counts.coordinates[0]]
         return np.bincount(counts.owners, gains, counts.size)
 
-    def largest_useful_l1(self) -> float:
+    def largest_useful_price(self) -> float:
         costs, gains = self.counts.budget.costs, self.gains()
         priced = (costs > 0) & np.isfinite(gains)
         return float((gains[priced] / costs[priced]).max(initial=0.0)) * (1 + ROUNDING)
@@ -176,7 +176,7 @@ class Segmentation(_Separable):
     def recognised(self) -> str:
         return self.described("a piecewise constant fit (the Potts model)")
 
-    def largest_useful_l1(self) -> float:
+    def largest_useful_price(self) -> float:
         """No jump saves more than all of them together."""
         costs, x = self.counts.budget.costs, np.empty(len(self.order))
         x[self.order] = segments.levels(

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
+from talweg import routes
 from talweg.arrays import Array
 from talweg.reformulate.model import Model
-from talweg.reformulate.sparsity.counts import Counts
+from talweg.reformulate.sparsity.counts import Counts, weighs_counts
 from talweg.reformulate.steps.point import Values
 from talweg.results.certificate import ROUNDING, Status, relative_gap
 from talweg.routes.conflicts import conflict_of, evident_conflict
+from talweg.routes.grids import Family, Span
 from talweg.routes.plan import Outcome, Plan, unfinished
 from talweg.solvers.driver import Driver
 
@@ -45,6 +47,18 @@ class CountingPlan(Plan):
         return self.search(start, driver)
 
     def search(self, start: Array | None, driver: Driver) -> Outcome:
+        raise NotImplementedError
+
+    def span(self, family: Family) -> Span | None:
+        if weighs_counts(family.one) and not weighs_counts(family.zero):
+            return Span(self.largest_useful_price(), 1e-4)
+        # A weight that holds an L1 penalty at zero does so beside the counts too.
+        one, zero = self.counts.rest, family.zero.remember(Counts).rest
+        found = routes.span(Family(one, zero, lambda value: Counts(family.at(value)).rest))
+        return found if isinstance(found, Span) else None
+
+    def largest_useful_price(self) -> float:
+        """A factor on the counts' weights at which no item is worth its cost."""
         raise NotImplementedError
 
     def too_few(self, at_bounds: Array) -> Outcome:

@@ -69,7 +69,7 @@ class SubsetSearch(CountingPlan):
             return self.described("best-subset least squares")
         return self.described(f"the sparsest {'solution' if self.squares.is_exact else 'fit'}")
 
-    def largest_useful_l1(self) -> float:
+    def largest_useful_price(self) -> float:
         """No support saves more than the full one does, and each pays at least the least cost."""
         counts, driver = self.counts, Driver(1e-6, progress=False)
         refit, costs = Refits(counts, None, driver), counts.budget.costs
