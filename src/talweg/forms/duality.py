@@ -18,11 +18,13 @@ from talweg.forms.composite import Composite, Point, Restriction
 from talweg.functions.penalty import Penalty, Strength
 from talweg.functions.weighted import Loss
 from talweg.linear.normal_equations import NormalEquations, factorise
-from talweg.linear.outputs import diagonal_of
+from talweg.linear.outputs import Coupled, diagonal_of
 from talweg.results.certificate import MOST_CANCELLATION, ROUNDING, relative_gap
 
 #: The relative violation under which an equality counts as met.
 FEASIBLE = 1e-9
+#: Only differences of a multinomial's scores matter, and beyond this size rounding spoils them.
+_LARGEST_SCORE = 1e9
 
 
 class Balance(IntEnum):
@@ -184,7 +186,11 @@ class Survey:
         slopes = scale * self.slopes
         if loss.has_target:
             slopes += (1 - scale) * loss.target
-        return rows_gap(loss, self.u, slopes)
+        gap = rows_gap(loss, self.u, slopes)
+        if isinstance(self.curvatures, Coupled):
+            scores = abs(self.form.loss.target * self.u).max(axis=-1)
+            return np.where(scores > _LARGEST_SCORE, np.inf, gap)
+        return gap
 
     def _gap_at(self, scale: Array, gradient: Array) -> Array:
         _, penalty, x, _ = self._live

@@ -108,7 +108,7 @@ class Generalised:
         blur = min(costs @ blurred, EPSILON / 2 * (abs(slopes) * terms) @ blurred)
         unexcused = costs @ blurred - blur
         noise = self._noise(x, fitted, abs(slopes) * terms * ~blurred, objective - blur)
-        trials = [self._balanced(duals)]
+        trials = [self._balanced(duals, terms)]
         if not self.linear.any():
             trials.append((np.zeros(len(u)), np.zeros(len(fitted))))
         difference, gap = np.inf, np.inf
@@ -151,7 +151,7 @@ class Generalised:
         rest = abs(objective) + abs(x) @ abs(self.linear) + abs(self.constant)
         return float(noise + EPSILON / 2 * kink_terms.sum() + ROUNDING * rest)
 
-    def _balanced(self, given: Duals) -> tuple[Array, Array] | None:
+    def _balanced(self, given: Duals, terms: Array) -> tuple[Array, Array] | None:
         """The duals, once a coordinate's own loss has taken up its imbalance; None if any stays."""
         smooth = self.smooth
         duals = np.clip(given.coarse, self.low, self.high)
@@ -167,6 +167,9 @@ class Generalised:
         data = smooth.design.absolute.adjoint(abs(smooth.weights * slopes)) + abs(self.linear)
         # A dual that should be zero carries the rounding error of a typical one.
         typical = np.minimum(abs(duals).mean(), self.high - self.low)
+        if self.hard.any():  # A constraint's dual has units of its own, which its terms show.
+            alike = np.mean(abs(duals) * terms) / np.where(terms > 0, terms, np.inf)
+            typical = np.where(self.hard, np.minimum(typical, alike), typical)
         forces = data + self.kinks.absolute.adjoint(abs(duals) + typical)
         slack = (ROUNDING + EPSILON * (len(duals) + len(slopes)) ** 0.5) * forces
         data += self.kinks.absolute.adjoint(abs(duals) * (self.offset != 0))

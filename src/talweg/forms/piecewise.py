@@ -23,6 +23,8 @@ from talweg.results.certificate import MOST_CANCELLATION, ROUNDING, relative_gap
 AS_GIVEN = Strength(1.0, 1.0)
 #: A constraint is met if it misses by no more than this share of its terms.
 MET = 1e-13
+#: Rounding is excused up to this multiple of that in the rows that hold data.
+_MOST_BEYOND_DATA = 1e3
 
 
 class Peak(NamedTuple):
@@ -137,7 +139,11 @@ class Piecewise:
 
         visible = abs(self.offset) + abs(u)
         sizes = np.minimum(terms, MOST_CANCELLATION * visible.max()) + abs(self.offset)
-        noise = ROUNDING / 4 * self._objective_terms(u, slopes, sizes)
+        added_up = self._objective_terms(u, slopes, sizes)
+        if _MOST_BEYOND_DATA * (objective - difference - self.constant) > objective - self.constant:
+            # The fit is not perfect, so its duals show which weights are needlessly large.
+            added_up = min(added_up, _MOST_BEYOND_DATA * abs(duals) @ sizes)
+        noise = ROUNDING / 4 * added_up
         noise += ROUNDING * (abs(objective) + abs(x) @ abs(penalty.linear) + abs(self.constant))
         gap = float(relative_gap(difference, objective, noise))
         violation, breach = violations(
@@ -153,7 +159,10 @@ class Piecewise:
     def _objective_terms(self, u: Array, slopes: Array, sizes: Array) -> float:
         """The size of what the losses add up. Duals have no say, because they can diverge."""
         at_kink = abs(u) <= ROUNDING * sizes
-        total = np.where(at_kink & ~self.hard, self.weights, abs(slopes)) @ sizes
+        costs = np.where(at_kink & ~self.hard, self.weights, abs(slopes)) * sizes
+        total, data = costs.sum(), costs @ (self.offset != 0)
+        # A huge weight on a penalty magnifies rounding that a better point would not have.
+        total = min(total, _MOST_BEYOND_DATA * data) if data else total
         for level, rows, _ in self.peaks:
             total += self.penalty.linear[level] * sizes[rows][at_kink[rows]].max(initial=0.0)
         return float(total)

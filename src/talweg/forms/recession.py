@@ -63,7 +63,8 @@ def _with_rows(design: Design, weights: Array, rows: Array) -> tuple[Design, Arr
 def find_direction(survey: Survey, index: int, receding: Array) -> Separation | None:
     form, part, x = survey.form, survey.part, survey.x[index]
     drifting = _drifting(survey)[index] & receding
-    if survey.full_rank and not drifting.any():
+    has_underflowed = survey.loss_value[index] < 1e-250  # Then there are no slopes to drift by.
+    if survey.full_rank and not (drifting.any() or has_underflowed):
         return None
     penalty = part.penalty
     usable = penalty.unpenalised & penalty.interior(x) & (penalty.linear == 0)
@@ -128,7 +129,9 @@ def _verified(
         limit = np.where(direction > 0, penalty.upper[chosen], penalty.lower[chosen])
         lengths = seen.column_norms(1.0) * abs(direction)
         blocked = np.isfinite(limit) & (lengths > MOVES**2 * lengths.max())
-        separated = falling & (change < -MOVES * largest)
+        # Along a direction that no row can see, rounding alone would seem to lower some.
+        is_seen = largest > MOVES**2 * np.max(abs(scale)) * lengths.max()
+        separated = falling & (change < -MOVES * largest) & is_seen
         if blocked.any():
             usable[chosen[blocked]] = False
         elif (separated != falling).any():

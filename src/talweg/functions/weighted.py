@@ -73,7 +73,10 @@ class Loss:
         """The limit as these rows recede."""
         if isinstance(self.function, Softmax):  # The sample stays, without those classes.
             offset = np.where(rows, RECEDED, self.offset)
-            return Loss(self.function, self.weights, self.scale, offset, self.target)
+            # With one class left it costs nothing, and only rounding would steer its coefficients.
+            left = (offset != RECEDED).reshape(-1, self.function.outputs).sum(axis=1)
+            weights = self.weights * (left > 1).repeat(self.function.outputs)
+            return Loss(self.function, weights, self.scale, offset, self.target)
         kept = ~rows
         return Loss(
             self.function, self.weights * kept, self.scale * kept, self.offset * kept, self.target

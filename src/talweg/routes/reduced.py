@@ -36,7 +36,13 @@ def restored(outcome: Outcome, reduction: Reduction, tol: float) -> tuple[Outcom
         slopes=None,
     )
     if outcome.status in (Status.OPTIMAL, Status.LIMIT):
-        outcome = outcome._replace(objective=float(point.of(reduction.written.objective)[0]))
+        reduced, objective = outcome.objective, float(point.of(reduction.written.objective)[0])
+        outcome = outcome._replace(objective=objective)
+        miss = abs(objective - outcome.bound)
+        if reduced and abs(reduced - outcome.bound) <= tol * abs(reduced) < miss / 2:
+            cause = "Rounding in the eliminated variables has raised the objective."
+            outcome = outcome._replace(status=Status.LIMIT, gap=miss / max(abs(objective), miss))
+            return outcome._replace(message=cause), "lost its accuracy in restoring the variables"
     if outcome.status == Status.OPTIMAL and outcome.violation > tol:
         cause = f"The constraints as written are violated by {outcome.violation:.1e}."
         return outcome._replace(status=Status.LIMIT, message=cause), "left a constraint violated"

@@ -29,8 +29,6 @@ def faults(stated, written, result, tol):
     found = "infeasible" if twin.conflict else reference.best(twin)
     if status in ("unbounded", "unattained"):
         yield from _ray(stated, written, result, found)
-    elif status not in ("optimal", "best_found", "limit"):
-        yield f"A model with a global route ended as {status}."
     else:
         try:
             x = written.flat(result.__getitem__)
@@ -73,6 +71,8 @@ def _value(stated, written, result, x, found, tol):
     known = stated.factor * _least_known(stated.twin, found)
     if not bound <= known + 1e-9 * abs(known) + rounding:
         yield f"The bound is {bound:.12g}, but a feasible point has {known:.12g}."
+    if result.status == "local" and objective > known + 1e3 * tol * abs(known) + rounding:
+        yield f"The model is convex, and a point has {known:.12g}, not {objective:.12g}."
     if result.status != "optimal":
         return
     if not abs(objective - bound) <= tol * abs(objective) + rounding:

@@ -190,7 +190,9 @@ def counts(rng):
         model.terms.append(_penalty(model, np.eye(model.size)[model.spans[0]], rng, atoms.SQUARE))
     count = Term(atoms.COUNT, counted, 0.0, strength(rng))
     _counted(model, count, np.count_nonzero(counted @ model.planted), rng)
-    return sides.some(model, rng) if len(counted) <= 3 else model
+    # Under constraints, each support is a solve for the reference; a conflict needs none.
+    few = 0.2 * (len(counted) <= 3)
+    return sides.some(model, rng, bounded=few, constrained=few, conflicting=0.04)
 
 
 def programs(rng):
@@ -221,7 +223,7 @@ def entropies(rng):
         model.terms = [Term(atoms.MULTINOMIAL, matrix, setting=labels, shape=(-1, 3))]
         choices = atoms.ABS, atoms.SQUARE, atoms.GROUPS
         model.terms += [_penalty(model, np.eye(3 * size), rng, *choices)] * (rng.random() < 0.8)
-        return model
+        return sides.some(model, rng, bounded=0.1, constrained=0.1)
     model = Model([(size,)], rng.integers(1, 9, size) / 8, lower=np.zeros(size))
     if kind == "mixture":
         densities = abs(design(rng, 20, size)) + 2**-6
@@ -233,7 +235,7 @@ def entropies(rng):
     else:
         total = -model.planted.sum(keepdims=True)
         model.constraints.append(rows(np.ones(size), total, is_equality=True))
-    return sides.some(model, rng, bounded=0)
+    return sides.some(model, rng, bounded=0, conflicting=0.12)
 
 
 RECIPES = (

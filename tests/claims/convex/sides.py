@@ -51,9 +51,13 @@ def limit(model, term, rng):
 
 
 def conflict(model, rng):
-    """Rows that add up to 0 <= -margin, or a ball that misses a plane."""
-    picker = _picker(model)
-    if rng.random() < 0.2:
+    """Rows that add up to 0 <= -margin, bounds that cross, or a ball that misses a plane."""
+    picker, kind = _picker(model), pick(rng, "rows", "rows", "rows", "ball", "crossed", "constant")
+    if kind in ("crossed", "constant"):
+        margin, row = 2.0 ** rng.integers(-20, 2), picker[[-1]] * (kind == "crossed")
+        level = row @ model.planted
+        model.constraints += [rows(row, -level), rows(-row, level + margin)]
+    elif kind == "ball":
         margin, atom = 2.0 ** rng.integers(-10, 2), pick(rng, NORM, SQUARE, ABS)
         ball = Term(atom, picker, -picker @ model.planted)
         plane = rows(-picker[0], np.array([model.planted[0] + 1 + margin]))
