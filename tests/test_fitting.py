@@ -118,6 +118,21 @@ def test_large_sparse_supports_agree_with_dense(loss, penalty):
         assert_solves(fit.problem(storage)[0].solve(method="working-set"), optimum)
 
 
+@pytest.mark.parametrize("scale", [1e-12, 1.0, 1e12])
+@pytest.mark.parametrize("shape", [(200, 10), (60, 300)])
+def test_a_small_weighted_lasso_takes_one_iteration(shape, scale):
+    A, b = lasso_data(*shape)
+    weights = np.random.default_rng(1).uniform(0.5, 2, len(b))
+    roots, x, c = np.sqrt(weights), tw.Variable(shape[1]), tw.Variable()
+    rows = roots[:, None] * (A - np.average(A, axis=0, weights=weights))
+    target = roots * (b - np.average(b, weights=weights))
+    mu = abs(target @ rows).max() / 5
+    misfit = tw.sum(weights * ((scale * (A + 50)) @ x + c - b) ** 2) / 2
+    result = tw.Problem(misfit + scale * mu * tw.norm1(x)).solve()
+    assert (result.status, result.iterations) == ("optimal", 1)
+    assert_allclose(scale * result[x], exact_lasso(rows, target, mu), atol=1e-8)
+
+
 def test_repeated_sparse_entries_add_up():
     A, b = lasso_data(40, 30)
     half = sp.csr_array(A / 2)

@@ -13,8 +13,10 @@ _COMPILED_ENTRIES, _COMPILED_SIZE = 1e5, 1000
 
 def shares(strengths: Array) -> Array:
     """Each step of a path as a multiple of the last, or zero where that is too far to guess."""
-    steps = np.diff(np.log(strengths))
     multiples = np.zeros(len(strengths))
+    if len(strengths) < 3:
+        return multiples
+    steps = np.diff(np.log(strengths))
     close = (steps[1:] < 0) & (steps[1:] > np.maximum(2 * steps[:-1], -0.3))
     multiples[2:] = np.where(close, steps[1:] / steps[:-1], 0.0)
     return multiples

@@ -1,4 +1,4 @@
-"""Quick methods for large fits. They only propose points.
+"""Quick methods for some fits. They only propose points.
 
 The working-set engine certifies each, and goes on from the last by Newton's method if need be.
 """
@@ -31,9 +31,50 @@ _MOST_ROWS = 5000
 _NARROW = 150
 #: Nanoseconds that are worth spending on an exact answer.
 _NEGLIGIBLE = 1e7
+#: On more entries, sweeps over all the columns cost more than the iterations that they save.
+_MOST_SWEPT = 1e5
+#: A weaker penalty than this share of the one that holds all at zero leaves too many in use.
+_WEAKEST = 2.0**-7
 
 #: From a start, a factor on the ridge and a tolerance, to a point that probably meets it, or None.
 Improve = Callable[[Array, float, float], Array | None]
+
+
+def likely_support(form: Composite) -> Array | None:
+    """For a small lasso, a start with nearly the right zeros, from a few sweeps of descent."""
+    design, loss, penalty, data = form.design, form.loss, form.penalty, form.design.blocks[0]
+    is_small = design.count * design.width <= _MOST_SWEPT and data.shape[1] == design.features
+    if not (is_small and loss.is_quadratic and type(data) is Dense):
+        return None
+    if penalty.grouped or penalty.bounded or penalty.tilted or form.equalities is not None:
+        return None
+    kinks = penalty.kinks[: design.features]
+    if not np.count_nonzero(kinks):
+        return None
+    from talweg.kernels.coordinate_descent import sweep_down
+
+    rows, weights, response = data.matrix(), 2 * loss.curvature_weights, loss.response(design.count)
+    x, level = np.zeros(design.width), 0.0
+    if design.intercept:
+        centre, level = data.means(weights), Dense(response[:, None]).means(weights)[0]
+        rows = np.subtract(rows, centre, order="F")
+    if isinstance(weights, float):
+        terms, residual = penalty.terms / weights, response - level
+    else:
+        roots = np.sqrt(weights)
+        rows = np.multiply(rows, roots[:, None], order="F")
+        terms, residual = penalty.terms, roots * (response - level)
+    pulls = abs(residual @ rows) / terms[0, : len(kinks)]
+    holding = np.maximum.reduce(pulls, where=kinks > 0, initial=0.0)
+    if not 1 < holding < 1 / _WEAKEST:
+        return None
+    # From a strong penalty down, few features enter that would have to leave again.
+    sweep_down(
+        np.ascontiguousarray(rows.T), residual, terms, x[: len(kinks)], int(math.log2(holding))
+    )
+    if design.intercept:
+        x[-1] = level - centre @ x[:-1]
+    return x if math.isfinite(x @ x) else None
 
 
 def descent_for(form: Composite, problems: int, driver: Driver) -> Improve | None:
@@ -107,6 +148,8 @@ class _OnRows:
 
 def condensed(form: Composite) -> Composite | None:
     """For several outputs on tall data: nearly the same sum of squares, on a few rows."""
+    if not isinstance(form.design.blocks[0], PerOutput):
+        return None
     loss, table = form.loss, Preconditioner.of(form.design, form.penalty.l2)
     if table is None or not loss.is_quadratic or loss.has_target or not np.all(loss.scale):
         return None

@@ -27,6 +27,8 @@ from talweg.solvers.proximal_newton import Known, ProximalNewton
 _FINEST = 1e-30
 #: Designs with fewer entries are solved to `_EXACT`, whatever the tolerance: it costs little.
 _SMALL, _EXACT = 2e4, 1e-21
+#: Multiplications that take as long as Python needs for an iteration.
+_OVERHEAD = 2e6
 #: While many features are still joining, a solve only cuts its first sweep's progress by this.
 _ROUGH = 1e-3
 #: Features under this share of the pressure that would move them do not join early.
@@ -42,7 +44,18 @@ def solve(
 
     The driver's history is that of the point just yielded.
     """
+    if start is None and strengths is AS_WRITTEN and not _is_narrow(form):
+        start = head_start.likely_support(form)
     return WorkingSet(form, start, driver).solve(strengths)
+
+
+def _is_narrow(form: Composite) -> bool:
+    """Whether carrying every feature costs less than one more iteration would."""
+    design = form.design
+    if design.is_sparse or form.penalty.grouped or form.equalities is not None:
+        return False
+    models = 1 if form.loss.is_quadratic else 5
+    return models * (design.count + 2 * design.width) * design.width**2 < _OVERHEAD
 
 
 class WorkingSet:
@@ -66,16 +79,19 @@ class WorkingSet:
             self.permanent |= ((penalty.lower > 0) | (penalty.upper < 0))[: design.features]
         if form.equalities is not None:
             self.permanent |= form.equalities.is_slack[: design.features]
+        self.is_narrow = _is_narrow(form)
+        if self.is_narrow:
+            self.permanent[:] = True
         features = penalty.whole_groups((self.permanent | (x[: design.features] != 0)).nonzero()[0])
         is_whole = len(features) == design.features and not penalty.grouped
         self.part = form.whole() if is_whole else form.restrict(features)
         self.x = x[self.part.coordinates]
-        if start is None and design.intercept:
+        if start is None and design.intercept and not form.loss.is_quadratic:
             self.x = self._cold_start()
         self.has_unpenalised = bool(np.count_nonzero(penalty.unpenalised[: design.features]))
         self.receding = None
         if (
-            np.any(form.loss.function.recedes)
+            np.count_nonzero(form.loss.function.recedes)
             and (penalty.unpenalised & (np.isinf(penalty.lower) | np.isinf(penalty.upper))).any()
         ):
             self.receding = form.loss.receding_rows(design.count)
@@ -232,7 +248,8 @@ class WorkingSet:
         if not (self.form.loss.is_quadratic and plain):
             return survey.u[index], None
         if self.form.design.intercept:
-            self.x = np.append(self.x[:-1], self.x[-1] + survey.intercept_step[index])
+            self.x = self.x.copy()
+            self.x[-1] += survey.intercept_step[index]
         return survey.u[index], survey.gradient[index].take(self.part.coordinates)
 
     def _forget_stalls(self) -> None:
@@ -259,6 +276,11 @@ class WorkingSet:
         `weakest` is the smallest L1 factor that the next solve will reach.
         """
         form, features = self.form, self.part.features
+        if self.is_narrow and len(self.part.design.blocks) == 1:  # None can join or leave.
+            self.newton.reconsider()
+            if self.newton.model is None:
+                self.newton.move_to(self.part, features, rough=False)
+            return 0
         count, factors = form.design.features, survey.strength.l1[:, 0]
         pressure = survey.pressure
         if weakest < factors[-1]:
