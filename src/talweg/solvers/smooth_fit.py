@@ -68,6 +68,8 @@ class Descent:
 
     def run(self, x: Array, factor: float, tol: float) -> Array | None:
         """The last point, under the ridge times `factor`; None if it is no good as a start."""
+        if self.is_outrun:
+            return None
         for stronger in self._lead_in(x, factor):
             found = self._minimise(x, stronger, _ROUGH)
             if found is None or self.is_outrun:
