@@ -62,17 +62,17 @@ class Level(Part):
         if any(not isinstance(part.offset, float) or part.offset for part in parts):
             self.offset = np.concatenate([spread(part.offset, part.size) for part in parts])
         self.is_long = any(each.is_long for each in self.formulas)
-        self.is_dear = any(each.size >= _DEAR for each in self.formulas)
+        self._longest = max(by_size, default=1)
+        self.is_dear = self._longest >= _DEAR
         self.has_corners = any(has_corner(node) for each in self.formulas for node in each.applied)
 
     def at(self, x: Array) -> "LevelAt":
         return LevelAt(self, x)
 
     def values(self, points: Array) -> Array:
-        longest = max([1, *(each.size for each in self.formulas)])
-        if longest > BLOCK:
+        if self.is_long:
             return super().values(points)
-        if len(points) > (most := max(1, 2 * BLOCK // longest)):
+        if len(points) > (most := 2 * BLOCK // self._longest):
             chunks = (points[i : i + most] for i in range(0, len(points), most))
             return np.concatenate([self.values(chunk) for chunk in chunks])
         ports = self.ports.read_rows(points)

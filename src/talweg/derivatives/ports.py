@@ -37,7 +37,7 @@ class Ports:
 
     def read(self, x: Array) -> list[Any]:
         gathered = self.gather.apply(x)
-        values: list[Any] = list(gathered[: self.singles])
+        values: list[Any] = list(gathered[: self.singles]) if self.singles else []
         for span, design in self._wide:
             values.append(gathered[span] if design is None else design.apply(gathered[span]))
         return values

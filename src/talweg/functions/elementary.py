@@ -52,10 +52,12 @@ class Power(Elementwise):
 
 
 def _raised(u: Array, exponent: float) -> Array:
-    """NumPy's power of a negative number is some fifty times slower than a product."""
+    """NumPy's power is slower than a few products; of a negative number, some fifty times."""
     if exponent in (3, 4):
         square = u * u
         return square * (u if exponent == 3 else square)
+    if exponent in (-2, -3, -4):
+        return _raised(u**-1.0, -exponent)
     return u**exponent
 
 

@@ -13,8 +13,8 @@ Piece = tuple[int, int, LinearMap]
 
 #: Applying a piece with fewer entries takes longer to start than to do, so such pieces are merged.
 _SMALL = 512
-#: A batch is multiplied by a dense copy of a map with no more cells than this.
-_FEW_CELLS = 4096
+#: A batch is multiplied by a dense copy of a map with no more cells, or products, than this.
+_FEW_CELLS, _FEW_PRODUCTS = 4096, 200_000
 
 
 class Blocks(LinearMap):
@@ -25,7 +25,10 @@ class Blocks(LinearMap):
         small = [piece for piece in pieces if piece[2].stored_size() < _SMALL]
         if len(small) > 1:
             large = [piece for piece in pieces if piece[2].stored_size() >= _SMALL]
-            pieces = [(0, 0, assemble(small, shape).simplified()), *large]
+            merged = assemble(small, shape).simplified()
+            if type(merged) is Selection and np.all(merged.scale == 1):
+                merged = Selection(shape[1], merged.index)
+            pieces = [(0, 0, merged), *large]
         self.placed = pieces = list(map(_narrowed, pieces))
         self._spans = [
             (slice(row, row + linear.shape[0]), slice(column, column + linear.shape[1]), linear)
@@ -51,11 +54,15 @@ class Blocks(LinearMap):
 
     def apply_to_rows(self, batch: Array) -> Array:
         if isinstance(self._only, Selection):
-            index = self._only.index
-            return (batch if index is None else batch[:, index]) * self._only.scale
+            index, scale = self._only.index, self._only.scale
+            # Gathered in columns, each run of them is one piece of memory.
+            chosen = batch if index is None else batch.T.take(index, axis=0).T
+            return chosen if isinstance(scale, float) and scale == 1 else chosen * scale
+        cells = self.shape[0] * self.shape[1]
+        is_small = cells <= _FEW_CELLS or cells * len(batch) <= _FEW_PRODUCTS
         # A dense product would spread an infinity to the rows that do not depend on it.
-        if self.shape[0] * self.shape[1] <= _FEW_CELLS and np.isfinite(batch).all():
-            return batch @ self._dense.T
+        if is_small and np.isfinite(batch).all():
+            return batch.dot(self._dense.T)
         if self.stored_size() > _FEW_CELLS**2:
             return np.array([self.apply(x) for x in batch])
         return (self._sparse @ batch.T).T

@@ -72,7 +72,8 @@ class Selection(LinearMap):
     def adjoint(self, y: Array) -> Array:
         if self.index is None:
             return self.scale * y
-        return np.bincount(self.index, self.scale * y, self.shape[1])
+        is_plain = isinstance(self.scale, float) and self.scale == 1
+        return np.bincount(self.index, y if is_plain else self.scale * y, self.shape[1])
 
     def matrix(self) -> Any:
         return self.entries().matrix()
@@ -111,12 +112,14 @@ class Entries(LinearMap):
     def apply(self, x: Array) -> Array:
         if self._listed and x.ndim == 1:
             return self._listed[0] @ x
-        return np.bincount(self.rows, self.values * x[self.columns], self.shape[0]).astype(float)
+        sums = np.bincount(self.rows, self.values * x[self.columns], self.shape[0])
+        return sums.astype(float, copy=False)
 
     def adjoint(self, y: Array) -> Array:
         if self._listed and y.ndim == 1:
             return self._listed[1] @ y
-        return np.bincount(self.columns, self.values * y[self.rows], self.shape[1]).astype(float)
+        sums = np.bincount(self.columns, self.values * y[self.rows], self.shape[1])
+        return sums.astype(float, copy=False)
 
     def matrix(self) -> Any:
         return sp.csr_array((self.values, (self.rows, self.columns)), shape=self.shape)

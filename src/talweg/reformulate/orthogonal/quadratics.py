@@ -65,6 +65,9 @@ def matrix_on(form: Affine, layout: Layout, places: Array, *, lazy: bool = False
     If `lazy`, the Gram matrix of wide data is a `WideGram`.
     """
     side, form = len(places), narrowed(form)
+    if (diagonal := _diagonal_of(form, layout)) is not None:
+        steps = np.arange(side + 1)
+        return sp.csr_array((diagonal[places], steps[:-1], steps), (side, side))
     total: Any = sp.csr_array((side, side))
     for each in form.calls:
         weights = weights_of(form.terms[each])
@@ -86,6 +89,21 @@ def matrix_on(form: Affine, layout: Layout, places: Array, *, lazy: bool = False
     total = total + total.T
     total *= 0.5
     return sp.csr_array(total) if sp.issparse(total) else np.ascontiguousarray(total)
+
+
+def _diagonal_of(form: Affine, layout: Layout) -> Array | None:
+    """The weight on each coordinate's square, if the form has no other terms."""
+    diagonal = np.zeros(layout.size)
+    for each in form.calls:
+        if type(each.function) is not Square or len(each.args[0].terms) != 1:
+            return None
+        ((variable, linear),) = each.args[0].terms.items()
+        if type(linear) is not Selection:
+            return None
+        assert isinstance(variable, Variable)
+        weights = weights_of(form.terms[each]) * linear.scale**2
+        diagonal[layout.span(variable)] += np.bincount(linear.positions(), weights, variable.size)
+    return diagonal
 
 
 def _plus(a: Any, b: Any) -> Any:

@@ -25,7 +25,8 @@ def coordinate_scales(point: Point, scales: Array, driver: Driver) -> Array:
     for _ in range(_MOST_ROUNDS):
         lengths = np.zeros(size)
         for _ in range(_PROBES):
-            probe = random.uniform(0.5, 1.5, size) * random.choice([-1.0, 1.0], size) * smooth
+            draws = random.uniform(-1.0, 1.0, size)
+            probe = (draws + np.copysign(0.5, draws)) * smooth
             lengths += abs(scales * product(scales * probe))
         usable = (lengths > 0) & (lengths < np.inf) & smooth
         if not usable.any() or driver.out_of_time():

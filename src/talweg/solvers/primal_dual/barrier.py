@@ -57,4 +57,4 @@ class Barrier:
         self.weight = max(mean * min(reached / mean, 1.0) ** 3, floor)
         if min(primal, dual) < 0.3 or newton.system.shift:
             return self.weight
-        return self.weight - (primal * dual) * step.gaps * step.duals
+        return self.weight - step.gaps * step.duals

@@ -74,18 +74,15 @@ def _bent(program: Program, point: Evaluation, driver: Driver) -> Evaluation:
     way = system.solve(noise - gradient, 0 * values, rough=True)[0]
     way /= program.reach(way)
 
-    def remaining(length: float) -> float:
-        """The share of the rows' violation that is left."""
-        return float(
-            np.mean(program.values(program.at(base + length * way))[blind] / excess[blind])
-        )
-
-    # Bisection on the logarithm of the length, since no scale is known yet.
-    low, high = -15.0, 15.0
-    for _ in range(14):
-        middle = (low + high) / 2
-        low, high = (middle, high) if remaining(10.0**middle) > 0 else (low, middle)
-    moved = program.at(base + 10.0**low * way)
-    if not (abs(remaining(10.0**low)) < 0.5 and np.isfinite(moved.value[0])):
-        return point
-    return moved
+    # Bisection on the logarithm of the length, since no scale is known yet. Where the rows have
+    # moved, the square law of their curvature gives a better guess than the middle.
+    low, high, power = -15.0, 15.0, 0.0
+    for trial in range(20):
+        moved = program.at(base + 10.0**power * way)
+        left = float(np.mean(program.values(moved)[blind] / excess[blind]))
+        if abs(left) < 0.02:
+            break
+        low, high = (power, high) if left > 0 else (low, power)
+        power = power - np.log10(1 - left) / 2 if trial < 8 else low
+        power = power if low < power < high else (low + high) / 2
+    return moved if abs(left) < 0.5 and np.isfinite(moved.value[0]) else point
