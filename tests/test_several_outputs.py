@@ -118,3 +118,16 @@ def test_one_separable_class_is_unattained():
     result = tw.Problem(multinomial(A @ W + c, y)).solve()
     rest = solved(multinomial(A[y > 0] @ V + d, y[y > 0] - 1))
     assert (result.status, result.objective) == ("unattained", pytest.approx(rest.objective))
+
+
+def test_a_separating_direction_does_not_shift_every_class():
+    rng = np.random.default_rng(0)
+    A, labels = rng.standard_normal((200, 3)), np.eye(3)[rng.integers(3, size=200)]
+    A[:, 0] = (np.arange(200) < 20) * labels[:, 1]
+    W, c = tw.Variable((3, 3)), tw.Variable(3)
+    scores = A @ W + c
+    loss = tw.sum(tw.log_sum_exp(scores, axis=1)) - tw.sum(labels * scores)
+    result = tw.Problem(minimize=loss).solve(start={W: np.full((3, 3), 5.0)})
+    assert result.status == "unattained"
+    assert abs(result.direction(W).sum(axis=1)).max() < 1e-5
+    assert result.direction(W)[0, 1] == pytest.approx(1.0)

@@ -18,7 +18,7 @@ from talweg.functions.weighted import RECEDED, Loss
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense
 from talweg.linear.normal_equations import factorise
-from talweg.linear.outputs import Coupled
+from talweg.linear.outputs import Coupled, PerOutput
 
 DRIFTING = -0.5
 #: Below this argument a row weighs too little for Newton's method to notice it.
@@ -89,7 +89,22 @@ def find_direction(survey: Survey, index: int, receding: Array) -> Separation | 
         return None
     direction, rows = found
     direction[-1] -= centre @ direction[part.features[: len(centre)]]
+    if coupled and form.equalities is None:
+        _remove_shifts(form, direction)
     return Separation(direction / abs(direction).max(), rows)
+
+
+def _remove_shifts(form: Composite, direction: Array) -> None:
+    """Moving a column alike for all classes changes nothing, and can dwarf the part that does."""
+    penalty, first = form.penalty, 0
+    free = penalty.unpenalised & np.isinf(penalty.lower) & np.isinf(penalty.upper)
+    free &= penalty.linear == 0
+    for block in form.design.blocks:
+        own = slice(first, first := first + block.shape[1])
+        if isinstance(block, PerOutput):
+            is_whole = np.bincount(block.column, free[own]) == block.outputs
+            shifts = is_whole * np.bincount(block.column, direction[own]) / block.outputs
+            direction[own] -= shifts[block.column]
 
 
 def _centred(part: Restriction) -> tuple[Restriction, Array]:
