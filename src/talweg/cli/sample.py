@@ -140,7 +140,9 @@ def _in_blocks(encoder: Encoder, rows: Survey, workers: Workers) -> BlockData:
 
 def _blocks(lengths: list[int], size: int, join: bool) -> Iterator[tuple[list[int], list[slice]]]:
     """The pieces of each block, and their rows. Long pieces are cut, and short ones may `join`."""
-    pieces, runs, room = [], [], size
+    pieces: list[int] = []
+    runs: list[slice] = []
+    room = size
     for at, length in enumerate(lengths):
         step = -(-length // -(-length // size))
         for first in range(0, length, step):

@@ -56,7 +56,7 @@ def numbered_classes(y: Any) -> tuple[Any, Any]:
         is_numeric = y.dtype.kind in "fiub"
         y = y.astype(getattr(y.dtype, "numpy_dtype", y.dtype) if is_numeric else object)
         y = y.to_dask_array(lengths=True)
-    classes = da.unique(y).compute()  # type: ignore[no-untyped-call]
+    classes = da.unique(y).compute()
     if (
         classes.dtype.kind == "f"
         and not (np.isfinite(classes) & (classes == classes.round())).all()

@@ -58,11 +58,11 @@ class Formulation:
         is_plain = model.loss == "squared" and not (self.is_penalised or model.is_restricted)
         self.unit = WEIGHTLESS_UNIT if is_plain else 1.0
 
-        X, y, weights, offset = data.X, data.y, data.weights, data.offset
+        arrays: dict[str, Any] = vars(data)
         if isinstance(data, BlockData):
             blocks = data.with_indicators() if self.outputs else data
             arrays = {name: as_expression(each, name) for name, each in blocks.arrays.items()}
-            X, y, weights, offset = map(arrays.get, ("X", "y", "weights", "offset"))
+        X, y, weights, offset = arrays["X"], arrays["y"], *map(arrays.get, ("weights", "offset"))
         scores = X @ self.coefficients
         if self.intercept is not None:
             scores = scores + (self.unit * self.intercept if is_plain else self.intercept)
