@@ -27,3 +27,8 @@ def pick(values: PerEntry, index: Any) -> PerEntry:
 def spread(values: PerEntry, size: int) -> Array:
     """One value for each of `size` entries."""
     return np.full(size, values) if isinstance(values, float) else values
+
+
+def as_dense(matrix: Any) -> Array:
+    """An array, from an array or a sparse matrix."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

@@ -6,7 +6,7 @@ from talweg import routes
 from talweg.loading import importing
 from talweg.reformulate.curvature import Convexity
 from talweg.reformulate.model import Model
-from talweg.results.result import preformatted, table
+from talweg.results.text import counted, preformatted, table
 from talweg.solvers.method import Method
 
 
@@ -22,6 +22,12 @@ class Explanation(str):
     #: For each faster route, why it declined.
     declined: dict[str, str]
 
+    def reworded(self, text: str, **changes: Any) -> "Explanation":
+        """Another text with the same facts, but for `changes`."""
+        other = Explanation(text)
+        vars(other).update(vars(self), **changes)
+        return other
+
     def __repr__(self) -> str:
         return str(self)
 
@@ -36,10 +42,6 @@ class Described(Protocol):
     algorithm: str
 
     def recognised(self) -> str: ...
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def explain(model: Model, method: Method | str | None, own: Described | None = None) -> Explanation:
@@ -59,9 +61,9 @@ def explain(model: Model, method: Method | str | None, own: Described | None = N
     inequalities = sum(c.excess.size for c in model.conditions if not c.is_equality)
     bounds = 0 if model.box is None else int((abs(model.box.limits) < float("inf")).sum())
     counts = {"equality row": equalities, "inequality row": inequalities, "bound": bounds}
-    limits = ", ".join(_count(number, noun) for noun, number in counts.items() if number)
+    limits = ", ".join(counted(number, noun) for noun, number in counts.items() if number)
     kinked = [each.origin for each, shape in convexity.shapes.items() if not shape.smooth]
-    size = f"{_count(layout.size, 'unknown')} in {_count(len(layout.variables), 'variable')}"
+    size = f"{counted(layout.size, 'unknown')} in {counted(len(layout.variables), 'variable')}"
     lines = [
         ("size", size),
         ("convex", f"not shown: {convexity.obstacle}" if convexity.obstacle else "yes"),

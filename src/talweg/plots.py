@@ -9,7 +9,8 @@ from talweg.arrays import Array
 from talweg.continuum.result import Solution
 from talweg.curves import CurveFit
 from talweg.errors import ModelError, NoValueError
-from talweg.results.result import Path, Result
+from talweg.results.path import Path
+from talweg.results.result import Result
 
 try:
     from matplotlib import pyplot

@@ -14,8 +14,10 @@ from talweg.expressions.expression import CONTINUOUS, Expression
 from talweg.expressions.fields import Function, named
 from talweg.expressions.leaves import Parameter, Variable, as_expression
 from talweg.loading import importing
-from talweg.results.result import Path, Result, preformatted, table
+from talweg.results.path import Path
+from talweg.results.result import Result
 from talweg.results.snapshot import Snapshot
+from talweg.results.text import preformatted, table
 from talweg.running import driving, warn_unfinished
 from talweg.solvers.method import Method
 from talweg.solvers.stochastic.settings import Stochastic

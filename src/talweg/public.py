@@ -67,7 +67,8 @@ from talweg.loading import load
 from talweg.problem import Problem
 from talweg.results.certificate import Certificate, Status
 from talweg.results.conflict import Conflict
-from talweg.results.result import Path, Result
+from talweg.results.path import Path
+from talweg.results.result import Result
 
 #: The modules of the names that most programs do without.
 _ON_DEMAND = {

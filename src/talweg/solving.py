@@ -78,16 +78,7 @@ class Statement:
     def reporter(
         self, values: Mapping[int, Array], callback: Callable[[Snapshot], Any]
     ) -> Callable[[Iterate, Any], Any]:
-        """The user's callback, as a driver calls it."""
-        if not callable(callback):
-            raise ModelError(f"`callback` has to be a function of one argument, not {callback!r}.")
-        layout, sense = self.layout, self.sense
-
-        def report(line: Iterate, x: Array | None) -> Any:
-            point = None if x is None else Values(layout.slots, x[: layout.size].copy())
-            return callback(Snapshot(*line[:2], sense * line.objective, line.gap, point, values))
-
-        return report
+        return Snapshot.reporter(callback, self.layout.slots, self.sense, values)
 
     def refit(self, held: Constraint, values: Mapping[int, Array], start: Array) -> Result:
         """Solve under one more constraint on the same variables, from a flat point."""
@@ -161,6 +152,5 @@ class Instance:
             return explain(self.model, method)
         rest = explain(reduction.model, method)
         steps = [f"{number}. {step}" for number, step in enumerate(reduction.steps, 1)]
-        text = Explanation("\n".join(["These exact steps", *steps, "leave this model:", "", rest]))
-        vars(text).update(vars(rest), constrained=True)
-        return text
+        text = "\n".join(["These exact steps", *steps, "leave this model:", "", rest])
+        return rest.reworded(text, constrained=True)

@@ -13,7 +13,7 @@ from talweg.linear.pages import mapped_bytes
 from talweg.linear.row_blocks import is_large_file
 from talweg.loading import importing
 from talweg.reformulate.model import Declined
-from talweg.results.result import table
+from talweg.results.text import table
 from talweg.routes.plan import BY_BLOCKS
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
@@ -74,6 +74,4 @@ def explanation(statement: Statement, values: dict[int, Array], method: Any) -> 
     if not declined:
         return paged
     note = f"Mapped files are paged in, not read by blocks, because {declined[BY_BLOCKS]}."
-    text = Explanation(f"{paged}\n\n{note}")
-    vars(text).update(vars(paged), declined=declined | paged.declined)
-    return text
+    return paged.reworded(f"{paged}\n\n{note}", declined=declined | paged.declined)

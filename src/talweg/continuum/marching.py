@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.arrays import Array
+from talweg.arrays import Array, as_dense
 from talweg.continuum.survey import Survey
 from talweg.expressions.expression import CONTINUOUS, NEW_AXIS, Expression, in_order
 from talweg.expressions.fields import Function, Integral, Known, Sample, unknown_of
@@ -124,12 +124,12 @@ class Dynamics:
         for _ in range(4 if self.conditions else 0):
             assert self.conditions is not None
             point = self.conditions.at(self.x.copy())
-            columns = _dense(point.jacobian())[:, self.state]
+            columns = as_dense(point.jacobian())[:, self.state]
             sizes = abs(columns).max(axis=1) + 1e-300
             self.x[self.state] -= np.linalg.lstsq(columns / sizes[:, None], point.value / sizes)[0]
         # If the matrix of the highest derivatives is constant, one evaluation gives them.
         other = self.x + (1 + abs(self.x)) * np.random.default_rng(0).random(len(self.x))
-        here, there = (_dense(self.equations.at(x).jacobian()) for x in (self.x.copy(), other))
+        here, there = (as_dense(self.equations.at(x).jacobian()) for x in (self.x.copy(), other))
         self._explicit = np.array_equal(here[:, self.tops], there[:, self.tops])
         self._inverse = np.linalg.inv(here[:, self.tops])
 
@@ -142,7 +142,7 @@ class Dynamics:
             x[tops] = -self._inverse @ self.equations.at(x).value
         for _ in range(0 if self._explicit else 20):
             point = self.equations.at(x.copy())
-            x[tops] -= (step := np.linalg.solve(_dense(point.jacobian())[:, tops], point.value))
+            x[tops] -= (step := np.linalg.solve(as_dense(point.jacobian())[:, tops], point.value))
             if (abs(step) <= 1e-5 * abs(x[tops])).all():
                 break
         return x[self.rates] * (upper - lower)
@@ -174,7 +174,3 @@ class Dynamics:
         table = np.array(points).T
         values = {key: table[self._places((key, (0,)))] for key in self.survey.functions}
         return Trajectory(np.array(shares), values)
-
-
-def _dense(matrix: Any) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

@@ -13,14 +13,14 @@ from talweg.continuum.marching import is_initial_value_problem
 from talweg.continuum.placement import forced_meshes, marched_meshes, observed_meshes
 from talweg.continuum.refinement import chatters, compare, refined, roughness
 from talweg.continuum.result import FunctionResult
-from talweg.continuum.stages import SOLVED, Stages
+from talweg.continuum.stages import Stages
 from talweg.continuum.survey import Meshes, Survey, example_condition, uses_in
 from talweg.errors import ModelError
 from talweg.explanation import Explanation
 from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import Expression
 from talweg.reformulate.given_start import Start
-from talweg.results.certificate import Status
+from talweg.results.certificate import SOLVED, Status
 from talweg.results.result import Result
 from talweg.results.snapshot import Snapshot
 from talweg.solvers.driver import Driver
@@ -210,9 +210,7 @@ class Continuum:
         """That of the first mesh, with a word on that mesh."""
         text = Stages(self.stated, values, method, Driver(0.0)).explain(self.meshes)
         refined = "" if self.is_fixed else ", which is refined until the solution settles"
-        whole = Explanation(f"On a mesh of {self.described(self.meshes)}{refined}:\n\n{text}")
-        vars(whole).update(vars(text))
-        return whole
+        return text.reworded(f"On a mesh of {self.described(self.meshes)}{refined}:\n\n{text}")
 
     def described(self, meshes: Meshes) -> str:
         parts = [

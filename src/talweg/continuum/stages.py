@@ -22,7 +22,7 @@ from talweg.linear.threads import own_threads
 from talweg.reformulate.given_start import Start, starting_point
 from talweg.reformulate.model import limits
 from talweg.reformulate.smooth.start import defined_start
-from talweg.results.certificate import Status
+from talweg.results.certificate import SOLVED, Status
 from talweg.results.result import Result, Values
 from talweg.results.snapshot import Snapshot
 from talweg.routes.local.elimination import EliminationRoute
@@ -31,7 +31,6 @@ from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
 from talweg.solving import Instance, Statement
 
-SOLVED = Status.OPTIMAL, Status.LOCAL, Status.STATIONARY, Status.BEST_FOUND
 #: By the method of a solution on another mesh: the one that gains most from so good a start.
 _FROM_NEARBY: dict[str, Method | str] = {PrimalDualRoute.name: Nearby(), "newton": "newton"}
 _BRIEF = 120

@@ -9,7 +9,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.errors import NoValueError
-from talweg.results.result import table
+from talweg.results.text import table
 
 #: Weaker correlations are not shown, nor more than this many, nor more parameters.
 _NOTABLE, _MOST_PAIRS, _MOST_PARAMETERS = 0.1, 20, 60

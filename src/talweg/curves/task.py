@@ -8,11 +8,9 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.curves.curve import Setup
 from talweg.curves.observations import Observations
-from talweg.errors import ModelError
 from talweg.expressions.leaves import Variable
 from talweg.reformulate.model import Layout
-from talweg.results.certificate import Iterate
-from talweg.results.result import Result, Values
+from talweg.results.result import Result
 from talweg.results.snapshot import Snapshot
 from talweg.solvers.driver import Driver
 
@@ -36,16 +34,8 @@ class Task(NamedTuple):
 
     def watch(self, driver: Driver, layout: Layout) -> None:
         """Have the driver show each iteration to the callback, if there is one."""
-        if (callback := self.callback) is None:
-            return
-        if not callable(callback):
-            raise ModelError(f"`callback` has to be a function of one argument, not {callback!r}.")
-
-        def report(line: Iterate, x: Array | None) -> Any:
-            point = None if x is None else Values(layout.slots, x[: layout.size].copy())
-            return callback(_NamedSnapshot(*line, point, {}))
-
-        driver.callback = report
+        if self.callback is not None:
+            driver.callback = _NamedSnapshot.reporter(self.callback, layout.slots, 1.0, {})
 
 
 class _NamedSnapshot(Snapshot):

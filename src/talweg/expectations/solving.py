@@ -20,7 +20,7 @@ from talweg.reformulate.model import Declined, Model, limits
 from talweg.reformulate.smooth.start import defined_start
 from talweg.reformulate.steps.point import Values as Evaluated
 from talweg.reformulate.steps.reduction import worst_violation
-from talweg.results.certificate import SampledCertificate, Status
+from talweg.results.certificate import SOLVED, SampledCertificate, Status
 from talweg.results.result import Result, Values, value_of
 from talweg.results.snapshot import Snapshot
 from talweg.routes.conflicts import evident_conflict
@@ -41,7 +41,6 @@ _GRACE = 0.3
 _FEWEST_ROWS = 50
 #: A gap that rounding leaves on a pool, which is nothing beside the error of sampling.
 _CLOSE_ENOUGH = 1e-4
-_SOLVED = Status.OPTIMAL, Status.LOCAL, Status.STATIONARY, Status.BEST_FOUND
 
 
 class Expectation:
@@ -210,7 +209,7 @@ class Expectation:
 
 def _is_solved(found: Result) -> bool:
     is_close = found._values is not None and found.certificate.gap < _CLOSE_ENOUGH
-    return found.status in _SOLVED or (found.status == Status.LIMIT and is_close)
+    return found.status in SOLVED or (found.status == Status.LIMIT and is_close)
 
 
 def _without_solution(found: Result, count: int) -> Outcome:

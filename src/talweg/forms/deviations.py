@@ -7,12 +7,11 @@ where the two touch is a minimum of the objective.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import scipy.linalg as la
 
-from talweg.arrays import Array
+from talweg.arrays import Array, as_dense
 from talweg.derivatives.base import Differentiable, Evaluation
 from talweg.forms.piecewise import Peak, Piecewise
 from talweg.functions.penalty import Penalty
@@ -181,7 +180,3 @@ class MinorantAt(Evaluation):
 
     def kink(self) -> str:
         return self.rows.kink()
-
-
-def as_dense(matrix: Any) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

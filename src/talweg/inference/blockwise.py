@@ -10,8 +10,9 @@ from talweg.arrays import Array, spread
 from talweg.errors import NoValueError
 from talweg.forms.block_rows import over_pieces
 from talweg.forms.blockwise import SmoothRows
+from talweg.functions.losses import Huber
 from talweg.inference import covariance
-from talweg.inference.estimate import Estimate
+from talweg.inference.estimate import Estimate, of_squares
 from talweg.inference.fit import Fit
 from talweg.inference.spelling import is_close
 from talweg.linear.curvature import Curvature
@@ -105,7 +106,7 @@ class BlockFit(Fit):
         penalty, equalities = way.blocks.penalty, way.blocks.equalities
         if not penalty.interior(x).all():
             raise NoValueError("a bound is active, so the estimate is not normally distributed")
-        is_robust = way.form.loss.function.name == "huber"
+        is_robust = isinstance(way.form.loss.function, Huber)
         is_sandwich = kind == "sandwich" or (kind is None and is_robust)
         if way.form.design.count != STAND_IN_ROWS and (is_sandwich or not way.blocks.is_quadratic):
             raise NoValueError("by blocks, it needs one loss for each row")
@@ -126,7 +127,9 @@ class BlockFit(Fit):
             root = root @ (found.scores.matrix @ root).T * math.sqrt(count / (count - free))
             estimate = Estimate(root, "the objective is not read as a likelihood", free, count)
         elif kind != "likelihood" and found.losses == {"square"} and (kind or not constant):
-            estimate = _of_squares(root, count, value, logarithms, kind == "chi_square")
+            # The Hessian is twice the Gram matrix.
+            weight = math.exp(logarithms / count)
+            estimate = of_squares(root * math.sqrt(2), count, value, kind == "chi_square", weight)
         else:
             unit = 1.0 if kind == "likelihood" else _unit(found, kind)
             estimate = Estimate(root * math.sqrt(unit), -objective / unit, free, count)
@@ -148,18 +151,6 @@ class BlockFit(Fit):
         if not all(each.is_equality for each in way.model.conditions):
             raise NoValueError("by blocks, it allows only equality constraints")
         return way
-
-
-def _of_squares(root: Array, count: float, squares: float, logs: float, is_known: bool) -> Estimate:
-    """As `of_residuals`, where `root` is for the Hessian, which is twice the Gram matrix."""
-    free = root.shape[1]
-    if is_known:
-        logarithm = -(squares + count * math.log(2 * math.pi)) / 2
-        return Estimate(root * math.sqrt(2), logarithm, free, count)
-    variance = squares / math.exp(logs / count) / count
-    logarithm = math.log(2 * math.pi * variance) if squares else -math.inf
-    root = root * math.sqrt(2 * squares / (count - free))
-    return Estimate(root, -count * (logarithm + 1) / 2, free, count, studentised=True)
 
 
 def _unit(found: Information, kind: str | None) -> float:

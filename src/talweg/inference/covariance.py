@@ -13,12 +13,12 @@ import scipy.sparse as sp
 from talweg.arrays import EPSILON, Array
 from talweg.errors import NoValueError
 from talweg.expressions.data import dense
+from talweg.linear import normal_equations
 
 #: Up to this inflation of the variances, a Cholesky factor keeps nine digits.
 _WELL_CONDITIONED = 1e7
 #: With columns of length one, a smaller singular value cannot be told from rounding error.
 _LEAST_SINGULAR_VALUE = 1e-13
-_BLOCK_ENTRIES = 2**18
 
 
 class Singular(NoValueError):
@@ -75,14 +75,9 @@ def from_information(
 
 
 def triangular_factor(matrix: Any) -> Array:
-    """R of matrix = Q @ R, a block of rows at a time."""
-    count, width = matrix.shape
+    """At most a square of rows with the Gram matrix of a dense or sparse `matrix`."""
     rows = sp.csr_array(matrix) if sp.issparse(matrix) else matrix
-    step, factor = max(4 * width, _BLOCK_ENTRIES // max(width, 1)), np.zeros((0, width))
-    for first in range(0, count, step):
-        stacked = np.vstack([factor, dense(rows[first : first + step])])
-        factor = np.asarray(np.linalg.qr(stacked, "r"))
-    return factor
+    return normal_equations.triangular_factor(lambda block: dense(rows[block]), *matrix.shape)
 
 
 def tangents(constraints: Array) -> Array:

@@ -51,11 +51,18 @@ def of_residuals(
     if constraints is None:
         _require_observations(count, jacobian.shape[1] + needed)
     root = covariance.from_jacobian(jacobian, constraints)
+    _require_observations(count, root.shape[1] + needed)
+    return of_squares(root, count, squares, known_variance)
+
+
+def of_squares(
+    root: Array, count: float, squares: float, known_variance: bool, weight: float = 1.0
+) -> Estimate:
+    """`root` is for the Gram matrix. `weight` is the geometric mean of those in `squares`."""
     free = root.shape[1]
-    _require_observations(count, free + needed)
     if known_variance:
         return Estimate(root, -(squares + count * math.log(2 * math.pi)) / 2, free, count)
-    logarithm = math.log(2 * math.pi * squares / count) if squares else -math.inf
+    logarithm = math.log(2 * math.pi * squares / weight / count) if squares else -math.inf
     root = root * math.sqrt(squares / (count - free))
     return Estimate(root, -count * (logarithm + 1) / 2, free, count, studentised=True)
 

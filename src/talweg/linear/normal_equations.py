@@ -129,7 +129,7 @@ def triangular_root(gram: Array, least_damping: float = 1e-12) -> Array:
 def triangular_factor(read: Any, count: int, width: int) -> Array:
     """R of the QR factorisation of the `count` rows that `read(block)` gives, block by block."""
     factors: dict[int, Array] = {}
-    block = max(8 * width, 2**16 // width)
+    block = max(8 * width, 2**16 // max(width, 1))
 
     def reduce(share: slice) -> None:
         factor = np.zeros((0, width))

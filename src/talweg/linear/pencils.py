@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg as la
 import scipy.sparse as sp
 
-from talweg.arrays import EPSILON, Array
+from talweg.arrays import EPSILON, Array, as_dense
 from talweg.linear.lengthy import dpotrf
 from talweg.linear.ordering import fills_in
 from talweg.linear.semidefinite import symmetric_lu
@@ -21,10 +21,6 @@ _SMALL_SIDE, LONGEST_DENSE_SIDE = 200, 5000
 _LONG_SIDE = 2800
 _MOST_SHIFTS = 8
 _CHANCE_OF_A_MISS = 1e-12
-
-
-def written_out(matrix: Any) -> Array:
-    return matrix.toarray() if sp.issparse(matrix) else matrix
 
 
 def definite_solver(matrix: Any) -> Solve | None:
@@ -117,11 +113,11 @@ class Pencil:
             values = pattern.data - shift * masses
             values[on_diagonal] += diagonal
             return sp.csc_array((values, pattern.indices, pattern.indptr), pattern.shape)
-        shifted = np.array(written_out(self.matrix))
+        shifted = np.array(as_dense(self.matrix))
         if self.metric.is_diagonal:
             diagonal = diagonal - shift * self.metric.matrix.diagonal()
         else:
-            shifted -= shift * written_out(self.metric.matrix)
+            shifted -= shift * as_dense(self.metric.matrix)
         shifted.flat[:: self.side + 1] += diagonal
         return shifted
 
@@ -165,9 +161,9 @@ class Pencil:
         return None if vectors is None else self.ritz(self.metric.orthonormal(vectors))
 
     def _by_reduction(self, count: int) -> Array:
-        metric = None if self.metric.is_identity else written_out(self.metric.matrix)
+        metric = None if self.metric.is_identity else as_dense(self.metric.matrix)
         wanted = None if 4 * count > self.side else (0, count - 1)
-        return la.eigh(written_out(self.matrix), metric, subset_by_index=wanted)[1][:, :count]
+        return la.eigh(as_dense(self.matrix), metric, subset_by_index=wanted)[1][:, :count]
 
     def _only_multiplies(self, count: int) -> bool:
         return not self.can_factor and 4 * count < self.side

@@ -4,7 +4,7 @@ Everything here is flat, in C order, and numeric: parameters have their values.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -274,3 +274,17 @@ def _same_call(a: Source, b: Source) -> bool:
         return False
     alike = a.function == b.function and algebra.same(a.starts, b.starts)
     return alike and all(map(same, a.args, b.args))
+
+
+def calls_under(forms: Sequence[Affine], known: Container[Call] = ()) -> list[Call]:
+    """The calls in `forms` that are not `known`, each after those in its arguments."""
+    pending = [(each, False) for form in reversed(forms) for each in reversed(form.calls)]
+    ordered: dict[Call, None] = {}
+    while pending:
+        each, ready = pending.pop()
+        if ready:
+            ordered[each] = None
+        elif each not in ordered and each not in known:
+            pending.append((each, True))
+            pending += [(inner, False) for arg in each.args for inner in arg.calls]
+    return list(ordered)

@@ -13,7 +13,7 @@ from talweg.expressions.constraints import Constraint
 from talweg.expressions.expression import Expression
 from talweg.expressions.leaves import Variable
 from talweg.linear.maps import Selection
-from talweg.reformulate.affine import Affine, Call
+from talweg.reformulate.affine import Affine, Call, calls_under
 from talweg.reformulate.normalise import Forms, broadcast
 from talweg.results.result import Slot
 
@@ -161,17 +161,7 @@ class Model:
     @cached_property
     def calls(self) -> list[Call]:
         """Every call, after those in its arguments."""
-        roots = [self.objective] + [condition.excess for condition in self.conditions]
-        pending = [(each, False) for root in reversed(roots) for each in reversed(root.calls)]
-        ordered: dict[Call, None] = {}
-        while pending:
-            each, ready = pending.pop()
-            if ready:
-                ordered[each] = None
-            elif each not in ordered:
-                pending.append((each, True))
-                pending += [(inner, False) for arg in each.args for inner in arg.calls]
-        return list(ordered)
+        return calls_under([self.objective, *(each.excess for each in self.conditions)])
 
 
 def is_bound(excess: Affine) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from talweg.functions.base import Curvature, Sign
-from talweg.functions.elementary import Identity, Times
+from talweg.functions.elementary import Identity, Log, Times
 from talweg.functions.piecewise import Nonzero
 from talweg.functions.spectral import Rank
 from talweg.linear.algebra import Chain, Sum, factors_of
@@ -49,7 +49,9 @@ def _has_no_curvature(call: Call) -> bool:
     function = call.function
     if type(function) is Times:  # Products may add up to a quadratic form, or to an entropy.
         inner = [each for arg in call.args for each in arg.calls]
-        return any(each.function.name != "log" for each in inner) and all(map(_varies, call.args))
+        return any(type(each.function) is not Log for each in inner) and all(
+            map(_varies, call.args)
+        )
     if isinstance(function, Identity | QuadraticForm | Nonzero | Rank):
         return False
     return function.facts_given(Sign.NONNEGATIVE).curvature == Curvature.UNKNOWN

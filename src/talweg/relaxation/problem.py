@@ -17,7 +17,8 @@ from talweg.reformulate.given_start import Start
 from talweg.relaxation.recipe import Draft, Recipe
 from talweg.relaxation.refit import refit, with_bound
 from talweg.results.certificate import Status
-from talweg.results.result import Path, Result
+from talweg.results.path import Path
+from talweg.results.result import Result
 from talweg.running import driving, warn_unfinished
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
@@ -145,9 +146,7 @@ class Relaxation(Problem):
     ) -> Explanation:
         relaxation = self._at(self._values(parameters))
         rest = Problem.explain(relaxation, method=method, parameters=relaxation._own(parameters))
-        text = Explanation(f"This is a relaxation. {relaxation.reason}\n\n{rest}")
-        vars(text).update(vars(rest))
-        return text
+        return rest.reworded(f"This is a relaxation. {relaxation.reason}\n\n{rest}")
 
     def refit(
         self,

@@ -7,13 +7,12 @@ import numpy as np
 
 from talweg.errors import NoValueError
 from talweg.reformulate.relaxation.restriction import Restriction
-from talweg.results.certificate import Certificate, Status, relative_gap
+from talweg.results.certificate import SOLVED, Certificate, Status, relative_gap
 from talweg.results.result import Result, Values
 from talweg.solvers.driver import Driver
 from talweg.solvers.method import Method
 from talweg.solving import Instance, Statement
 
-_FEASIBLE = Status.OPTIMAL, Status.LOCAL, Status.STATIONARY, Status.BEST_FOUND
 #: A matrix is refitted in the span of its columns and of its rows in turn, at most so many times.
 _MOST_TURNS = 20
 
@@ -54,11 +53,11 @@ def _restricted(
         objective, constraints = restriction.problem(point, by_rows=turn % 2 == 1)
         statement = Statement(objective, sense, tuple(constraints))
         result = Instance(statement, dict(relaxed._parameters)).solve(method, point, driver)
-        if found is not None and result.status not in _FEASIBLE:
+        if found is not None and result.status not in SOLVED:
             break
         gain = math.inf if found is None else sense * (found.objective - result.objective)
         found = point = result if gain > 0 else point
-        if result.status not in _FEASIBLE or gain <= driver.tol * abs(result.objective):
+        if result.status not in SOLVED or gain <= driver.tol * abs(result.objective):
             break
         if driver.stopped or driver.out_of_time():
             break
@@ -72,7 +71,7 @@ def _on_support(
     """The restricted problem's result as one of the original. `feasible` is a fall-back."""
     sense = original.sense
     note = f"It was refitted on what the relaxation found: {restriction}."
-    if found.status not in _FEASIBLE and feasible and found.status != Status.UNBOUNDED:
+    if found.status not in SOLVED and feasible and found.status != Status.UNBOUNDED:
         found, note = feasible, f"It is the relaxation's own point: {restriction}."
     nothing = Certificate("none", -sense * math.inf, math.inf, found.certificate.violation)
     if found.status == Status.INFEASIBLE or not restriction.is_met(found):
@@ -84,7 +83,7 @@ def _on_support(
     if found._values is None:
         message = f"{found.message} {note}"
         return replace(found, certificate=nothing, message=message, _inference=None)
-    status = Status.BEST_FOUND if found.status in _FEASIBLE else Status.LIMIT
+    status = Status.BEST_FOUND if found.status in SOLVED else Status.LIMIT
     values, change = restriction.snapped(found)
     entries = np.concatenate([values[key] for key in original.layout.slots], axis=None)
     point = replace(found, _values=Values(original.layout.slots, entries))
@@ -103,7 +102,7 @@ def _on_support(
 def with_bound(result: Result, bound: float, sense: float, tol: float) -> Result:
     """A result of the original, with a proved bound attached: `optimal` if it meets that."""
     certificate = result.certificate
-    if result.status == Status.OPTIMAL or result.status not in (*_FEASIBLE, Status.LIMIT):
+    if result.status == Status.OPTIMAL or result.status not in (*SOLVED, Status.LIMIT):
         return result
     if result._objective is None or not math.isfinite(bound):
         return replace(result, message=f"{result.message} The relaxation proves no bound.")
@@ -113,7 +112,7 @@ def with_bound(result: Result, bound: float, sense: float, tol: float) -> Result
     certificate = replace(certificate, bound=bound, gap=gap)
     status: Status = result.status
     message = result.message
-    if result.status in _FEASIBLE and gap <= tol and certificate.violation <= tol:
+    if result.status in SOLVED and gap <= tol and certificate.violation <= tol:
         status, message = Status.OPTIMAL, "The refit meets the relaxation's proved bound."
         certificate = Certificate("relaxation", bound, gap, certificate.violation)
     else:

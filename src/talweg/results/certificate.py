@@ -31,6 +31,8 @@ class Status(StrEnum):
         return repr(self.value)
 
 
+#: The statuses of a feasible point that a method has finished with.
+SOLVED = Status.OPTIMAL, Status.LOCAL, Status.STATIONARY, Status.BEST_FOUND
 #: The statuses that show nothing, so that another method is worth a try.
 UNFINISHED = Status.LIMIT, Status.FAILED
 

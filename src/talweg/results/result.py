@@ -1,11 +1,10 @@
-"""The outcome of one solve, and of a path of them."""
+"""The outcome of one solve."""
 
-import html
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self, overload
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from talweg.arrays import Array, Shape
 from talweg.errors import ModelError, NoValueError
 from talweg.results.certificate import Certificate, Iterate, Status
 from talweg.results.conflict import Conflict
+from talweg.results.text import preformatted, table
 from talweg.results.traffic import Traffic
 
 
@@ -77,11 +77,6 @@ def value_of(expression: Any, values: Values, parameters: Mapping[int, Array]) -
         )
     value = expression.evaluate(_Lookup(parameters, values))
     return np.array(value, float)[()] if isinstance(value, np.ndarray) else value
-
-
-def preformatted(text: str) -> str:
-    """Text for a notebook. Names are the user's, so they are escaped."""
-    return f"<pre>{html.escape(text)}</pre>"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -288,67 +283,8 @@ class Result:
         return preformatted(repr(self))
 
 
-def table(lines: Sequence[tuple[str, str]]) -> str:
-    """Labels and texts in two columns."""
-    width = max(len(label) for label, _ in lines) + 2
-    return "\n".join(
-        label.ljust(width) + text.replace("\n", "\n" + " " * width) for label, text in lines
-    )
-
-
 def _summary(values: Array) -> str:
     text = np.array2string(values, precision=6, threshold=12, edgeitems=3, max_line_width=84)
     if values.size <= 12:
         return text
     return f"{text} ({np.count_nonzero(values):,} of {values.size:,} nonzero)"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Path(Sequence[Result]):
-    """One `Result` for each of `values`. `path[expression]` stacks their values, one row each."""
-
-    name: str
-    values: Array
-    _results: tuple[Result, ...]
-
-    @overload
-    def __getitem__(self, item: int) -> Result: ...
-    @overload
-    def __getitem__(self, item: Any) -> Any: ...
-    def __getitem__(self, item: Any) -> Any:
-        if isinstance(item, int | np.integer):
-            return self._results[item]
-        if isinstance(item, slice):
-            return Path(self.name, self.values[item], self._results[item])
-        if getattr(item, "in_blocks", False):  # Dask arrays are stacked without being computed.
-            return np.stack([result[item] for result in self._results])
-        stacked = np.empty((len(self), *getattr(item, "shape", ())))
-        for i, result in enumerate(self._results):
-            stacked[i] = result[item]
-        return stacked
-
-    def __iter__(self) -> Iterator[Result]:
-        return iter(self._results)
-
-    def __len__(self) -> int:
-        return len(self._results)
-
-    @property
-    def objectives(self) -> Array:
-        """One for each value; NaN where there is none, as for an infeasible problem."""
-        return np.array([result._objective for result in self._results], float)
-
-    def __repr__(self) -> str:
-        lines = [(self.name, f"{'status':<12}{'objective':<18}{'gap':<10}nonzeros")]
-        for i, (value, result) in enumerate(zip(self.values, self._results, strict=True)):
-            if len(self) > 12 and 6 <= i < len(self) - 5:
-                lines += [("...", f"{len(self) - 11} more")] * (i == 6)
-                continue
-            objective = "" if result._objective is None else f"{result._objective:.10g}"
-            nonzeros = "" if result._values is None else np.count_nonzero(result._values.entries)
-            text = f"{result.status:<12}{objective:<18}{result.certificate.gap:<10.1e}{nonzeros}"
-            lines.append((np.array2string(np.asarray(value), precision=6, threshold=4), text))
-        return table(lines)
-
-    def _repr_html_(self) -> str:
-        return preformatted(repr(self))

@@ -20,13 +20,15 @@ from talweg.reformulate.condensing import Condensed, Factor
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.terms import Terms
 from talweg.results.certificate import Status
+from talweg.results.text import counted
 from talweg.routes.conflicts import unless_conflicting
 from talweg.routes.conic import ConeProgram, shortest_point
 from talweg.routes.fitting import WorkingSet
 from talweg.routes.grids import NOT_A_FACTOR, Span
-from talweg.routes.piecewise import LOSSES
-from talweg.routes.plan import BY_BLOCKS, Outcome, Plan, unfinished
+from talweg.routes.piecewise import LOSSES, outcome_of
+from talweg.routes.plan import BY_BLOCKS, Outcome, Plan
 from talweg.solvers import blockwise as engine
+from talweg.solvers.blockwise.small import tilted
 from talweg.solvers.driver import Driver
 
 T = TypeVar("T")
@@ -51,7 +53,7 @@ def plan(model: Model, datasets: list[Dataset]) -> Plan:
 def on_blocks(datasets: list[Dataset]) -> str:
     rows = sum(each.rows.count for each in datasets)
     blocks = sum(len(each.rows.blocks) for each in datasets)
-    return f"on {rows:,} rows in {blocks:,} block{'s' * (blocks != 1)}"
+    return f"on {rows:,} rows in {counted(blocks, 'block')}"
 
 
 def infeasibility(model: Model) -> Outcome | None:
@@ -84,9 +86,7 @@ class _Passes(ABC):
 def _tilted(penalty: Penalty, linear: Array) -> Penalty:
     if penalty.grouped and (linear * penalty.terms[5]).any():
         raise UnsupportedModelError("By row blocks, a coefficient in a group has no linear term.")
-    terms = penalty.terms.copy()
-    terms[4] += linear
-    return type(penalty)(terms, ridged=penalty.ridged, bounded=penalty.bounded, tilted=True)
+    return tilted(penalty, linear)
 
 
 class SquaredBlocks(Condensed):
@@ -206,20 +206,7 @@ class KinkedBlocks(Plan, _Passes):
         return Span(largest or 0.0, 1e-2)
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
-        model, answer = self.model, self.passes(lambda: engine.solve_piecewise(self.blocks, driver))
+        answer = self.passes(lambda: engine.solve_piecewise(self.blocks, driver))
         if not np.isfinite(answer.objective):
             return Outcome.failed("No solution was found: the problem may be unbounded.")
-        multipliers = self.lowered.multipliers(answer.duals, model.layout.row_count)
-        if model.box is not None:
-            model.box.add_multipliers(multipliers, answer.prices)
-        certified = answer.error <= driver.tol
-        return Outcome(
-            Status.OPTIMAL if certified else Status.LIMIT,
-            answer.objective,
-            answer.bound,
-            answer.gap,
-            entries=answer.x,
-            multipliers=multipliers,
-            violation=answer.violation,
-            message="" if certified else unfinished(driver, answer.error),
-        )
+        return outcome_of(answer, self.model, self.lowered, driver)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,29 @@ SEPARABLE = (
 )
 
 
-class _Fit(Plan):
+class CompositePlan(Plan):
+    """Maps what is found on a `Composite` back to the model."""
+
+    lowered: composite.Lowered
+
+    def _on_model(self, values: Array) -> Array:
+        """From the form's coordinates to the model's."""
+        placed = np.zeros(len(values))
+        placed[self.lowered.positions] = values
+        return placed[: self.model.layout.size]
+
+    def _multipliers(self, rows: Array, of_rows: Any, prices: Array | None) -> Array | None:
+        if not self.model.layout.row_count:
+            return None
+        multipliers = np.zeros(self.model.layout.row_count)
+        if of_rows is not None:
+            multipliers[rows] = of_rows
+        if self.model.box is not None and prices is not None:
+            self.model.box.add_multipliers(multipliers, self._on_model(prices))
+        return multipliers
+
+
+class _Fit(CompositePlan):
     def __init__(self, model: Model) -> None:
         self.model = model
         self.terms = model.remember(Terms)
@@ -75,37 +98,20 @@ class _Fit(Plan):
             return Outcome.failed("The objective overflows.")
         entries, positions = lowered.to_model(point.values), lowered.positions[point.coordinates]
         if self.form.equalities is not None:
-            entries, positions = (
-                entries[positions < layout.size],
-                positions[positions < layout.size],
-            )
-        solution = entries, positions, self._multipliers(point) if layout.row_count else None
+            is_own = positions < layout.size  # The others are slacks.
+            entries, positions = entries[is_own], positions[is_own]
+        multipliers = self._multipliers(lowered.rows, point.multipliers, point.prices)
+        solution = entries, positions, multipliers
+        outcome = Outcome(Status.OPTIMAL, *numbers, *solution, violation=point.violation)
         if point.gap <= driver.tol:
-            return Outcome(Status.OPTIMAL, *numbers, *solution, violation=point.violation)
-        message = unfinished(driver, point.gap)
-        return Outcome(
-            Status.LIMIT, *numbers, *solution, violation=point.violation, message=message
-        )
+            return outcome
+        return outcome._replace(status=Status.LIMIT, message=unfinished(driver, point.gap))
 
     def can_mend(self, x: Array) -> bool:
         equalities, penalty, lowered = self.form.equalities, self.form.penalty, self.lowered
         if equalities is None or lowered.centring is not None:
             return False
         return equalities.can_mend(lowered.from_model(x), penalty.lower, penalty.upper)
-
-    def _on_model(self, values: Array) -> Array:
-        """From the form's coordinates to the model's."""
-        placed = np.zeros(len(values))
-        placed[self.lowered.positions] = values
-        return placed[: self.model.layout.size]
-
-    def _multipliers(self, point: Point) -> Array:
-        multipliers = np.zeros(self.model.layout.row_count)
-        if point.multipliers is not None:
-            multipliers[self.lowered.rows] = point.multipliers
-        if self.model.box is not None and point.prices is not None:
-            self.model.box.add_multipliers(multipliers, self._on_model(point.prices))
-        return multipliers
 
 
 class LeastSquares(_Fit):

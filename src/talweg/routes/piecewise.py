@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from talweg.arrays import Array
+from talweg.forms.piecewise import Answer
 from talweg.linear.matrices import Sparse
 from talweg.reformulate import piecewise
 from talweg.reformulate.model import Declined, Model
@@ -25,6 +26,23 @@ LOSSES = {
     "max": "minimax fit",
 }
 _NO_SOLUTION = "The interior point found no solution: the problem may be infeasible or unbounded."
+
+
+def outcome_of(answer: Answer, model: Model, lowered: piecewise.Lowered, driver: Driver) -> Outcome:
+    size, certified = model.layout.size, answer.error <= driver.tol
+    multipliers = lowered.multipliers(answer.scale * answer.duals, model.layout.row_count)
+    if model.box is not None:
+        model.box.add_multipliers(multipliers, answer.prices[:size])
+    return Outcome(
+        Status.OPTIMAL if certified else Status.LIMIT,
+        answer.objective,
+        answer.bound,
+        answer.gap,
+        entries=answer.x[:size],
+        multipliers=multipliers,
+        violation=answer.violation,
+        message="" if certified else unfinished(driver, answer.error),
+    )
 
 
 class InteriorPoint(Plan):
@@ -49,28 +67,14 @@ class InteriorPoint(Plan):
         return described(name, features, data.shape, isinstance(data, Sparse))
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
-        model, lowered, size = self.model, self.lowered, self.model.layout.size
         answer = engine.solve(self.form, driver)
         certified = answer.error <= driver.tol
         infeasible = max(answer.violation, answer.breach) > driver.tol
         stuck = not driver.limit_reached() and (infeasible or answer.gap > 1e-2)
         if not certified and (stuck or not np.isfinite(answer.objective)):
             return self._without_solution()
-        duals = answer.scale * answer.duals
-        multipliers = lowered.multipliers(duals, model.layout.row_count)
-        if model.box is not None:
-            model.box.add_multipliers(multipliers, answer.prices[:size])
-        return Outcome(
-            Status.OPTIMAL if certified else Status.LIMIT,
-            answer.objective,
-            answer.bound,
-            answer.gap,
-            entries=answer.x[:size],
-            multipliers=multipliers,
-            violation=answer.violation,
-            message="" if certified else unfinished(driver, answer.error),
-            slopes=lowered.slopes(duals),
-        )
+        outcome = outcome_of(answer, self.model, self.lowered, driver)
+        return outcome._replace(slopes=self.lowered.slopes(answer.scale * answer.duals))
 
     def _without_solution(self) -> Outcome:
         layout = self.model.layout

@@ -7,21 +7,21 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms import recession
 from talweg.forms.composite import AS_WRITTEN
-from talweg.forms.trade_off.goals import Answer, Budget, Interpolation, Level, RootLoss
+from talweg.forms.trade_off.goals import Budget, Interpolation, Level, RootLoss
 from talweg.reformulate import trade_off
 from talweg.reformulate.model import Model
 from talweg.reformulate.terms import scales_kinks
 from talweg.results.certificate import Status
-from talweg.routes.fitting import SEPARABLE
+from talweg.routes.fitting import SEPARABLE, CompositePlan
 from talweg.routes.grids import Family, Span
-from talweg.routes.plan import Outcome, Plan, described, unfinished
+from talweg.routes.plan import Outcome, described, unfinished
 from talweg.solvers import working_set
 from talweg.solvers.driver import Driver
 from talweg.solvers.trade_off import search
 from talweg.solvers.trade_off.tracing import Tracer
 
 
-class TradeOff(Plan):
+class TradeOff(CompositePlan):
     name = "trade-off"
     algorithm = "a safeguarded secant search for the weight of a penalised fit"
     fails_on_nan = True
@@ -72,7 +72,7 @@ class TradeOff(Plan):
             float(answer.bound),
             answer.gap,
             entries=self._on_model(lowered.to_model(answer.x)),
-            multipliers=self._multipliers(answer),
+            multipliers=self._multipliers(self.rows, answer.multipliers, answer.prices),
             violation=answer.violation,
             message="" if optimal else unfinished(driver, answer.gap),
         )
@@ -102,17 +102,3 @@ class TradeOff(Plan):
         numbers = float(answer.objective), float(answer.bound), answer.gap
         direction = self._on_model(self.lowered.to_model(ray))
         return Outcome(Status.UNATTAINED, *numbers, direction=direction, message=SEPARABLE)
-
-    def _on_model(self, values: Array) -> Array:
-        placed = np.empty(len(values))
-        placed[self.lowered.positions] = values
-        return placed
-
-    def _multipliers(self, answer: Answer) -> Array | None:
-        if not self.model.layout.row_count:
-            return None
-        multipliers = np.zeros(self.model.layout.row_count)
-        multipliers[self.rows] = answer.multipliers
-        if self.model.box is not None and answer.prices is not None:
-            self.model.box.add_multipliers(multipliers, self._on_model(answer.prices))
-        return multipliers

@@ -202,7 +202,3 @@ def is_same_level(one: LocalAnswer, other: LocalAnswer, typical: float) -> bool:
         return False
     rounding = 1e-15 * typical if np.isfinite(typical) else 0.0
     return bool(abs(one.objective - other.objective) <= 1e-9 * abs(one.objective) + rounding)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

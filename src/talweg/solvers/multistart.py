@@ -16,6 +16,7 @@ from talweg.arrays import Array
 from talweg.errors import ModelError
 from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.results.certificate import Status
+from talweg.results.text import counted
 from talweg.solvers.driver import Driver
 from talweg.solvers.exploration import (
     NOWHERE_DEFINED,
@@ -26,7 +27,6 @@ from talweg.solvers.exploration import (
     Sampler,
     check_count,
     checked,
-    counted,
     is_same_level,
 )
 from talweg.solvers.method import Method

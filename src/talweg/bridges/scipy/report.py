@@ -5,9 +5,8 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from talweg.arrays import Array
+from talweg.arrays import Array, as_dense
 from talweg.bridges.scipy.functions import Function, Limited
 from talweg.bridges.scipy.solving import Solution
 from talweg.derivatives.base import Evaluation
@@ -73,7 +72,7 @@ def report(
 
 def _inverse_hessian(point: Evaluation, weights: Array) -> Array:
     hessian: Any = point.hessian(weights)
-    return np.linalg.inv(hessian.toarray() if sp.issparse(hessian) else hessian)
+    return np.linalg.inv(as_dense(hessian))
 
 
 def _of_constraints(

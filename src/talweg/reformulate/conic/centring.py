@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from talweg.arrays import EPSILON, Array
+from talweg.arrays import EPSILON, Array, as_dense
 from talweg.forms.conic import Conic
 from talweg.forms.conic_certificate import BALANCED
 from talweg.reformulate.conic.rows import Rows
@@ -84,7 +84,7 @@ def find_centring(form: Conic, scalars: list[int]) -> Centring | None:
         rows, columns = form.matrix.indices[own], far[k].nonzero()[0]
         if moved[j] or taken[rows].any():
             continue
-        ratios = _dense(data[:, columns][rows]) / form.matrix.data[own, None]
+        ratios = as_dense(data[:, columns][rows]) / form.matrix.data[own, None]
         # One of the data, unlike their average, is subtracted without rounding.
         middles = np.partition(ratios, len(rows) // 2, axis=0)[len(rows) // 2]
         varying = np.ptp(ratios, axis=0) > 16 * EPSILON * abs(middles)
@@ -152,11 +152,7 @@ def _far_off(data: Any, candidates: Array) -> Array:
             inverses = np.where(inverses != 0, 1 / inverses, 0.0)
         else:
             lengths, inverses.data = np.diff(inverses.indptr), 1 / inverses.data
-        sums, squares = _dense(inverses @ data), _dense((inverses * inverses) @ (data * data))
+        sums, squares = as_dense(inverses @ data), as_dense((inverses * inverses) @ (data * data))
         far = (squares > 0) & (sums * sums > (1 - _FAR) * lengths[:, None] * squares)
     far[np.arange(len(candidates)), candidates] = False
     return far
-
-
-def _dense(matrix: Any) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

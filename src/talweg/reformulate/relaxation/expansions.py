@@ -1,7 +1,5 @@
 """Functions of several numbers, spelt out in products, sums and functions of one."""
 
-from collections.abc import Container, Iterable
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -15,20 +13,6 @@ from talweg.linear.matrices import Dense
 from talweg.reformulate.affine import Affine, Call, call, combine
 from talweg.reformulate.idioms import segment_sums
 from talweg.reformulate.quadratic import QuadraticForm
-
-
-def calls_under(forms: Iterable[Affine], known: Container[Call]) -> list[Call]:
-    """The calls in `forms` that are not `known`, each after those in its arguments."""
-    pending = [(each, False) for form in forms for each in form.calls]
-    ordered: dict[Call, None] = {}
-    while pending:
-        each, ready = pending.pop()
-        if ready:
-            ordered[each] = None
-        elif each not in ordered and each not in known:
-            pending.append((each, True))
-            pending += [(inner, False) for arg in each.args for inner in arg.calls]
-    return list(ordered)
 
 
 def along_axes(each: Call, widths: Array) -> Affine:

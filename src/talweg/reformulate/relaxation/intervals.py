@@ -14,10 +14,10 @@ from talweg.functions.piecewise import Abs, Max, Nonzero, Pos
 from talweg.functions.reductions import LogSumExp, Norm, segment_lengths
 from talweg.functions.spectral import LambdaMax, NuclearNorm, Rank, SpectralNorm
 from talweg.linear.maps import Entries, LinearMap, Selection
-from talweg.reformulate.affine import Affine, Call, Source, same
+from talweg.reformulate.affine import Affine, Call, Source, calls_under, same
 from talweg.reformulate.model import Model
 from talweg.reformulate.quadratic import MOST_ENTRIES
-from talweg.reformulate.relaxation.expansions import calls_under, expansion
+from talweg.reformulate.relaxation.expansions import expansion
 
 #: Bounds are passed on from constraint to constraint this many times, and this deep into each.
 _ROUNDS = 4
@@ -84,7 +84,7 @@ class Intervals:
 
     def unbounded_in(self, form: Affine) -> list[Variable]:
         """The variables under `form` that lack a bound."""
-        forms = [form, *(arg for each in calls_under([form], ()) for arg in each.args)]
+        forms = [form, *(arg for each in calls_under([form]) for arg in each.args)]
         found = {s.key: s for each in forms for s in each.terms if isinstance(s, Variable)}
         return [each for each in found.values() if np.isinf(self.of_source(each)).any()]
 

@@ -26,13 +26,13 @@ from talweg.functions.reductions import segment_lengths
 from talweg.functions.spectral import Rank
 from talweg.linear.maps import Selection
 from talweg.reformulate import affine
-from talweg.reformulate.affine import Affine, Call, Source
+from talweg.reformulate.affine import Affine, Call, Source, calls_under
 from talweg.reformulate.curvature import coefficient_signs
 from talweg.reformulate.idioms import segment_sums
 from talweg.reformulate.normalise import Forms
 from talweg.reformulate.quadratic import QuadraticForm
 from talweg.reformulate.relaxation import counts
-from talweg.reformulate.relaxation.expansions import along_axes, calls_under
+from talweg.reformulate.relaxation.expansions import along_axes
 from talweg.reformulate.relaxation.intervals import Intervals
 from talweg.reformulate.relaxation.repeats import Repeats
 

@@ -16,12 +16,11 @@ from talweg.expressions.leaves import Variable
 from talweg.expressions.nodes import Combination, Concatenation, Mapped, linear_map
 from talweg.functions.base import Curvature
 from talweg.functions.losses import Square
-from talweg.reformulate.affine import Affine, combine
+from talweg.reformulate.affine import Affine, calls_under, combine
 from talweg.reformulate.curvature import Convexity, coefficient_signs
 from talweg.reformulate.model import Model
 from talweg.reformulate.normalise import Forms, broadcast
 from talweg.reformulate.regroup import is_quadratic
-from talweg.reformulate.relaxation.expansions import calls_under
 from talweg.reformulate.relaxation.intervals import Intervals
 from talweg.reformulate.relaxation.lifting import BELOW, BOTH, Lifting, side_under
 from talweg.reformulate.surgery import is_linear, with_parts

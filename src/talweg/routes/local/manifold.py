@@ -177,8 +177,8 @@ class ManifoldRoute(LocalPlan):
             smooth, origin = self.model.remember(lower), x.copy()
             origin[form.free] = start[form.free]
             return ran_off(smooth, origin, smooth.rows.at(x))
-        if found.status == Status.LIMIT and (limit := driver.limit_reached()):
-            message = f"Stopped at {limit}. Raise the limit to go on."
+        if found.status == Status.LIMIT and driver.limit_reached():
+            message = driver.stop_message()
         return self._answer(x, found.status, message)
 
     def _answer(self, x: Array, status: Status, message: str = "") -> LocalAnswer:

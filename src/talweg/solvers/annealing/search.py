@@ -7,6 +7,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms.smooth import LocalAnswer, Smooth
 from talweg.results.certificate import Status
+from talweg.results.text import counted
 from talweg.solvers.annealing.budget import CALL_COST, Budget
 from talweg.solvers.annealing.chains import Chains
 from talweg.solvers.annealing.findings import Findings, is_lower, lowest
@@ -20,7 +21,6 @@ from talweg.solvers.exploration import (
     LocalSolver,
     Region,
     Sampler,
-    counted,
     is_same_level,
 )
 

@@ -109,7 +109,9 @@ class _Rounds:
         for proof in proofs:
             if proof.bound >= self.best.bound:
                 duals = proof.duals[len(drawn.offset) :]
-                self.best = self.best._replace(bound=proof.bound, duals=duals, prices=proof.prices)
+                self.best = self.best._replace(
+                    bound=proof.bound, duals=duals, prices=proof.prices, scale=proof.scale
+                )
                 self.gradient = relaxed.rows.adjoint(proof.duals) + screened.tilt
         return found
 

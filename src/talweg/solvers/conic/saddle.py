@@ -7,17 +7,13 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from talweg.arrays import Array
+from talweg.arrays import Array, as_dense
 from talweg.forms.entries import Entries
 from talweg.linear.lengthy import decomposed, splu
 
 _DENSE_SIZE = 200
 #: With this much damping the matrix is quasi-definite enough for any order of pivots.
 _STABLE = 1e-10
-
-
-def _dense(matrix: Any) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 Solve = Callable[[Array], Array]
@@ -40,12 +36,12 @@ class Saddle:
         # The size of a SciPy array is its number of nonzeros.
         filled = 2 * rows.size + (0 if block is None else block.size)
         if size * max(size, rows.shape[0]) <= max(_DENSE_SIZE**2, 4 * filled):
-            rows, matrix = _dense(rows), np.zeros((size, size), order="F")
+            rows, matrix = as_dense(rows), np.zeros((size, size), order="F")
             if hard < len(rows):
                 self._soft = rows[hard:]
                 matrix[:count, :count] = self._soft.T @ self._soft
             if block is not None:
-                matrix[:count, :count] += _dense(block)
+                matrix[:count, :count] += as_dense(block)
             matrix[count:, :count], matrix[:count, count:] = rows[:hard], rows[:hard].T
             diagonal = matrix.reshape(-1, order="F")[:: size + 1]
             diagonal[:count] += damping

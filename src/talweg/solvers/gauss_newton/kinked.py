@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from talweg.arrays import Array
+from talweg.arrays import Array, as_dense
 from talweg.derivatives.base import Differentiable, Evaluation
-from talweg.forms.deviations import Absolute, Deviations, Minorant, MinorantAt, as_dense
+from talweg.forms.deviations import Absolute, Deviations, Minorant, MinorantAt
 from talweg.forms.optimality import judge
 from talweg.forms.residuals import Residuals, RobustRows
 from talweg.forms.smooth import LocalAnswer, Smooth

@@ -8,8 +8,7 @@ import math
 
 import numpy as np
 
-from talweg.arrays import EPSILON, Array, PerEntry
-from talweg.forms.deviations import as_dense
+from talweg.arrays import EPSILON, Array, PerEntry, as_dense
 from talweg.forms.residuals import Misfit
 from talweg.solvers.gauss_newton.systems import DenseGram
 

@@ -8,7 +8,7 @@ from talweg.arrays import Array
 from talweg.derivatives.base import Evaluation
 from talweg.forms.optimality import Verdict, judge, ran_off, violation
 from talweg.forms.smooth import LocalAnswer, Smooth
-from talweg.results.certificate import Status
+from talweg.results.certificate import UNFINISHED, Status
 from talweg.solvers.driver import Driver
 from talweg.solvers.primal_dual.finish import finish
 from talweg.solvers.primal_dual.interior import Path, Stop
@@ -63,7 +63,7 @@ class _Search:
         for _ in range(_MOST_ESCAPES):
             path = Path(program, point, push, self.driver)
             stop, answer, escape = self._descend(path)
-            if answer.status not in (Status.LIMIT, Status.FAILED) or stop in (
+            if answer.status not in UNFINISHED or stop in (
                 Stop.LIMIT,
                 Stop.DIVERGED,
             ):
@@ -116,12 +116,8 @@ class _Search:
         last = LocalAnswer(
             Status.LIMIT, point.x, float(point.value[0]), violation=violation(self.form, point)
         )
-        if limit := self.driver.limit_reached():
-            return (
-                Stop.LIMIT,
-                last._replace(message=f"Stopped at {limit}. Raise the limit to go on."),
-                None,
-            )
+        if self.driver.limit_reached():
+            return Stop.LIMIT, last._replace(message=self.driver.stop_message()), None
         # Even a violated row may lack only the sweeping out of rounding errors.
         verdict = self._judge(point, path.multipliers)
         answer = verdict.answer()
