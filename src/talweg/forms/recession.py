@@ -145,7 +145,7 @@ def _verified(
         lengths = seen.column_norms(1.0) * abs(direction)
         blocked = np.isfinite(limit) & (lengths > MOVES**2 * lengths.max())
         # Along a direction that no row can see, rounding alone would seem to lower some.
-        is_seen = largest > MOVES**2 * np.max(abs(scale)) * lengths.max()
+        is_seen = largest > MOVES**2 * np.abs(scale).max() * lengths.max()
         separated = falling & (change < -MOVES * largest) & is_seen
         if blocked.any():
             usable[chosen[blocked]] = False

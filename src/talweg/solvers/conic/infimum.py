@@ -48,14 +48,15 @@ def _at_horizon(far: Horizon, budget: Budget) -> ConicAnswer | None:
     relaxed = verdict(far.form, budget)
     if relaxed.status == Status.UNBOUNDED:
         return relaxed._replace(x=None, message=_UNBOUNDED)
-    if relaxed.duals is None or relaxed.objective is None:
+    infimum, gap = relaxed.objective, relaxed.gap
+    if relaxed.duals is None or infimum is None:
         return None
     size = abs(far.form.linear) @ abs(inside.x[1:])
-    is_tiny = max(abs(relaxed.objective), abs(relaxed.bound)) <= _NOTHING * size
+    is_tiny = max(abs(infimum), abs(relaxed.bound)) <= _NOTHING * size
     if is_tiny and relaxed.status != Status.OPTIMAL and relaxed.bound <= 0:
         # An infimum of zero, as on separable data, lies where the cones are degenerate.
-        relaxed = relaxed._replace(objective=0.0, gap=0.0)
-    if relaxed.gap > budget.driver.tol or relaxed.violation > budget.driver.tol:
+        infimum = gap = 0.0
+    if gap > budget.driver.tol or relaxed.violation > budget.driver.tol:
         return None
     # A remainder with a price is zero at every minimiser, and its cone then demands more.
     form, prices = far.form, relaxed.duals[far.rows]
@@ -63,8 +64,8 @@ def _at_horizon(far: Horizon, budget: Budget) -> ConicAnswer | None:
     if not (vanishing[far.owners].any() and form.linear.any()):
         return None
     attained = verdict(far.attaining(vanishing), budget)
-    margin = max(budget.driver.tol * abs(relaxed.objective), _NOTHING * size)
-    if not attained.bound > relaxed.objective + margin:
+    margin = max(budget.driver.tol * abs(infimum), _NOTHING * size)
+    if not attained.bound > infimum + margin:
         return None
-    numbers = relaxed.objective, relaxed.bound, relaxed.gap
+    numbers = infimum, relaxed.bound, gap
     return ConicAnswer(Status.UNATTAINED, *numbers, backend=relaxed.backend, message=_UNATTAINED)
