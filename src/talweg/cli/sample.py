@@ -3,7 +3,6 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,8 @@ from talweg.cli import files
 from talweg.cli.survey import Survey, survey
 from talweg.cli.terminal import note
 from talweg.errors import ModelError
-from talweg.linear.row_blocks import RowBlocks
+from talweg.linear.recipes import Remote, Step
+from talweg.linear.row_blocks import fields
 from talweg.regression import BlockData, Data, Specification
 from talweg.tables import Encoding, Table, TableError
 from talweg.tables.census import Census
@@ -123,18 +123,19 @@ def _in_blocks(encoder: Encoder, rows: Survey, workers: Workers) -> BlockData:
     width, client = len(encoder.encoding.names), getattr(workers, "client", False)
     # A sparse design has one entry for each column of the table.
     size = max(BLOCK_ENTRIES // min(width, 10 * len(encoder.encoding.features)), 1)
-    readers, lengths, encoder = [], [], replace(encoder, in_blocks=True)
-    for pieces, runs in _blocks(rows.lengths, size, join=not client):
-        read, tables = partial(encoder.read, runs), [rows.tables[at] for at in pieces]
-        if client:
-            from dask.delayed import delayed
+    tables, graphs = rows.tables, []
+    if client:
+        from dask.delayed import delayed
 
-            readers.append(delayed(read, pure=False)(*tables))
-        else:
-            readers.append(partial(read, *tables))
+        # Encoding is a step of each block's task. As tasks of their own, all would be done first.
+        held = [delayed(future) for future in tables]
+        tables, graphs = [Remote(each.key) for each in held], [each.dask for each in held]
+    reads, lengths, encoder = [], [], replace(encoder, in_blocks=True)
+    for pieces, runs in _blocks(rows.lengths, size, join=not client):
+        reads.append(Step(encoder.read, runs, *(tables[at] for at in pieces)))
         lengths.append(sum(run.stop - run.start for run in runs))
     shapes = [(width,), (), *([] if encoder.weights is None else [()])]
-    X, y, *weights = RowBlocks.from_readers(readers, lengths, shapes, client=client)
+    X, y, *weights = fields(reads, lengths, shapes, graphs=tuple(graphs), client=client)
     return BlockData(X, y, next(iter(weights), None), classes=len(encoder.classes or ()) or None)
 
 

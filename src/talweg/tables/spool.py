@@ -2,6 +2,7 @@
 
 import mmap
 import threading
+import uuid
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ class _Stretch(NamedTuple):
 
 @dataclass(frozen=True)
 class Spooled:
-    """It takes no memory. Sent to another process, it arrives as the `Table` itself."""
+    """It takes no memory. Sent to another process, it is set aside again there."""
 
     spool: _Spool
     offset: int
@@ -49,9 +50,9 @@ class Spooled:
         """What a scheduler should expect to move."""
         return self.size
 
-    def __reduce__(self) -> tuple[Callable[..., Table], tuple[Any, ...]]:
-        table = self.take(slice(None))
-        return Table, (table.columns, table.rows)
+    def __reduce__(self) -> tuple[Callable[..., "Spooled"], tuple[Any, ...]]:
+        # In a file of its own, since a scheduler makes and drops such copies in every pass.
+        return set_aside, (self.take(slice(None)), uuid.uuid4().hex)
 
     def take(self, rows: slice) -> Table:
         view = mmap.mmap(
