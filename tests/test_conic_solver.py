@@ -359,6 +359,23 @@ def test_dense_factors_agree_with_clarabel(monkeypatch, quadratic, density, unit
     assert ours.x == pytest.approx(solve(program, Driver(1e-6)).x, rel=1e-8, abs=0)
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize(("width", "cones"), [(110, 12), (420, 1)])
+def test_dense_factors_agree_with_clarabel_on_cones(monkeypatch, width, cones, unit):
+    rng, x = np.random.default_rng(0), tw.Variable(width, lower=-unit, upper=unit)
+    rows = [tw.sum(x) == unit] + [
+        tw.norm2(rng.standard_normal((15, width)) @ x - unit) <= rng.random(width) @ x + 9 * unit
+        for _ in range(cones)
+    ]
+    problem = tw.Problem(rng.standard_normal(width) @ x + tw.norm2(x), subject_to=rows)
+    program = lower(Instance(problem._statement, {}).model).form
+    monkeypatch.setattr(choice, "is_dense", lambda _: True)
+    ours = solve(program, Driver(1e-6))
+    monkeypatch.setattr(attempts, "choose", lambda *_: [backends.clarabel])
+    assert (ours.status, ours.backend) == ("optimal", "dense interior point")
+    assert ours.x == pytest.approx(solve(program, Driver(1e-6)).x, abs=1e-8 * unit)
+
+
 def slow_program(quadratic):
     rng = np.random.default_rng(0)
     matrix = sp.random_array((1500, 1000), density=0.02, rng=rng).toarray()

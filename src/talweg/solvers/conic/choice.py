@@ -58,23 +58,26 @@ def _may_fill(program: Program) -> bool:
 
 def choose(program: Program, driver: Driver, own: bool, ray: bool) -> list[Backend]:
     """In the order in which they are likely to finish. Rays and conflicts prefer a vertex."""
-    if program.curved.size:
+    if program.curved.size > program.curved.round:
         return [clarabel]
     factors = cache(partial(fill, program))
     libraries = _libraries(program, driver, own, ray, factors)
     if not own or program.nonzeros <= 2 * BRIEF:
         return libraries
-    fixed = np.r_[program.low == program.high, program.lower == program.upper]
+    fixed = np.r_[(program.low == program.high)[: program.flat], program.lower == program.upper]
     size = program.width + int(fixed.sum()) - 2 * len(Substitution(program).names)
     if size not in _DENSE_SIZES or (libraries[0] is piqp and size <= _NARROW):
         return libraries
-    filled = is_dense(program) or 8 * factors().entries > size**2
+    share = 1 / 3 if program.curved.size else 1 / 8  # Cones add much to a dense iteration.
+    filled = is_dense(program) or factors().entries > share * size**2
     return [cholesky, *libraries] if filled else libraries
 
 
 def _libraries(
     program: Program, driver: Driver, own: bool, ray: bool, factors: Callable[[], Fill]
 ) -> list[Backend]:
+    if program.curved.size:
+        return [clarabel]
     # PIQP has no point to show if it is stopped.
     brief = program.nonzeros <= (_UNINTERRUPTED if driver.time_limit is None else BRIEF)
     if program.curvature is not None:

@@ -1,12 +1,13 @@
 """Mehrotra's predictor-corrector method on dense normal equations.
 
-Once the factors of a linear or quadratic program fill in, LAPACK computes them several times
-faster than the libraries' sparse methods do. Like those, this only proposes an answer, and it
-leaves programs without one to them.
+Once the factors of a linear, quadratic or second-order program fill in, LAPACK computes them
+several times faster than the libraries' sparse methods do. Like those, this only proposes an
+answer, and it leaves programs without one to them.
 """
 
 import math
 import time
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -17,23 +18,36 @@ from talweg.linear.lengthy import dpotrf
 from talweg.solvers.conic.backends import Effort
 from talweg.solvers.conic.program import Claim, Program, Proposal
 from talweg.solvers.conic.substitution import Substitution
+from talweg.solvers.conic.symmetric import Cones, HalfLines
 
 _MOST_ITERATIONS = 60
 #: The run ends if the error has not halved in this many iterations.
 _PATIENCE = 8
 #: The weight of the equalities' squares, which keep the matrix definite where bounds do not.
 _AUGMENTATION = 1e4
+#: A factorisation of so many columns costs enough to be worth one more corrector, up to three.
+_CORRECTED_WIDTH = 400
 
 
 class _Limits:
-    """The program's rows and bounds as `signs * quantities[places] <= sides`, and equalities."""
+    """The program's rows and bounds: `sides - signs * quantities[places]` lies in the `cones`.
+
+    The rest are equalities.
+    """
 
     def __init__(self, program: Program) -> None:
         self.matrix, self.height, self.width = program.matrix, program.height, program.width
+        self.transpose = self.matrix.T
         low, high = np.r_[program.low, program.lower], np.r_[program.high, program.upper]
         self.equal = (low == high).nonzero()[0]
+        self.equal = self.equal[(self.equal < program.flat) | (self.equal >= self.height)]
         floors = ((low < high) & (low > -1e19)).nonzero()[0]
         ceilings = ((low < high) & (high < 1e19)).nonzero()[0]
+        lines = np.ones(len(floors) + len(ceilings), np.intp)
+        self.cones = HalfLines(len(lines))
+        if program.curved.size:
+            ceilings = np.r_[ceilings, program.flat : self.height]
+            self.cones = Cones(np.r_[lines, program.curved.lengths])
         self.places, self.sides = np.r_[floors, ceilings], np.r_[-low[floors], high[ceilings]]
         self.signs = np.r_[-np.ones(len(floors)), np.ones(len(ceilings))]
         self.targets = high[self.equal]
@@ -51,30 +65,52 @@ class _Limits:
 
     def adjoint(self, unequal: Array, equal: Array) -> Array:
         totals = self.gathered(self.signs * unequal, equal)
-        return self.matrix.T @ totals[: self.height] + totals[self.height :]
+        return self.transpose @ totals[: self.height] + totals[self.height :]
+
+
+class _Rows:
+    """Those of a CSR array. The full ones multiply faster as a dense block."""
+
+    def __init__(self, rows: Any) -> None:
+        self.full = np.diff(rows.indptr) > rows.shape[1] / 20
+        self.dense, self.sparse = rows[self.full].toarray(), rows[~self.full]
+        self.transpose, self.counts = self.sparse.T.tocsr(), np.diff(self.sparse.indptr)
+
+    def add_squares(self, weights: Array, matrix: Array) -> None:
+        """Add rows.T @ diag(weights) @ rows to the lower triangle of a matrix in Fortran order."""
+        if self.sparse.nnz:
+            weighted = self.sparse.copy()
+            weighted.data *= weights[~self.full].repeat(self.counts)
+            squares = self.transpose @ weighted
+            starts = np.arange(0, matrix.size, len(matrix)).repeat(np.diff(squares.indptr))
+            matrix.reshape(-1, order="F")[starts + squares.indices] += squares.data
+        for sign in 1.0, -1.0:
+            if (chosen := sign * weights[self.full] > 0).any():
+                roots = self.dense[chosen]
+                roots *= np.sqrt(sign * weights[self.full][chosen, None])
+                blas.dsyrk(sign, roots.T, 1.0, matrix, lower=True, overwrite_c=True)
 
 
 class _Normal:
-    """Factors of P + G.T @ diag(weights) @ G, and of its Schur complement on the equalities."""
+    """Factors of P + G.T @ inv(W @ W) @ G, and of its Schur complement on the equalities."""
 
     def __init__(self, program: Program, limits: _Limits) -> None:
         self.limits, self.curvature = limits, program.curvature
         rows = program.entries.sparse().tocsr()
-        # Full rows multiply faster as a dense block.
-        self.full = np.diff(rows.indptr) > program.width / 20
-        self.dense, self.sparse = rows[self.full].toarray(), rows[~self.full]
+        self.rows = _Rows(rows)
         every = sp.vstack([rows, sp.eye_array(program.width)], format="csr")
         self.equalities = every[limits.equal].toarray().T
+        self.limited = every[limits.places] if program.curved.size else None
         self.factor = np.empty((program.width, program.width), order="F")
 
-    def factorise(self, weights: Array) -> bool:
-        height, totals = self.limits.height, self.limits.gathered(weights, _AUGMENTATION)
-        matrix, row_weights = self.factor, totals[:height]
-        weighted = sp.diags_array(row_weights[~self.full]) @ self.sparse
-        (self.sparse.T @ weighted).toarray(out=matrix)
-        if len(self.dense):
-            roots = self.dense * np.sqrt(row_weights[self.full, None])
-            blas.dsyrk(1.0, roots.T, 1.0, matrix, lower=True, overwrite_c=True)
+    def factorise(self, slacks: Array, duals: Array) -> bool:
+        height, cones, matrix = self.limits.height, self.limits.cones, self.factor
+        cones.scale(slacks, duals)
+        totals = self.limits.gathered(cones.weights, _AUGMENTATION)
+        matrix.fill(0.0)
+        self.rows.add_squares(totals[:height], matrix)
+        if cones.bends is not None:
+            _Rows(cones.bends @ self.limited).add_squares(np.ones(cones.bends.shape[0]), matrix)
         if self.curvature is not None:
             matrix[self.curvature.rows, self.curvature.columns] += self.curvature.values
         np.fill_diagonal(matrix, (matrix.diagonal() + totals[height:]) * (1 + 1e-14) + 1e-10)
@@ -98,9 +134,59 @@ class _Normal:
         return blas.dtrsv(self.factor, half, lower=True, trans=True), change
 
 
-def _reach(values: Array, steps: Array) -> float:
-    """The longest share of the steps that keeps the values positive, up to a little over one."""
-    return 1 / max(float((-steps / values).max()), 0.99)
+class _Step(NamedTuple):
+    x: Array
+    y: Array
+    slacks: Array
+    z: Array
+    #: How much of it the primal and the dual unknowns can take.
+    primal: float
+    dual: float
+
+
+class _Newton(NamedTuple):
+    """The factored equations at a point, and its residuals."""
+
+    normal: _Normal
+    slacks: Array
+    z: Array
+    gradient: Array
+    excess: Array
+    miss: Array
+
+    def step(self, change: Array) -> _Step:
+        """The one that removes the residuals, and changes the products of slacks and duals so."""
+        normal, slacks, z, gradient, excess, miss = self
+        limits, cones = normal.limits, normal.limits.cones
+        push = cones.dual_step(change, -excess)
+        dx, dy = normal.solve(-gradient - limits.adjoint(push, 0 * miss), -miss)
+        ds = -excess - limits.at(dx)[0]
+        dz = cones.dual_step(change, ds)
+        lengths = [0.99 / max(cones.fall(*each), 0.99) for each in ((slacks, ds), (z, dz))]
+        if normal.curvature is not None:
+            lengths = [min(lengths)] * 2
+        return _Step(dx, dy, ds, dz, *lengths)
+
+    def corrected(self) -> _Step:
+        """Mehrotra's step, lengthened by Gondzio's correctors."""
+        cones, slacks, z = self.normal.limits.cones, self.slacks, self.z
+        change, gap = -cones.product(slacks, z), slacks @ z
+        step = self.step(change)
+        left = (slacks + step.primal * step.slacks) @ (z + step.dual * step.z) / gap
+        target = left**3 * gap / cones.count
+        change += target * cones.unit - cones.product(step.slacks, step.z)
+        step = self.step(change)
+        for _ in range(min(len(step.x) // _CORRECTED_WIDTH, 3)):
+            # Mend only the products that a longer step would take far from the target.
+            primal, dual = (min(length + 0.25, 1.0) for length in (step.primal, step.dual))
+            products = cones.product(slacks + primal * step.slacks, z + dual * step.z)
+            mend = cones.clipped(products, target / 10, target * 10) - products
+            change += cones.clipped(mend, -10 * target, np.inf)
+            longer = self.step(change)
+            if not longer.primal + longer.dual > 1.01 * (step.primal + step.dual):
+                break
+            step = longer
+        return step
 
 
 def _largest(*vectors: Array) -> float:
@@ -108,7 +194,7 @@ def _largest(*vectors: Array) -> float:
 
 
 def cholesky(program: Program, effort: Effort) -> Proposal:
-    """For a program in natural units that has no curved cones."""
+    """For a program in natural units whose curved cones are all of second order."""
     substitution = Substitution(program)
     proposal = _iterate(substitution.reduced(), substitution.constant, effort)
     if proposal.x is None or proposal.duals is None:
@@ -120,12 +206,14 @@ def cholesky(program: Program, effort: Effort) -> Proposal:
 def _iterate(program: Program, constant: float, effort: Effort) -> Proposal:
     deadline, limits = time.perf_counter() + effort.seconds, _Limits(program)
     normal, sides, linear = _Normal(program, limits), limits.sides, program.linear
-    if not len(sides) or not normal.factorise(np.ones(len(sides))):
+    cones = limits.cones
+    if not len(sides) or not normal.factorise(cones.unit, cones.unit):
         return Proposal(Claim.UNFINISHED, "Singular")
     x, y = normal.solve(limits.adjoint(sides, 0 * limits.targets) - linear, limits.targets)
     slacks = sides - limits.at(x)[0]
     size = abs(slacks).mean() or 1.0
-    slacks, z = np.maximum(slacks, size), np.maximum(-slacks, 0.0) + min(size, 1.0)
+    z = cones.clipped(-slacks, 0.0, np.inf) + min(size, 1.0) * cones.unit
+    slacks = cones.clipped(slacks, size, np.inf)
     errors: list[float] = []
     outcome = "Stalled"
     while True:
@@ -149,21 +237,13 @@ def _iterate(program: Program, constant: float, effort: Effort) -> Proposal:
         if stopped or taken in (effort.iterations, _MOST_ITERATIONS):
             outcome = "Stopped"
             break
-        if not normal.factorise(z / slacks):
+        if not normal.factorise(slacks, z):
             break
-        wanted = -slacks * z
-        for predicting in (True, False):
-            push = (wanted + z * excess) / slacks
-            dx, dy = normal.solve(-gradient - limits.adjoint(push, 0 * y), -miss)
-            ds = -excess - limits.at(dx)[0]
-            dz = (wanted - z * ds) / slacks
-            primal, dual = 0.99 * _reach(slacks, ds), 0.99 * _reach(z, dz)
-            if predicting:
-                centring = ((slacks + primal * ds) @ (z + dual * dz) / gap) ** 3
-                wanted += centring * gap / len(z) - ds * dz
-        if program.curvature is not None:
-            primal = dual = min(primal, dual)
-        x, slacks, y, z = x + primal * dx, slacks + primal * ds, y + dual * dy, z + dual * dz
+        step = _Newton(normal, slacks, z, gradient, excess, miss).corrected()
+        if not step.primal + step.dual > 0:  # Rounding has put a point outside its cone.
+            break
+        x, slacks = x + step.primal * step.x, slacks + step.primal * step.slacks
+        y, z = y + step.dual * step.y, z + step.dual * step.z
     duals = limits.gathered(limits.signs * z, y)[: program.height]
     if errors[-1] <= 100 * effort.accuracy:  # The polish supplies the last digits.
         return Proposal(Claim.SOLVED, "Solved", x, duals, taken)

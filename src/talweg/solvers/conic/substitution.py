@@ -21,7 +21,8 @@ class Substitution:
             alone = np.bincount(curvature.columns, minlength=width) == 1
         alone &= (np.bincount(columns, minlength=width) == 1) & (squares > 0)
         alone &= np.isinf(program.lower) & np.isinf(program.upper)
-        found = (alone[columns] & (program.low == program.high)[rows]).nonzero()[0]
+        is_equality = (program.low == program.high)[rows] & (rows < program.flat)
+        found = (alone[columns] & is_equality).nonzero()[0]
         self.equations, firsts = np.unique(rows[found], return_index=True)
         self.names, self.pivots = columns[found[firsts]], values[found[firsts]]
         self.squares = squares[self.names]
