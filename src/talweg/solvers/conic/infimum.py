@@ -33,7 +33,7 @@ def solve(form: Conic, driver: Driver) -> ConicAnswer:
     with np.errstate(all="ignore"):
         if budget.out_of_time() or (far := horizon(form, budget)) is None:
             return answer
-        quiet = Budget(Driver(driver.tol, driver.time_left(), driver.max_iter, False), budget.spent)
+        quiet = Budget(driver.inner(max_iter=driver.max_iter), budget.spent)
         if (found := _at_horizon(far, quiet)) is None:
             return answer
     direction = far.direction[: form.unknowns]
@@ -51,7 +51,7 @@ def _at_horizon(far: Horizon, budget: Budget) -> ConicAnswer | None:
     infimum, gap = relaxed.objective, relaxed.gap
     if relaxed.duals is None or infimum is None:
         return None
-    size = abs(far.form.linear) @ abs(inside.x[1:])
+    size = float(abs(far.form.linear) @ abs(inside.x[1:]))
     is_tiny = max(abs(infimum), abs(relaxed.bound)) <= _NOTHING * size
     if is_tiny and relaxed.status != Status.OPTIMAL and relaxed.bound <= 0:
         # An infimum of zero, as on separable data, lies where the cones are degenerate.
