@@ -154,9 +154,7 @@ class Stages:
 
     def quietly(self) -> "Stages":
         """For solves that only prepare a start."""
-        driver = self.driver
-        quiet = Driver(driver.tol, driver.time_left(), progress=False, seed=driver.seed)
-        return replace(self, driver=quiet, callback=None)
+        return replace(self, driver=self.driver.inner(), callback=None)
 
 
 def _flat_starts(

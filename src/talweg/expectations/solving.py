@@ -151,11 +151,9 @@ class Expectation:
         return pool
 
     def _solved(self, pool: list[affine.Affine], start: Start) -> Result:
-        driver = self.driver
         instance = Instance(self.statement, self.instance.values, self.instance.forms)
         instance.model.objective = affine.combine([(1 / len(pool), each) for each in pool], 1)
-        left = None if driver.time_limit is None else max(driver.time_left(), 0.0)
-        return instance.solve(None, start, Driver(driver.tol, left, None, False, seed=driver.seed))
+        return instance.solve(None, start, self.driver.inner())
 
     def _by_steps(self, start: Start) -> Array | Outcome:
         settings, model, layout = self.settings, self.model, self.statement.layout

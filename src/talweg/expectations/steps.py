@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.functions.penalty import Strength
+from talweg.functions.penalty import UNSCALED
 from talweg.reformulate import batches, composite
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.smooth.lowering import differentiable
@@ -13,8 +13,6 @@ from talweg.solvers.driver import Driver
 from talweg.solvers.stochastic.settings import Stochastic
 from talweg.solvers.stochastic.stepper import Stepper
 from talweg.solvers.stochastic.watch import Diverged, Watch
-
-_ONCE = Strength(1.0, 1.0)
 
 
 def linear_fit(model: Model) -> composite.Lowered | None:
@@ -74,7 +72,7 @@ def by_batches(
     for number, model in enumerate(models):
         objective, penalty = batches.split_penalty(model)
         rate = settings.rate(number) if settings.prescribed else None
-        value = penalty.value(stepper.x, _ONCE)
+        value = penalty.value(stepper.x, UNSCALED)
         function = differentiable([objective], model.layout)
         value += stepper.step(function, penalty, rate, 1 - number / most)
         watch.see_batch(value, number)

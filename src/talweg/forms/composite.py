@@ -7,7 +7,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.functions.equalities import Equalities
-from talweg.functions.penalty import Penalty, Strength
+from talweg.functions.penalty import UNSCALED, Penalty, Strength
 from talweg.functions.weighted import Loss
 from talweg.linear.design import Design
 
@@ -27,7 +27,7 @@ class Composite:
 
     def value(self, x: Array) -> float:
         u = self.loss.argument(self.design.apply(x))
-        return float(self.loss.value(u) + self.penalty.value(x, Strength(1.0, 1.0)) + self.constant)
+        return float(self.loss.value(u) + self.penalty.value(x, UNSCALED) + self.constant)
 
     def restrict(self, features: Array) -> "Restriction":
         coordinates = self.design.with_intercept(features)

@@ -16,11 +16,10 @@ from typing import NamedTuple
 import numpy as np
 
 from talweg.arrays import EPSILON, Array
-from talweg.functions.penalty import Penalty, Strength
+from talweg.functions.penalty import UNSCALED, Penalty
 from talweg.linear.tiles import Tiled
 from talweg.results.certificate import MOST_CANCELLATION, ROUNDING, relative_gap
 
-AS_GIVEN = Strength(1.0, 1.0)
 #: A constraint is met if it misses by no more than this share of its terms.
 MET = 1e-13
 #: Rounding is excused up to this multiple of that in the rows that hold data.
@@ -101,7 +100,7 @@ class Piecewise:
     def objective(self, x: Array, u: Array) -> float:
         """At a point whose rows are `u`, whatever its levels and its constraints' violations."""
         peaks = sum(self.penalty.linear[level] * u[rows].max() for level, rows, _ in self.peaks)
-        return float(self._slopes(u) @ u + peaks + self.penalty.value(x, AS_GIVEN) + self.constant)
+        return float(self._slopes(u) @ u + peaks + self.penalty.value(x, UNSCALED) + self.constant)
 
     def _slopes(self, u: Array) -> Array:
         return np.where(self.hard, 0.0, np.where(u > 0, self.high, self.low))
@@ -117,7 +116,7 @@ class Piecewise:
             u[rows] -= excess
         slopes = self._slopes(u)
         costs = slopes * u
-        objective = float(costs.sum() + penalty.value(x, AS_GIVEN) + self.constant)
+        objective = float(costs.sum() + penalty.value(x, UNSCALED) + self.constant)
 
         # A dual that should be zero carries the rounding error of a typical one.
         typical = abs(duals[self.weights > 0]).sum() / (self.weights.sum() or 1.0)
@@ -128,14 +127,14 @@ class Piecewise:
         gradient = self._forgiven(x, pull, rounding * (forces + abs(penalty.linear)))
 
         difference, best = np.inf, 1.0
-        scales = (penalty.dual_scale(x, gradient, AS_GIVEN, to_kinks=k)[0] for k in (False, True))
+        scales = (penalty.dual_scale(x, gradient, UNSCALED, to_kinks=k)[0] for k in (False, True))
         for scale in np.unique([*scales, 0.0]):
             by_row = costs - scale * duals * u
-            by_coordinate = max(penalty.fenchel_gap(x, gradient, AS_GIVEN, scale), 0.0)
+            by_coordinate = max(penalty.fenchel_gap(x, gradient, UNSCALED, scale), 0.0)
             # Only a violated constraint has a negative term, and it is charged, not credited.
             if (total := abs(by_row).sum() + by_coordinate) < difference:
                 difference, best = total, float(scale)
-        prices = self.penalty.bound_prices(x, best * pull, AS_GIVEN)
+        prices = self.penalty.bound_prices(x, best * pull, UNSCALED)
 
         visible = abs(self.offset) + abs(u)
         sizes = np.minimum(terms, MOST_CANCELLATION * visible.max()) + abs(self.offset)
@@ -180,7 +179,7 @@ class Piecewise:
     def _forgiven(self, x: Array, gradient: Array, slack: Array) -> Array:
         """The gradient, exactly balanced wherever it is within `slack` of that."""
         penalty = self.penalty
-        imbalance = penalty.imbalance(x, gradient, AS_GIVEN)
+        imbalance = penalty.imbalance(x, gradient, UNSCALED)
         balanced = np.where(penalty.unpenalised, -penalty.linear, gradient - imbalance)
         return np.where((abs(imbalance) <= slack) & (imbalance != 0), balanced, gradient)
 

@@ -26,6 +26,10 @@ class Strength(NamedTuple):
         return Strength(self.l1[index], self.l2[index])
 
 
+#: The weights as they are, for one point.
+UNSCALED = Strength(1.0, 1.0)
+
+
 class Penalty:
     """The sum of l1 * |x| + l2 * x**2 / 2 + linear * x, for lower <= x <= upper.
 

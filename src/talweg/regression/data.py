@@ -12,7 +12,6 @@ import scipy.sparse as sp
 from talweg.arrays import Array, PerEntry
 from talweg.errors import ModelError
 from talweg.expressions.data import check_finite
-from talweg.linear.design import is_constant
 from talweg.linear.matrices import Matrix, as_matrix
 from talweg.linear.row_blocks import is_dask
 from talweg.regression.moments import Moments
@@ -88,10 +87,8 @@ class Data:
         return as_matrix(self.X)
 
     def scales(self, centred: bool) -> Array:
-        """Each column's standard deviation, or root mean square; one where that is zero."""
-        centre, squares = self.matrix.moments(self.shares, centred)
-        flat = is_constant(centre, squares, 1.0) if centred else squares == 0
-        return np.sqrt(np.where(flat, 1.0, squares))
+        moments = self.matrix.moments(self.shares, centred)
+        return Moments(self.total_weight, *moments).scales(centred)
 
     @property
     def response(self) -> Moments:

@@ -107,7 +107,7 @@ class ConeProgram(Plan):
 
     def _central_point(self, driver: Driver) -> Array | None:
         """The shortest point that satisfies the linear constraints, as a hint of their scale."""
-        return solve(conic.lower(shortest_point(self.model)).form, _quiet(driver)).x
+        return solve(conic.lower(shortest_point(self.model)).form, driver.inner()).x
 
     def _outcome(self, lowered: conic.Lowered, answer: ConicAnswer) -> Outcome:
         model = self.model
@@ -156,7 +156,7 @@ def hidden_conflict(outcome: Outcome, route: Plan, driver: Driver) -> Outcome | 
         plan = ConeProgram(shortest_point(model))
     except Declined:
         return None
-    answer = conflict_near(plan.plain.form, x, _quiet(driver))
+    answer = conflict_near(plan.plain.form, x, driver.inner())
     return None if answer is None else plan._outcome(plan.plain, answer)
 
 
@@ -166,10 +166,6 @@ def shortest_point(model: Model) -> Model:
     squares = affine.call(Square(), model.layout.variables[0], everything)
     linear = [condition for condition in model.conditions if not condition.excess.calls]
     return revised(model, squares.mapped(Dense(np.ones((1, squares.size)))), linear)
-
-
-def _quiet(driver: Driver) -> Driver:
-    return Driver(driver.tol, driver.time_left(), progress=False)
 
 
 def _is_unproved(answer: ConicAnswer) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.errors import ModelError
 from talweg.functions.kinked import Kinked
-from talweg.functions.penalty import Strength
+from talweg.functions.penalty import UNSCALED
 from talweg.reformulate import batches, composite
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.smooth.lowering import differentiable
@@ -139,7 +139,7 @@ class StochasticRoute(LocalPlan):
         whole = differentiable([total.objective], self.model.layout)
 
         def value_at(x: Array) -> float:
-            return float(whole.at(x).value[0] + penalty.value(x, Strength(1.0, 1.0)))
+            return float(whole.at(x).value[0] + penalty.value(x, UNSCALED))
 
         stepper = Stepper(x, settings, self.plane)
         watch = Watch(settings, x, value_at(x), float(whole.at(x).magnitudes()[0]))

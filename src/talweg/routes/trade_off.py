@@ -87,7 +87,7 @@ class TradeOff(CompositePlan):
 
     def _unattained(self, goal: Budget, driver: Driver) -> Outcome | None:
         """Separation by coefficients outside the budget is the same under any penalty."""
-        form, inner = goal.curve.form, Driver(driver.tol, driver.time_left(), progress=False)
+        form, inner = goal.curve.form, driver.inner()
         ray = next(working_set.solve(form, AS_WRITTEN, None, inner)).direction
         if ray is None:
             return None

@@ -13,7 +13,7 @@ from scipy.linalg import LinAlgError, lapack
 from talweg.arrays import Array, PerEntry, compact, spread
 from talweg.forms.composite import Composite, Point
 from talweg.forms.squares import Moments, Squares
-from talweg.functions.penalty import Strength
+from talweg.functions.penalty import UNSCALED
 from talweg.interrupts import Overdue
 from talweg.linear.design import Design
 from talweg.linear.matrices import Dense
@@ -177,7 +177,7 @@ def _by_active_set(form: Composite, moments: Moments, single: bool, driver: Driv
             if len(x) > 1:
                 model.forget_factor()
             model.anchor(x[output], gradient[output])
-            better[output] = model.minimise(Strength(1.0, 1.0), threshold, 0.0)
+            better[output] = model.minimise(UNSCALED, threshold, 0.0)
         return better
 
     return improve

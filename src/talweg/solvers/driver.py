@@ -59,6 +59,11 @@ class Driver:
         """Without a seed the draws are still the same on every run."""
         return np.random.default_rng(self.seed or 0)
 
+    def inner(self, tol: float | None = None, max_iter: int | None = None) -> "Driver":
+        """A quiet driver for a solve within this one, which has the time that is left."""
+        left = None if self.time_limit is None else max(self.time_left(), 0.0)
+        return Driver(tol or self.tol, left, max_iter, progress=False, seed=self.seed)
+
     def elapsed(self) -> float:
         return time.perf_counter() - self.started
 

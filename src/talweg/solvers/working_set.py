@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -195,7 +196,7 @@ class WorkingSet:
         """The leading answers that a quicker method finds. The engine goes on from its last try."""
         form, driver = self.form, self.driver
         if small := self._condensed:
-            inner = Driver(driver.tol / 2, driver.time_left(), progress=False)
+            inner = driver.inner(driver.tol / 2)
             for near in solve(small, self.strengths, None, inner):
                 inner.next_problem()
                 if not (point := self._try(near.values, form.restrict(near.coordinates))):
@@ -205,6 +206,12 @@ class WorkingSet:
         elif self.part.design is form.design and (
             improve := head_start.descent_for(form, self.total, driver)
         ):
+            if self.strengths is AS_WRITTEN:
+                for x, slopes in islice(head_start.by_duals(form, driver), _PATIENCE):
+                    if point := self._try(x, self.part, slopes[None]):
+                        yield point
+                        self.done += 1
+                        return
             factors, earlier = self.strengths.l2[:, 0], self.x
             for factor, share in zip(factors, continuation.shares(factors), strict=True):
                 x, earlier = self.x + share * (self.x - earlier), self.x
@@ -221,10 +228,11 @@ class WorkingSet:
     def _condensed(self) -> Composite | None:
         return None if self.form.equalities else head_start.condensed(self.form)
 
-    def _try(self, x: Array, part: Restriction) -> Point | None:
+    def _try(self, x: Array, part: Restriction, slopes: Array | None = None) -> Point | None:
         """Move to a point that another method proposes, and return it if it is the next answer."""
         strength = self.strengths.part(slice(self.done, self.done + 1))
-        survey = Survey(self.form, part, x[None], strength, self._balance(rough=False))
+        balance = self._balance(rough=False)
+        survey = Survey(self.form, part, x[None], strength, balance, slopes=slopes)
         if not survey.is_finite:
             return None
         self.x, self.part, self.newton.model = x, part, None
@@ -389,5 +397,5 @@ class WorkingSet:
         """The infimum is the minimum without the separated rows, at any penalty."""
         form, driver = replace(self.form, loss=self.form.loss.without_rows(rows)), self.driver
         strengths = self.strengths.part(slice(self.done, self.done + len(survey.x)))
-        inner = Driver(driver.tol, driver.time_left(), progress=False)
+        inner = driver.inner()
         return [p._replace(direction=direction) for p in solve(form, strengths, None, inner)]

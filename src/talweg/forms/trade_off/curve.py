@@ -10,7 +10,7 @@ from talweg.arrays import Array, spread
 from talweg.forms.composite import Composite, Point, Restriction
 from talweg.forms.duality import Balance, Survey
 from talweg.functions.groups import GroupPenalty
-from talweg.functions.penalty import Penalty, Strength
+from talweg.functions.penalty import UNSCALED, Penalty, Strength
 from talweg.results.certificate import MOST_CANCELLATION
 
 
@@ -94,7 +94,7 @@ class Curve:
         loss = self.form.loss
         slopes, _ = loss.function.derivatives(loss.argument(part.design.apply(x[part.coordinates])))
         gradient = self.form.design.adjoint(loss.dual(slopes))
-        return self.unweighted.penalty.imbalance(x, gradient, Strength(1.0, 1.0)) * self.traded
+        return self.unweighted.penalty.imbalance(x, gradient, UNSCALED) * self.traded
 
     def dual_length(self, pull: Array) -> float:
         """For kinks, a weight that holds `pull`. For a ridge, weight * sqrt(size) at its limit."""

@@ -95,7 +95,7 @@ class PrimalDualRoute(LocalPlan):
             plan = ConeProgram(revised(model, nothing, convex))
         except Declined:
             return None
-        outcome = plan.solve(None, Driver(driver.tol, driver.time_left(), progress=False))
+        outcome = plan.solve(None, driver.inner())
         return outcome if outcome.status == Status.INFEASIBLE else None
 
     def _most_violated(self, x: Array) -> str:

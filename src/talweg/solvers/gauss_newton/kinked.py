@@ -108,7 +108,7 @@ def _moved(form: Deviations, x: Array, step: Array) -> Array:
 def _linear_step(
     form: Deviations, columns: Array, residuals: Array, room: Array, driver: Driver
 ) -> tuple[Array, Array]:
-    inner = Driver(1e-10, max(driver.time_left(), 0.0), progress=False)
+    inner = driver.inner(1e-10)
     answer = piecewise.solve(form.linearised(columns, residuals, room), inner)
     return answer.x[: room.shape[1]], form.duals(answer.duals)
 

@@ -93,7 +93,7 @@ def _answers(problem: Scaled, start: Array | None, driver: Driver) -> Iterator[t
 
 
 def _solve_short(form: Generalised, driver: Driver) -> Answer | None:
-    answer = solve(form, None, Driver(driver.tol, driver.time_left(), progress=False))
+    answer = solve(form, None, driver.inner())
     return answer if answer.error <= driver.tol and not driver.limit_reached() else None
 
 

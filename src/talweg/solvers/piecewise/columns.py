@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.forms.piecewise import AS_GIVEN, Piecewise
+from talweg.forms.piecewise import Piecewise
+from talweg.functions.penalty import UNSCALED
 from talweg.solvers.driver import Driver
 from talweg.solvers.piecewise import stages
 from talweg.solvers.piecewise.stages import Proposal
@@ -39,7 +40,7 @@ def proposals(form: Piecewise, most_columns: int, driver: Driver) -> Iterator[Pr
         strongest = np.argsort(-pulls)[:growth]
         chosen[strongest[: max(np.count_nonzero(pulls > _NEARLY), 1)]] = True
         index = np.flatnonzero(chosen)
-        inner = Driver(driver.tol, driver.time_left(), progress=False)
+        inner = driver.inner()
         for found in stages.proposals(_small_problem(form, index), inner, rough=rough):
             x = np.zeros(len(chosen))
             x[index] = found.x
@@ -66,7 +67,7 @@ def _optional(form: Piecewise) -> Array:
 
 def _pulls(form: Piecewise, duals: Array, chosen: Array) -> Array:
     """The pull on each column that is left out, as a share of its L1 weight."""
-    pressure = form.penalty.pressure(form.rows.adjoint(duals)[None], AS_GIVEN)
+    pressure = form.penalty.pressure(form.rows.adjoint(duals)[None], UNSCALED)
     return np.divide(pressure, form.penalty.l1, out=np.full(len(chosen), -np.inf), where=~chosen)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.linalg as la
 
 from talweg.arrays import EPSILON, Array
-from talweg.forms.piecewise import AS_GIVEN
+from talweg.functions.penalty import UNSCALED
 from talweg.linear.lengthy import decomposed
 from talweg.solvers.piecewise.interior import InteriorPoint
 
@@ -75,7 +75,7 @@ def finish(iterate: InteriorPoint) -> tuple[Array, Array] | None:
     u = problem.apply(x) + problem.offset
     over = np.where(heading == 0, abs(u), -heading * u).max() / problem.size
     outside = np.maximum(problem.low - y, y - problem.high).max()
-    imbalance = problem.penalty.imbalance(x, problem.matrix.adjoint(y[: problem.count]), AS_GIVEN)
+    imbalance = problem.penalty.imbalance(x, problem.matrix.adjoint(y[: problem.count]), UNSCALED)
     unbalanced = abs(imbalance / problem.forces).max(initial=0.0) / max(abs(y).max(), 1.0)
     if not np.max((over, outside, unbalanced)) <= _TOLERANCE:
         return None

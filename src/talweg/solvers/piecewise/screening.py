@@ -57,7 +57,7 @@ def proposals(form: Piecewise, driver: Driver) -> Iterator[Proposal]:
     for _ in range(_MOST_ROUNDS):
         chosen = np.flatnonzero(random.random(count) < chances)
         small = _small_problem(form, chosen, chances[chosen], slopes)
-        inner = Driver(driver.tol, driver.time_left(), progress=False)
+        inner = driver.inner()
         found = next(stages.proposals(small, inner, x, rough=rough))
         moved = form.rows.apply(found.x) + form.offset
         driver.record(form.objective(found.x, moved))

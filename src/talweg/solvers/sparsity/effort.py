@@ -10,8 +10,7 @@ ALWAYS = 32
 
 def aside(driver: Driver, tol: float | None = None) -> Driver:
     """A driver for an inner solve, which shares the clock and the random numbers only."""
-    limit = None if driver.time_limit is None else driver.time_left()
-    inner = Driver(tol or driver.tol, limit, progress=False, seed=driver.seed)
+    inner = driver.inner(tol)
     inner.random = driver.random
     return inner
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from talweg.arrays import Array
 from talweg.forms.composite import Composite
-from talweg.functions.penalty import Strength
+from talweg.functions.penalty import UNSCALED
 from talweg.solvers.driver import Driver
 from talweg.solvers.stochastic.learner import Learner
 from talweg.solvers.stochastic.rows import Rows, least_penalty
@@ -15,7 +15,6 @@ from talweg.solvers.stochastic.watch import Watch
 
 #: Unless `epochs` is given, about this many rows are visited, within these numbers of epochs.
 _VISITS, _FEWEST_EPOCHS, _MOST_EPOCHS = 1_000_000, 20, 1000
-_ONCE = Strength(1.0, 1.0)
 
 
 def solve(
@@ -31,7 +30,7 @@ def solve(
     penalty, loss = form.penalty, form.loss
 
     def measure(x: Array) -> tuple[float, float]:
-        u, cost = loss.argument(form.design.apply(x)), penalty.value(x, _ONCE)
+        u, cost = loss.argument(form.design.apply(x)), penalty.value(x, UNSCALED)
         return float(loss.value(u) + cost + form.constant), float(loss.magnitude(u) + abs(cost))
 
     _, squares = learner.columns.about(np.zeros(rows.width, bool))
@@ -70,6 +69,6 @@ def _settled(form: Composite, x: Array, curvature: float) -> Array:
     for end in penalty.lower, penalty.upper, np.clip(0.0, penalty.lower, penalty.upper):
         there = np.where(np.isfinite(end), end, x)
         # The gradient that each coordinate would have there, if the others stayed.
-        is_held = penalty.imbalance(there, gradient + stiffness * (there - x), _ONCE) == 0
+        is_held = penalty.imbalance(there, gradient + stiffness * (there - x), UNSCALED) == 0
         x = np.where(is_held, there, x)
     return x

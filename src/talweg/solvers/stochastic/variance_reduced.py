@@ -13,7 +13,7 @@ import numpy as np
 
 from talweg.arrays import EPSILON, Array, spread
 from talweg.forms.composite import AS_WRITTEN, Composite, Point
-from talweg.functions.penalty import Strength
+from talweg.functions.penalty import UNSCALED
 from talweg.kernels import stochastic as kernels
 from talweg.linear.outputs import Coupled
 from talweg.solvers import working_set
@@ -37,12 +37,13 @@ _FIRST_STEPS, _FEWEST_STEPS, _MOST_STEPS = 30, 0.25, 3
 _SLOW, _CLOSE = 0.25, 0.03
 #: Features under this share of the pressure that would move them are left out of the steps.
 _NEAR = 0.8
+#: A feature that expects fewer visits than this may have had none.
+_RARE_VISITS = 3
 _PATIENCE = 12
 #: Steps fade within an iteration, which takes the noise out of its last point.
 _FADES = 1.0, 0.6, 0.3, 0.1
 #: The change in the rows' curvature at which their chances are worked out again.
 _STALE = 0.7
-_ONCE = Strength(1.0, 1.0)
 
 
 class _Place(NamedTuple):
@@ -69,6 +70,7 @@ class _Sampling:
         self.stiffness, columns = stiffness, Spread().add(rows, stiffness)
         self.origin, squares = columns.about(rows.is_full & rows.has_intercept)
         squares = np.append(squares, columns.mass)
+        self.squares = (squares * rows.is_used).ravel()[rows.slots]
         self.metric = inverse(squares + rows.ridge) * (squares > 0) * rows.is_used
         #: The coordinates that no row feels, which steps would never move.
         self.is_idle = self.metric.ravel()[rows.slots] == 0
@@ -148,7 +150,9 @@ class _Search:
         if predictions is None:
             predictions = part.design.apply(x[part.coordinates])
         value = form.loss.value(form.loss.argument(predictions.copy()))
-        return _Place(x, predictions, float(value + form.penalty.value(x, _ONCE) + form.constant))
+        return _Place(
+            x, predictions, float(value + form.penalty.value(x, UNSCALED) + form.constant)
+        )
 
     def _ahead(self, place: _Place, earlier: _Place, share: float) -> _Place:
         """Nesterov's extrapolation, over whole iterations. Zeros stay where they are."""
@@ -164,7 +168,7 @@ class _Search:
     def _choose_features(self, x: Array, gradient: Array) -> None:
         """Leave out features that are firmly zero, if that saves half the work."""
         form, count = self.form, self.form.design.features
-        penalty, pressure = form.penalty, form.penalty.pressure(gradient[None], _ONCE)
+        penalty, pressure = form.penalty, form.penalty.pressure(gradient[None], UNSCALED)
         needed = ((x != 0) | (pressure > penalty.kinks) | (penalty.kinks == 0))[:count]
         near = needed | (pressure > _NEAR * penalty.kinks)[:count]
         near[:1] |= not near.any()
@@ -256,6 +260,11 @@ class _Search:
             averages=False,
             renews=is_saga,
         )
+        if rows.is_sparse and not penalty.grouped:
+            # The rare features of rows that were not drawn step on the exact gradient alone.
+            visits = np.tile(draws * self.sampling.frequencies, rows.outputs)[rows.slots]
+            missed = (last == x) & (visits < _RARE_VISITS)
+            last[missed] = least_penalty(penalty, x, gradient, self.sampling.squares)[missed]
         if (is_idle := self.sampling.is_idle).any():
             moves = rows.by_slot(np.where(is_idle, least_penalty(penalty, x) - x, 0.0))
             moves[:, -1] -= moves[:, :-1] @ origin

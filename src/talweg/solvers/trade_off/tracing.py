@@ -36,13 +36,9 @@ class Tracer:
         self.shares_work = curve.is_piecewise_linear or self.compresses
         self.engine: working_set.WorkingSet | None = None
 
-    def _inner(self, tol: float) -> Driver:
-        limited = self.driver.time_limit is not None
-        return Driver(tol, self.driver.time_left() if limited else None, progress=False)
-
     def at(self, weights: Array, start: Array, tol: float) -> tuple[list[Fit], float]:
         """The fits at these decreasing weights, and the worst of their relative gaps."""
-        points = list(self._solve(weights, start, self._inner(tol)))
+        points = list(self._solve(weights, start, self.driver.inner(tol)))
         x = np.array([point.dense(len(start)) for point in points])
         return self.curve.fits(weights, x), max(point.gap for point in points)
 
@@ -130,7 +126,7 @@ class Tracer:
         part, loss = form.restrict(form.penalty.whole_groups(features)), form.loss
         if not len(part.coordinates):
             return x
-        driver, start = self._inner(self.driver.tol / 100), x[part.coordinates]
+        driver, start = self.driver.inner(self.driver.tol / 100), x[part.coordinates]
         small = Composite(part.design, loss, part.penalty)
         # Of many least-squares fits, the one nearest `x` is the shortest correction to it.
         corrects = _is_least_squares(small) and not (part.penalty.ridged or part.penalty.tilted)
