@@ -67,8 +67,7 @@ def find_direction(survey: Survey, index: int, receding: Array) -> Separation | 
     if survey.full_rank and not (drifting.any() or has_underflowed):
         return None
     penalty = part.penalty
-    usable = penalty.unpenalised & penalty.interior(x) & (penalty.linear == 0)
-    usable &= np.isinf(penalty.lower) | np.isinf(penalty.upper)
+    usable = penalty.unconfined & penalty.interior(x) & (penalty.linear == 0)
     coupled = isinstance(survey.curvatures, Coupled)
     if part.equalities is not None and coupled:
         usable &= ~part.equalities.matrix.any(axis=0)

@@ -54,6 +54,11 @@ class Penalty:
     def unpenalised(self) -> Array:
         return self.kinks + self.l2 == 0
 
+    @cached_property
+    def unconfined(self) -> Array:
+        """Which coordinates neither a penalty nor their bounds keep from running to infinity."""
+        return self.unpenalised & (np.isinf(self.lower) | np.isinf(self.upper))
+
     @property
     def kind(self) -> str:
         """Its name among statisticians; empty if it penalises nothing."""

@@ -44,7 +44,6 @@ class RowBlocks(LinearMap):
         lengths: Sequence[int],
         shapes: Sequence[Shape],
         names: Sequence[str] | None = None,
-        client: Any = None,
     ) -> tuple["RowBlocks", ...]:
         """One for each of the arrays that a reader returns; their rows have the given `shapes`.
 
@@ -67,7 +66,7 @@ class RowBlocks(LinearMap):
             raise ModelError("Each reader has to be a function that returns a tuple of arrays.")
         graphs = tuple(each.__dask_graph__() for each in readers if is_dask(each))
         reads = [Remote(each.key) if is_dask(each) else Step(each) for each in readers]
-        return fields(reads, lengths, shapes, graphs=graphs, client=client, names=names)
+        return fields(reads, lengths, shapes, graphs=graphs, names=names)
 
     @staticmethod
     def from_dask(array: Any) -> "RowBlocks":

@@ -91,10 +91,7 @@ class WorkingSet:
             self.x = self._cold_start()
         self.has_unpenalised = bool(np.count_nonzero(penalty.unpenalised[: design.features]))
         self.receding = None
-        if (
-            np.count_nonzero(form.loss.function.recedes)
-            and (penalty.unpenalised & (np.isinf(penalty.lower) | np.isinf(penalty.upper))).any()
-        ):
+        if np.count_nonzero(form.loss.function.recedes) and penalty.unconfined.any():
             self.receding = form.loss.receding_rows(design.count)
 
         # As many features may join at once as cost about one pass over the data.

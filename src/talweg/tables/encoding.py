@@ -1,6 +1,6 @@
 """How a table's columns become those of a design matrix, in fitting and again in prediction."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -57,25 +57,17 @@ class Encoding:
     features: tuple[Feature, ...]
 
     @classmethod
-    def learn(
-        cls,
-        table: Any,
-        names: Sequence[str] | None = None,
-        *,
-        categorical: Collection[str] = (),
-        drop_first: bool = False,
-    ) -> Self:
+    def learn(cls, table: Any, *, drop_first: bool = False) -> Self:
         """Levels are sorted, and a blank is a level of its own, the last."""
-        table = table if isinstance(table, Table) else from_frame(table, names)
-        table.require(categorical)
-        names = list(table.columns) if names is None else names
-        if isinstance(table.columns, SparseColumns) and not categorical:
+        table = table if isinstance(table, Table) else from_frame(table)
+        names = list(table.columns)
+        if isinstance(table.columns, SparseColumns):
             means = table.columns.select(names).mean(axis=0).tolist()
             pairs = zip(names, means, strict=True)
             return cls(tuple(Feature(name, mean=mean) for name, mean in pairs))
         features = []
         for name in names:
-            if isinstance(table[name], Labels) or name in categorical:
+            if isinstance(table[name], Labels):
                 features.append(Feature.category(name, as_labels(table[name]).used(), drop_first))
             else:
                 values = table.numbers(name)

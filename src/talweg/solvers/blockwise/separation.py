@@ -51,8 +51,7 @@ def find_direction(
 ) -> Steps[tuple[Array, Falling] | None]:
     """The part of `falling.x` that only falling rows can see, if it lowers them all."""
     penalty = form.penalty
-    usable = penalty.unpenalised & penalty.interior(falling.x) & (penalty.linear == 0)
-    usable &= np.isinf(penalty.lower) | np.isinf(penalty.upper)
+    usable = penalty.unconfined & penalty.interior(falling.x) & (penalty.linear == 0)
     for _ in range(_MOST_ROUNDS if usable.any() else 0):
         held: Curvature = yield Request(_Held(falling), separated)
         if form.equalities is not None:  # Scaled to count as much as the data.

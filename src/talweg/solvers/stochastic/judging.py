@@ -13,8 +13,7 @@ class Judge:
         self.form, self.tol = form, tol
         penalty = form.penalty
         self.has_unpenalised = bool(penalty.unpenalised[: form.design.features].any())
-        is_open = penalty.unpenalised & (np.isinf(penalty.lower) | np.isinf(penalty.upper))
-        self.may_recede = bool(np.any(form.loss.function.recedes) and is_open.any())
+        self.may_recede = bool(np.any(form.loss.function.recedes) and penalty.unconfined.any())
         #: Whether the last point showed that the fit has no minimiser.
         self.is_separable = False
 
