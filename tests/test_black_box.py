@@ -62,3 +62,21 @@ def test_second_derivatives(bounds, exact):
 def test_a_kink_is_told_from_a_flat_minimum():
     assert sample(lambda x: abs(x - 1), 1).kink()
     assert not sample(lambda x: (x - 1) ** 4, 1).kink()
+
+
+@pytest.mark.parametrize("origin", [0.0, 1.0, 1e9])
+def test_only_an_affine_function_is_spared_its_mixed_differences(origin):
+    x, weights = np.full(12, origin), np.ones(1)
+
+    def crossed(point):
+        u = point - origin
+        return u.sum() + 1e-3 * (u[0] * u[1] - u[2] * u[3])
+
+    expected = np.zeros((12, 12))
+    expected[[0, 1, 2, 3], [1, 0, 3, 2]] = 1e-3, 1e-3, -1e-3, -1e-3
+    assert np.allclose(sample(crossed, x).hessian(weights), expected, rtol=0, atol=1e-8)
+    plane = sample(lambda point: (point - origin).sum(), x)
+    plane.jacobian()
+    before = plane.box.calls()
+    assert np.allclose(plane.hessian(weights), 0, rtol=0, atol=1e-8)
+    assert plane.box.calls() - before < len(x)

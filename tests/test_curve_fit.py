@@ -297,3 +297,15 @@ def test_p0_is_another_name_for_start():
     for options in {}, {"start": START, "p0": START}:
         with pytest.raises(tw.ModelError, match="`start`"):
             tw.curve_fit(decay, X, Y, **options)
+
+
+def test_a_sum_of_many_peaks_agrees_with_scipy():
+    def peaks(x, *p):
+        return sum(p[k] * np.exp(-(((x - p[k + 1]) / p[k + 2]) ** 2)) for k in range(0, len(p), 3))
+
+    random, x = np.random.default_rng(0), np.linspace(0, 12, 400)
+    truth = np.column_stack([random.uniform(1, 2, 12), np.arange(12) + 0.5, [0.3] * 12]).ravel()
+    y = peaks(x, *truth) + 0.05 * random.standard_normal(400)
+    fit = tw.curve_fit(peaks, x, y, truth)
+    assert fit.status == "local"
+    assert np.allclose(fit.values, optimize.curve_fit(peaks, x, y, truth, **TIGHT)[0], rtol=1e-6)

@@ -336,3 +336,12 @@ def test_mistakes_are_named(mistake, words):
 def test_an_unknown_option_warns():
     with pytest.warns(so.OptimizeWarning, match="max_itr"):
         tw.minimize(so.rosen, START, options={"max_itr": 3})
+
+
+@pytest.mark.parametrize("size", [10, 40, 77])
+def test_a_constraint_that_is_met_to_rounding_error_is_traced(size):
+    budget = {"type": "eq", "fun": lambda w: w.sum() - 1}
+    costs = np.arange(1.0, size + 1)
+    result = tw.minimize(lambda w: costs @ w**2, np.full(size, 1 / size), constraints=budget)
+    assert result.traced
+    assert np.allclose(result.x, 1 / costs / (1 / costs).sum())

@@ -16,6 +16,10 @@ from talweg.derivatives.differences import Line, Slope
 _MOST_VALUES, _MOST_JACOBIANS = 15_000, 300
 #: How many Jacobians by forward differences may follow a careful one.
 _SHORTCUTS = 8
+#: A point keeps this many second differences, for Hessians with other weights.
+_MOST_KEPT = 2_000_000
+#: With no more coordinates than this, it is not worth asking whether second differences are needed.
+_FEW = 5
 _OUT_OF_RANGE = re.compile(r"^math (range|domain) error$|^\(34, |^expected a \w+ input, got")
 
 
@@ -52,6 +56,9 @@ class BlackBox(Differentiable):
         inside = np.minimum(np.maximum(x, self.lower), self.upper)
         if not np.isfinite(inside).all():
             return np.full(self.shape[0], np.nan)
+        return self._called(inside, x)
+
+    def _called(self, inside: Array, x: Array) -> Array:
         self._calls += 1
         try:
             return np.array(self.function(inside), float).reshape(self.shape[0])
@@ -65,7 +72,11 @@ class BlackBox(Differentiable):
         return _Sample(self, x)
 
     def values(self, points: Array) -> Array:
-        return np.array([self.call(x) for x in points])
+        inside = np.minimum(np.maximum(points, self.lower), self.upper)
+        values = np.full((len(points), self.shape[0]), np.nan)
+        for i in np.flatnonzero(np.isfinite(inside).all(axis=1)).tolist():
+            values[i] = self._called(inside[i], points[i])
+        return values
 
     def feels(self, x: Array, coordinates: Array, rows: Array) -> None:
         return None
@@ -116,6 +127,7 @@ class _Sample(Evaluation):
         self.box, self.x, self.value = box, x, box.call(x)
         #: The size of the terms behind the value: as last seen, until differences are taken here.
         self.terms = box.terms
+        self._mixed: dict[int, Array] = {}
 
     @cached_property
     def _slopes(self) -> dict[int, Slope]:
@@ -211,22 +223,52 @@ class _Sample(Evaluation):
 
     def _second_differences(self, weights: Array) -> Array:
         self._jacobian = self._careful_jacobian()
-        hessian = np.zeros((len(self.x), len(self.x)))
-        slopes = list(self._slopes.items())
-        for done, (i, slope) in enumerate(slopes):
-            hessian[i, i] = weights @ slope.second
-            for j, other in slopes[:done]:
-                estimates = []
-                for side in (0, 1):
-                    corner = self.x.copy()
-                    corner[i] += slope.offsets[side]
-                    corner[j] += other.offsets[side]
-                    change = self.box.call(corner) - self.value
-                    mixed = weights @ (change - slope.changes[side] - other.changes[side])
-                    estimates.append(mixed / slope.offsets[side] / other.offsets[side])
-                finite = [each for each in estimates if np.isfinite(each)] or estimates
-                hessian[i, j] = hessian[j, i] = sum(finite) / len(finite)
+        hessian, free = np.zeros((len(self.x), len(self.x))), list(self._slopes)
+        for done in range(1, 0 if self._is_affine else len(free)):
+            if (estimates := self._mixed.get(done)) is None:
+                estimates = self._mixed_with_earlier(done)
+                if len(free) ** 2 * len(weights) <= _MOST_KEPT:
+                    self._mixed[done] = estimates
+            first, second = estimates @ weights
+            mean = np.where(np.isfinite(second), (first + second) / 2, first)
+            hessian[free[done], free[:done]] = np.where(np.isfinite(first), mean, second)
+        hessian += hessian.T
+        hessian[free, free] = [weights @ slope.second for slope in self._slopes.values()]
         return hessian
+
+    @cached_property
+    def _stencils(self) -> tuple[Array, Array, Array]:
+        """The free coordinates; and for each side, their offsets and the changes there."""
+        slopes = self._slopes.values()
+        offsets = np.array([slope.offsets for slope in slopes]).reshape(-1, 2)
+        changes = np.array([slope.changes for slope in slopes]).reshape(-1, 2, len(self.value))
+        return np.array(list(self._slopes), int), offsets.T, changes.swapaxes(0, 1)
+
+    def _mixed_with_earlier(self, done: int) -> Array:
+        """From each side, every row's second derivatives in one coordinate and each before it."""
+        free, offsets, changes = self._stencils
+        corners = np.tile(self.x, (2, done, 1))
+        corners[:, :, free[done]] += offsets[:, done, None]
+        corners[:, np.arange(done), free[:done]] += offsets[:, :done]
+        values = self.box.values(corners.reshape(-1, len(self.x))).reshape(changes[:, :done].shape)
+        mixed = values - self.value - changes[:, done, None] - changes[:, :done]
+        return mixed / offsets[:, done, None, None] / offsets[:, :done, None]
+
+    @cached_property
+    def _is_affine(self) -> bool:
+        """Whether irregular moves of all the coordinates add up, as in a linear constraint."""
+        free, offsets, changes = self._stencils
+        if len(free) <= _FEW:
+            return False
+        shares = np.random.default_rng(0).uniform(0.3, 0.9, offsets.shape)
+        corners = np.tile(self.x, (2, 1))
+        corners[:, free] += shares * offsets
+        parts = ((corners - self.x)[:, free] / offsets)[:, :, None] * changes
+        errors = abs(self.box.values(corners) - self.value - parts.sum(axis=1))
+        # Terms that cancel hide their rounding error, but not more than the slopes' own.
+        moves = abs(parts).sum(axis=1)
+        terms = moves + np.minimum(abs(self._jacobian) @ abs(self.x), 1e3 * moves)
+        return bool((errors <= 16 * EPSILON * (abs(self.value) + terms)).all())
 
     def hessian_product(self, weights: Array) -> Callable[[Array], Array]:
         box, x, product = self.box, self.x, self.box.product

@@ -19,7 +19,7 @@ from talweg.linear.maps import Entries, LinearMap, Selection, assemble
 from talweg.linear.matrices import Dense
 
 #: More calls of one function than this, in one sum or array, are stacked into a single call.
-_MANY_CALLS = 8
+_MANY_CALLS, _LONG = 8, 32
 #: Calls nested deeper than this come from a recurrence. They are neither stacked nor compared.
 _SHALLOW = 8
 
@@ -196,7 +196,9 @@ def _assembled(
             alike[source.function, source.depth].append(source)
     terms: dict[Source, LinearMap] = {}
     for calls in alike.values():
-        if len(calls) > _MANY_CALLS:
+        # A sum of long vectors, such as a spectrum's peaks, is one entrywise formula as it stands.
+        is_long = size >= max(_LONG, len(calls)) and all(each.size == size for each in calls)
+        if len(calls) > _MANY_CALLS and not is_long:
             blocks, column = [], 0
             for each in calls:
                 blocks += [(row, column, linear) for row, linear in placed.pop(each)]

@@ -41,15 +41,21 @@ class Trace:
             return False
         real, size = real.ravel(), float(abs(traced).max())
         self._size = max(self._size, size if size < np.inf else 0.0)
-        close = (
-            abs(real - traced) <= 1e-10 * np.minimum(abs(real), abs(traced)) + 1e-14 * self._size
-        )
-        return bool((close | (real == traced) | (np.isnan(real) & np.isnan(traced))).all())
+        error = abs(real - traced)
+        close = error <= 1e-10 * np.minimum(abs(real), abs(traced)) + 1e-14 * self._size
+        close |= (real == traced) | (np.isnan(real) & np.isnan(traced))
+        if close.all():
+            return True
+        # Where terms cancel, as in a constraint that is met, the order of a sum shows. That is
+        # allowed as much as a change of the point's last few digits would make.
+        with np.errstate(all="ignore"):
+            change = abs(self.traced(x * (1 + 1e-6 * _irregular(len(x)))) - traced)
+        return bool((close | (error <= 1e-7 * np.nan_to_num(change, posinf=0.0))).all())
 
     def holds_around(self, x: Array, lower: Any, upper: Any, count: int = 2) -> bool:
         """The same at nearby points within the bounds, where the expression is defined."""
         for draw in range(count):
-            shares = 0.004 + 0.02 * ((np.arange(len(x)) + 1 + 7 * draw) * 0.6180339887 % 1)
+            shares = 0.004 + 0.02 * _irregular(len(x), draw)
             step = shares * np.where(x != 0, abs(x), 1e-2) * (draw + 1)
             near = np.minimum(
                 np.maximum(np.where(x + step < upper, x + step, x - step), lower), upper
@@ -111,6 +117,11 @@ def trace(
             if found.holds_at(start, value) and found.holds_around(start, lower, upper):
                 return found
     return None
+
+
+def _irregular(size: int, draw: int = 0) -> Array:
+    """Numbers between 0 and 1 that follow no simple pattern."""
+    return (np.arange(size) + 1 + 7 * draw) * 0.6180339887 % 1
 
 
 def _entries(variable: Variable) -> Any:
