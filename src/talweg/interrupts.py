@@ -43,8 +43,11 @@ def until_overdue(items: Iterator[T], seconds_left: Callable[[], float]) -> Iter
     """The items, until a long step in making one is given up."""
     while True:
         try:
-            with enforced(seconds_left()):
+            if (seconds := seconds_left()) == math.inf:
                 item = next(items)
+            else:
+                with enforced(seconds):
+                    item = next(items)
         except (Overdue, StopIteration):
             return
         yield item

@@ -217,7 +217,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):  # type: ignore[misc]
                 if y.dtype.kind == "f":
                     check_array(y, ensure_2d=False, input_name="y", estimator=self)
                 check_classification_targets(y)
-            classes, codes = np.unique(y, return_inverse=True)
+            classes = np.unique(y)
+            codes = classes.searchsorted(y)
         data = data_of(X, codes, _weights(weights, X.shape[0]), offset, len(classes))
         if len(classes) < 2:
             raise ModelError(f"A classifier needs two classes, but y has one class: {classes[0]}.")

@@ -46,7 +46,7 @@ class Sizes(NamedTuple):
     offset: Array
     argument: Array
     #: The largest curvature, and `Loss.magnitude`.
-    curvature: Array
+    curvature: PerEntry
     magnitude: Array
 
 
@@ -208,7 +208,9 @@ class Survey:
         """
         _, penalty, x, gradient = self._live
         self.scale = penalty.dual_scale(x, gradient, self.strength, to_kinks=False)
-        gap = self._gap_at(self.scale, gradient)
+        # An unpenalised column that is out by rounding allows no scale but zero, tried last below.
+        is_blocked = thorough and not np.count_nonzero(self.scale)
+        gap = np.full(len(x), np.inf) if is_blocked else self._gap_at(self.scale, gradient)
         relative = relative_gap(gap, self.objective, 0.0)
         if not (relative <= tol).all() and (thorough or penalty.ridged or penalty.bounded):
             noise: Any = 0.0
@@ -242,13 +244,14 @@ class Survey:
         chosen = self.part.design
         if len(coordinates) > chosen.width:
             chosen = form.design.select(coordinates[coordinates < form.design.features])
-        felt = diagonal_of(self.curvatures) != 0
+        curvatures = diagonal_of(self.curvatures)
+        felt = curvatures != 0
         return Sizes(
             chosen.column_norms(loss.curvature_weights),
             np.sqrt(loss.total(self.slopes**2 + loss.target**2)),
             np.sqrt(loss.total(felt * spread(loss.offset, chosen.count) ** 2)),
             np.sqrt(loss.total(felt * self.u**2)),
-            np.max(diagonal_of(self.curvatures) * np.ones(self.u.shape), axis=-1),
+            curvatures if isinstance(curvatures, float) else curvatures.max(axis=-1),
             loss.magnitude(self.u),
         )
 

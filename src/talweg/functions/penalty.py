@@ -117,7 +117,7 @@ class Penalty:
         l1 = strength.l1 * self.l1
         low = np.where(x <= self.lower, -np.inf, np.where(x > 0, l1, -l1))
         high = np.where(x >= self.upper, np.inf, np.where(x < 0, -l1, l1))
-        return slope + np.clip(-slope, low, high)
+        return slope + np.minimum(np.maximum(-slope, low), high)
 
     def bound_prices(self, x: Array, gradient: Array, strength: Strength) -> Array:
         """What the bounds hold back: positive at a lower bound, negative at an upper one."""
@@ -150,8 +150,7 @@ class Penalty:
         l2, slope = strength.l2 * self.l2, gradient + self.linear
         excess = abs(slope) - l1
         escapes = excess > 4 * EPSILON * (l1 + abs(self.linear))
-        best = np.clip(
-            np.where(escapes, -np.sign(slope) * excess / l2, 0.0), self.lower, self.upper
-        )
+        best = np.where(escapes, -np.sign(slope) * excess / l2, 0.0)
+        best = np.minimum(np.maximum(best, self.lower), self.upper)
         gaps = l1 * (abs(x) - abs(best)) + (x - best) * (slope + l2 * (x + best) / 2)
         return np.where(np.isfinite(best), gaps, np.inf).sum(axis=-1)

@@ -10,7 +10,7 @@ from talweg.functions.base import Reduction, Sign, Slope, convex
 
 
 def segment_lengths(starts: Array, size: int) -> Array:
-    return np.diff(starts, append=size)
+    return np.concatenate((starts[1:], (size,))) - starts
 
 
 @dataclass(frozen=True)

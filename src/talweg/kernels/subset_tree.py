@@ -106,7 +106,9 @@ def explore(
     it has been looked at. `best` marks the best subset.
     """
     costs, usage, floors = items[0], items[1], items[2]
-    cheapest, lightest, work = costs.min(), usage.min(), np.empty((2, len(costs)))
+    cheapest, lightest, work = costs[0], usage[0], np.empty((2, len(costs)))
+    for j in range(len(costs)):  # NumPy's own minimum takes numba half a second to compile.
+        cheapest, lightest = min(cheapest, costs[j]), min(lightest, usage[j])
     weight, ceiling, capacity = goal[WEIGHT], goal[CEILING], goal[CAPACITY]
     is_new = counts[0, CHOSEN] < 0
     counts[0, CHOSEN] = 0

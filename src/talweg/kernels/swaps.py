@@ -107,7 +107,10 @@ def shake(
             if row[1] < 0.25:  # Columns may help only together, so some are let in at no cost.
                 barred[j] = 0.0
                 continue
-            rank = int(draw * np.count_nonzero(members))
+            count = 0  # NumPy's own count takes numba half a second to compile.
+            for j in range(size):
+                count += members[j]
+            rank = int(draw * count)
             for j in range(size):
                 rank -= members[j]
                 if rank < 0:

@@ -207,7 +207,8 @@ def same(a: Any, b: Any) -> bool:
     if a is b:
         return True
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-        return a.__array_interface__ == b.__array_interface__ or np.array_equal(a, b)
+        is_long = a.size > 1000  # Else comparing addresses takes longer than comparing numbers.
+        return (is_long and a.__array_interface__ == b.__array_interface__) or np.array_equal(a, b)
     if type(a) is not type(b):
         return False
     if isinstance(a, list | tuple):

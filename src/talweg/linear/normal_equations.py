@@ -173,7 +173,7 @@ class _Centred(NormalEquations):
         if self.centre is None:
             return self._inverse_centred(right_side)
         x = self._inverse_centred(right_side[:-1] - self.centre * right_side[-1])
-        return np.append(x, right_side[-1] / self.total_weight - self.centre @ x)
+        return np.concatenate((x, [right_side[-1] / self.total_weight - self.centre @ x]))
 
     @abstractmethod
     def _inverse_centred(self, right_side: Array) -> Array: ...
@@ -189,7 +189,7 @@ class _ColumnGram(_Centred):
         if self.centre is not None:
             constant = is_constant(self.centre, gram.diagonal(), self.total_weight)
             gram[constant] = gram[:, constant] = 0.0
-        gram[np.diag_indices(len(gram))] += ridge[: design.features]
+        gram.flat[:: len(gram) + 1] += ridge[: design.features]
         self.factor, condition = cholesky(gram, _GRAM_CONDITION)
         if self.centre is not None:
             condition *= 1 + (self.total_weight * self.centre**2 / gram.diagonal()).max()

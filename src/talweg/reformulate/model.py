@@ -168,7 +168,9 @@ def is_bound(excess: Affine) -> bool:
     if len(excess.terms) != 1:
         return False
     ((source, linear),) = excess.terms.items()
-    return type(source) is Variable and type(linear) is Selection and bool(np.all(linear.scale))
+    if type(source) is not Variable or type(linear) is not Selection:
+        return False
+    return bool(linear.scale if isinstance(linear.scale, float) else linear.scale.all())
 
 
 def _box(layout: Layout, forms: Forms, bounds: list[Condition]) -> Box:

@@ -20,6 +20,10 @@ _DEEPEST = 16
 
 def is_plainly_nonconvex(model: Model) -> bool:
     """False says nothing: the full analysis is `Convexity`."""
+    if not any(map(_is_suspect, model.calls)) and not any(
+        each.is_equality and each.excess.calls for each in model.conditions
+    ):
+        return False
     if has_counts(model):  # The search for a support takes nonconvex models too.
         return False
     pending = [model.objective]
@@ -43,6 +47,10 @@ def is_plainly_nonconvex(model: Model) -> bool:
                 seen.add(call)
                 pending += call.args
     return False
+
+
+def _is_suspect(call: Call) -> bool:
+    return type(call.function) is Times or _has_no_curvature(call)
 
 
 def _has_no_curvature(call: Call) -> bool:

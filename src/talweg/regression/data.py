@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import lapack
 
 from talweg.arrays import Array, PerEntry
 from talweg.errors import ModelError
@@ -149,7 +150,7 @@ class Data:
         else:
             rows = self.matrix.rows(slice(None)) - (0.0 if centre is None else centre)
             gram = as_matrix(rows.T * np.sqrt(weights)).gram(1.0)
-        return np.sqrt(np.linalg.eigvalsh(gram)[::-1].clip(0.0))
+        return np.sqrt(np.maximum(lapack.dsyevd(gram, compute_v=False)[0][::-1], 0.0))
 
 
 def _for_each_row(values: Any, name: str, count: int) -> Array:

@@ -50,7 +50,7 @@ def fit(
     """The fit, if it is proved optimal. Outputs of one design share `factorised`, by alpha."""
     with driving(model.tol, None, model.max_iter, model.progress, None) as driver:
         form, unit = _form(model, data, alpha)
-        is_linear = form.loss.is_quadratic and not form.penalty.l1.any()
+        is_linear = form.loss.is_quadratic and not np.count_nonzero(form.penalty.l1)
         if is_linear and not factorised and (found := dense_squares.solve(form, driver)):
             method, point = "least-squares", found
         elif is_linear:
@@ -115,7 +115,7 @@ def _form(model: Specification, data: Data, alpha: float) -> tuple[Composite, fl
         design = Design(blocks if design.is_large else [side_by_side(blocks)], intercept=False)
     share, rows = terms.l1_share(model), np.zeros((5, len(weights)))
     rows[0], rows[1], rows[2], rows[3] = share * weights, (1 - share) * weights, -np.inf, np.inf
-    penalty = Penalty(rows, ridged=bool(rows[1].any()), bounded=False, tilted=False)
+    penalty = Penalty(rows, ridged=bool(np.count_nonzero(rows[1])), bounded=False, tilted=False)
     loss, constant = _loss(model, data)
     return Composite(design, loss, penalty, constant), unit
 

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from talweg.arrays import Array, PerEntry, pick, spread
+from talweg.linear.compressed import unchecked
 from talweg.linear.maps import ranges
 from talweg.reformulate.conic.blocks import Block
 
@@ -156,7 +157,8 @@ def compressed(rows: Array, columns: Array, values: Array, shape: tuple[int, int
         keys, values = keys[firsts], np.add.reduceat(values, firsts)
     keys, values = keys[values != 0], values[values != 0]
     pointers = keys.searchsorted(np.arange(shape[1] + 1) * shape[0])
-    return sp.csc_array((values, (keys % shape[0]).astype(index), pointers.astype(index)), shape)
+    places = (keys % shape[0]).astype(index), pointers.astype(index)
+    return unchecked(sp.csc_array, values, *places, (int(shape[0]), int(shape[1])))
 
 
 def _joined(parts: Sequence[Rows], rows: list[Array], offset: Array, blocks: list[Block]) -> Rows:

@@ -26,6 +26,8 @@ TOO_LONG = "TooLong"
 #: The entries of sparse factors that may take most of a second to work out.
 _LONG_FILL = 5_000_000
 _FIRST_PROCESS = os.getpid()
+#: Each thread keeps a HiGHS object for brief programs: making one takes as long as solving them.
+_kept = threading.local()
 
 
 class Effort(NamedTuple):
@@ -64,16 +66,18 @@ def highs(program: Program, effort: Effort) -> Proposal:
     """A vertex of a linear program, by the simplex method or by interior point and crossover."""
     import highspy
 
-    solver: Any = highspy.Highs()  # type: ignore[no-untyped-call]
+    is_brief = program.nonzeros < BRIEF
+    solver: Any = getattr(_kept, "highs", None) if is_brief else None
+    solver = solver or highspy.Highs()  # type: ignore[no-untyped-call]
     options: dict[str, Any] = {
         "output_flag": False,
         "primal_feasibility_tolerance": max(effort.accuracy, 1e-10),
         "dual_feasibility_tolerance": max(effort.accuracy, 1e-10),
         "small_matrix_value": 1e-12,
-        "time_limit": effort.seconds,
+        "time_limit": math.inf if is_brief else effort.seconds,  # Its clock counts earlier runs.
     }
-    if program.nonzeros < BRIEF:
-        options["presolve"] = "off"
+    if is_brief:
+        options["presolve"], _kept.highs = "off", solver
     elif program.nonzeros > 2 * BRIEF and program.linear.any() and effort.accuracy > 1e-11:
         options["solver"] = "ipm"  # Proofs of infeasibility, and second tries, keep to simplex.
     # On data that is nearly singular the simplex method can wander for ever.
@@ -89,7 +93,7 @@ def highs(program: Program, effort: Effort) -> Proposal:
         *(program.linear, program.lower, program.upper, program.low, program.high),
         *(program.entries.starts(), rows, values, np.zeros(width, np.int32)),
     )
-    if program.nonzeros < BRIEF:
+    if is_brief:
         solver.run()
     else:
         with _deferred_interrupt() as pending:

@@ -76,7 +76,8 @@ class Faces:
         The cones' rows begin at `start`. Returns the equations' values.
         """
         curved, s = self.curved, slacks
-        rows.add((start + self.apex, 1.0))
+        if len(self.apex):
+            rows.add((start + self.apex, 1.0))
         values, bends = [-s[self.apex]], []
         weights = np.maximum(multipliers[len(self.apex) :], 0.0)
         if count := len(self.heads):

@@ -117,6 +117,7 @@ class _Equations(NamedTuple):
         flat, count = program.flat, len(tight)
         multipliers = np.concatenate((start[tight], faces.multipliers(start[flat:])))
         hard, size, step = len(multipliers), math.inf, np.zeros(len(free))
+        last = 0.0
         for taken in range(_STEPS + 1):
             image = program.matrix @ x
             combinations = Combinations(program.height)
@@ -130,7 +131,10 @@ class _Equations(NamedTuple):
             if not math.isfinite(gradient.sum() + values.sum()):
                 return None
             scale = _largest(x) + _largest(multipliers)
-            if size <= 1e-13 * scale:
+            # The next step would shrink at least as the last one did.
+            if size <= 1e-13 * scale or (
+                size <= 1e-10 * scale and size**2 <= EPSILON * scale * last
+            ):
                 return Polished(x, duals)
             if taken == _STEPS:
                 break
@@ -142,7 +146,7 @@ class _Equations(NamedTuple):
             step, change = saddle.solve(-gradient[free], right)
             x[free] += step
             multipliers += change[:hard]
-            size = _largest(step) + _largest(change[:hard])
+            last, size = size if taken else 0.0, _largest(step) + _largest(change[:hard])
         drift = np.zeros(program.width)
         drift[free] = step
         return Polished(x, duals, drift if _largest(step) > 1e-6 * _largest(x) else None)
