@@ -299,13 +299,53 @@ def test_p0_is_another_name_for_start():
             tw.curve_fit(decay, X, Y, **options)
 
 
-def test_a_sum_of_many_peaks_agrees_with_scipy():
-    def peaks(x, *p):
-        return sum(p[k] * np.exp(-(((x - p[k + 1]) / p[k + 2]) ** 2)) for k in range(0, len(p), 3))
+def peaks_in_turn(x, *p):
+    return sum(p[k] * np.exp(-(((x - p[k + 1]) / p[k + 2]) ** 2)) for k in range(0, len(p), 3))
 
+
+def peaks_at_once(x, *p):
+    heights, centres, widths = np.array(p).reshape(-1, 3).T
+    return np.sum(heights * np.exp(-(((x[:, None] - centres) / widths) ** 2)), axis=1)
+
+
+@pytest.mark.parametrize("peaks", [peaks_in_turn, peaks_at_once])
+def test_a_sum_of_many_peaks_agrees_with_scipy(peaks):
     random, x = np.random.default_rng(0), np.linspace(0, 12, 400)
     truth = np.column_stack([random.uniform(1, 2, 12), np.arange(12) + 0.5, [0.3] * 12]).ravel()
     y = peaks(x, *truth) + 0.05 * random.standard_normal(400)
     fit = tw.curve_fit(peaks, x, y, truth)
     assert fit.status == "local"
     assert np.allclose(fit.values, optimize.curve_fit(peaks, x, y, truth, **TIGHT)[0], rtol=1e-6)
+
+
+def added_in_place(x, a, k, c):
+    total = np.zeros_like(x)
+    total += 1.0
+    total += a * np.exp(-k * x)
+    total -= 1 - c
+    return total
+
+
+def added_through_a_view(x, a, k, c):
+    total = np.zeros(len(x))
+    view = total[:]
+    view += a * np.exp(-k * x)
+    return total + c
+
+
+def added_under_another_name(x, a, k, c):
+    total = same = np.zeros(len(x))
+    total += a * np.exp(-k * x) / 2
+    return total + same + c
+
+
+def by_a_distribution(x, a, k, c):
+    return a * stats.expon.sf(x, scale=1 / k) + c
+
+
+@pytest.mark.parametrize(
+    "model", [added_in_place, added_through_a_view, added_under_another_name, by_a_distribution]
+)
+def test_imperative_spellings_give_the_same_fit(model):
+    expected = optimize.curve_fit(decay, X, Y, START, **TIGHT)[0]
+    assert np.allclose(tw.curve_fit(model, X, Y, START).values, expected, rtol=1e-6)

@@ -19,6 +19,7 @@ from talweg.expressions.leaves import as_expression
 from talweg.expressions.tracing.disguise import Disguise, disguised, revealed
 
 _LIBRARIES = frozenset(["numpy", "scipy", "pandas", "talweg", "numba", "logging", "threading"])
+_MODULES = "numpy", "math", "scipy", "scipy.stats"
 _BUILTINS = {"float": float, "max": max, "min": min, "print": print}
 _MOST_ITEMS, _DEEPEST = 64, 8
 _SAME_IN_MATH = "exp expm1 log1p log2 log10 sqrt sin cos tan sinh cosh tanh fabs hypot"
@@ -54,6 +55,60 @@ def _allocated(original: Any, *args: Any, **options: Any) -> Any:
     return array.astype(object) if array.dtype == float else array
 
 
+class _Total(np.ndarray[Any, Any]):
+    """A new array of numbers, which `+= expression` replaces by the sum."""
+
+    #: False for a view, through which the sum would have to reach another array.
+    is_whole = False
+
+    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc, override]
+        if self.is_whole and isinstance(other, Expression | Disguise):
+            return np.array(self) + other
+        return super().__iadd__(other)
+
+    def __isub__(self, other: Any) -> Any:  # type: ignore[misc, override]
+        if self.is_whole and isinstance(other, Expression | Disguise):
+            return np.array(self) - other
+        return super().__isub__(other)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)
+
+
+def _total(original: Any, *args: Any, **options: Any) -> Any:
+    array = original(*args, **options)
+    if type(array) is np.ndarray and array.dtype == float:
+        array = array.view(_Total)
+        array.is_whole = True
+    return array
+
+
+class _Numeric:
+    """One of SciPy's distributions. It would make an expression for each datum, and then fail."""
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._original, name)
+        return _Numeric(value) if type(value) is MethodType else value
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        if _is_symbolic([*args, *options.values()]):
+            raise TypeError("SciPy's distributions need numbers.")
+        return self._original(*args, **options)
+
+
+def _guarded(value: Any, stand_ins: dict[int, Any]) -> Any:
+    """The stand-in for a library's module or object, if it has one."""
+    if id(value) in stand_ins:
+        return stand_ins[id(value)]
+    if type(value) is ModuleType and value.__name__ in _MODULES:
+        return _Module(value, stand_ins)
+    is_distribution = type(value).__module__.startswith("scipy.stats") and hasattr(value, "ppf")
+    return _Numeric(value) if is_distribution else value
+
+
 @cache
 def _stand_ins(entrywise: bool) -> dict[int, Any]:
     """By the identity of what they replace. `entrywise` is for arrays of scalar expressions."""
@@ -64,6 +119,8 @@ def _stand_ins(entrywise: bool) -> dict[int, Any]:
         table[getattr(np, name)] = partial(_allocated, getattr(np, name))
     if entrywise:
         table[np.empty] = table[np.zeros]
+    for name in () if entrywise else ("zeros", "zeros_like", "full", "full_like"):
+        table[getattr(np, name)] = partial(_total, getattr(np, name))
     same = {name: getattr(np, name) for name in _SAME_IN_MATH.split()}
     for name, ufunc in (same | _RENAMED_IN_MATH).items():
         table[getattr(math, name)] = _either(getattr(math, name), ufunc)
@@ -80,8 +137,7 @@ class _Module:
         self._module, self._stand_ins = module, stand_ins
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(self._module, name)
-        return self._stand_ins.get(id(value), value)
+        return _guarded(getattr(self._module, name), self._stand_ins)
 
 
 def _names(code: CodeType) -> set[str]:
@@ -101,12 +157,10 @@ class Sandbox:
         self.copies: dict[int, tuple[Any, Any]] = {}
 
     def copy(self, value: Any, depth: int = 0) -> Any:
-        if id(value) in self.stand_ins:
-            return self.stand_ins[id(value)]
+        if (guarded := _guarded(value, self.stand_ins)) is not value:
+            return guarded
         if id(value) in self.copies:
             return self.copies[id(value)][1]
-        if value is np or value is math:
-            return _Module(value, self.stand_ins)
         if depth > _DEEPEST:
             return value
         kind, inner = type(value), partial(self.copy, depth=depth + 1)

@@ -36,7 +36,7 @@ from talweg.functions.spectral import OfMatrix
 from talweg.linear import algebra
 from talweg.linear.maps import Entries, LinearMap, Selection
 from talweg.linear.matrices import Dense, as_matrix
-from talweg.reformulate.affine import Affine, Call, weights_of
+from talweg.reformulate.affine import Affine, Call, calls_under, weights_of
 from talweg.reformulate.quadratic import QuadraticForm
 from talweg.reformulate.smooth.strands import Strand, restricted, strands
 
@@ -46,6 +46,8 @@ Terms = list[tuple[PerEntry, Node]]
 
 #: Sums and segments of up to this many entries are written out, entry by entry.
 _SHORT = 8
+#: Over many variables, sums may be as long as the first number, given the second for each entry.
+_MOST_STRANDS, _LONG_STRAND = 64, 16
 #: Up to this many strands of a variable are ports of their own, which other terms can share.
 _FEW_STRANDS = 3
 #: Indexing is pushed into calls nested no deeper than this: stencils would multiply without end.
@@ -136,8 +138,10 @@ class Translation:
         return rows
 
     def _inlined(self, call: Call, linear: LinearMap) -> Work[Terms | None]:
-        split = strands(linear, _SHORT)
+        split = strands(linear, max(_SHORT, min(linear.shape[0] // _LONG_STRAND, _MOST_STRANDS)))
         if split is None or not (_can_index(call) or all(s.positions is None for s in split)):
+            return None
+        if len(split) > _SHORT and not _reads_many_variables(call):
             return None
         terms = []
         for scale, index in split:
@@ -338,6 +342,12 @@ def _short_length(call: Call) -> int:
 def _can_index(call: Call) -> bool:
     entrywise = isinstance(call.function, Elementwise | Entrywise)
     return call.depth <= _SHALLOW and (entrywise or _short_length(call) > 0)
+
+
+def _reads_many_variables(call: Call) -> bool:
+    """Then each is a port as long as the whole call, and the Hessian pairs them all."""
+    forms = (arg for each in calls_under([Affine.of(call)]) for arg in each.args)
+    return len({s for form in forms for s in form.terms if type(s) is not Call}) > _SHORT
 
 
 def _is_single(source: Any, strand: Strand) -> bool:
