@@ -36,20 +36,22 @@ def sweep(
 ) -> tuple[int, float, float]:
     """Update each dual in `visit` once, keeping x = anchor - matrix.T @ y.
 
-    Each row has an offset, a low, a high and a squared length in `numbers`. Rows that press their
-    dual against an end by more than `margin` are dropped, and the rest move to the front of
-    `visit`; `presses` gets how hard each pressed, if its dual could move. Returns how many they
-    are, the largest of those presses, and the sum of the rows' gaps.
+    Each row has an offset, a low, a high, a squared length and a softness in `numbers`. Rows that
+    press their dual against an end by more than `margin` are dropped, and the rest move to the
+    front of `visit`; `presses` gets how hard each pressed, if its dual could move. Returns how many
+    they are, the largest of those presses, and the sum of the rows' gaps.
     """
     kept, largest, gap = 0, 0.0, 0.0
     for signed in visit:
         row = uint64(signed)
         entries = range(uint64(starts[row]), uint64(starts[row + uint64(1)]))
         u, low, high, square = numbers[row, 0], numbers[row, 1], numbers[row, 2], numbers[row, 3]
+        softness = numbers[row, 4]
+        u -= softness * y[row]
         for k in entries:
             u += data[k] * x[uint64(columns[k])]
         room = high - y[row] if u > 0.0 else y[row] - low
-        press = abs(u) / math.sqrt(square)
+        press = abs(u) / math.sqrt(square + softness)
         if room == 0.0 and press > margin:
             continue
         visit[kept] = signed
@@ -57,9 +59,10 @@ def sweep(
         kept += 1
         if room == 0.0 or u == 0.0:
             continue
-        moved = min(max(y[row] + _OVERSHOOT * u / square, low), high)
+        moved = min(max(y[row] + u / (square / _OVERSHOOT + softness), low), high)
         largest = max(largest, press)
-        gap += abs(u) * (room if room < math.inf else abs(moved))
+        room = min(room, abs(u) / softness)
+        gap += (abs(u) - softness * room / 2) * room if room < math.inf else abs(u * moved)
         change, y[row] = moved - y[row], moved
         for k in entries:
             x[uint64(columns[k])] -= change * data[k]

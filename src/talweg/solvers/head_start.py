@@ -4,23 +4,26 @@ The working-set engine certifies each, and goes on from the last by Newton's met
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.linalg import solve_triangular
 
 from talweg.arrays import Array, compact, spread
 from talweg.forms.composite import Composite
 from talweg.forms.squares import Squares
+from talweg.functions.losses import SquaredHinge
 from talweg.functions.weighted import Loss
 from talweg.linear.design import Design
-from talweg.linear.matrices import Dense
+from talweg.linear.matrices import Dense, Sparse
 from talweg.linear.normal_equations import triangular_root
 from talweg.linear.outputs import PerOutput
 from talweg.linear.preconditioner import Preconditioner
 from talweg.solvers.driver import Driver
+from talweg.solvers.dual_ascent import Ascent, Costs
 from talweg.solvers.smooth_fit import Descent
 
 #: On fewer entries Newton's method is quick, and gives more digits.
@@ -35,6 +38,8 @@ _NEGLIGIBLE = 1e7
 _MOST_SWEPT = 1e5
 #: A weaker penalty than this share of the one that holds all at zero leaves too many in use.
 _WEAKEST = 2.0**-7
+#: The passes that dual ascent is allowed.
+_MOST_SWEEPS = 500
 
 #: From a start, a factor on the ridge and a tolerance, to a point that probably meets it, or None.
 Improve = Callable[[Array, float, float], Array | None]
@@ -77,13 +82,42 @@ def likely_support(form: Composite) -> Array | None:
     return x if math.isfinite(x @ x) else None
 
 
-def descent_for(form: Composite, problems: int, driver: Driver) -> Improve | None:
-    """A method for a fit without kinks or bounds, to be used on so many ridges, if one suits."""
+def _smooth_table(form: Composite) -> Preconditioner | None:
+    """None unless the fit is large, and has no kinks or bounds."""
     penalty = form.penalty
     if form.design.stored_size() < _LARGE or form.equalities is not None or penalty.tilted:
         return None
-    table = Preconditioner.of(form.design, penalty.l2)
-    if table is None or penalty.bounded or penalty.grouped or penalty.kinks.any():
+    if penalty.bounded or penalty.grouped or penalty.kinks.any():
+        return None
+    return Preconditioner.of(form.design, penalty.l2)
+
+
+def by_duals(form: Composite, driver: Driver) -> Iterator[tuple[Array, Array]]:
+    """For a ridged squared hinge on wide sparse data: points, and slopes that may certify them."""
+    loss, function = form.loss, form.loss.function
+    table = _smooth_table(form) if isinstance(function, SquaredHinge) else None
+    if table is None or not isinstance(table.data, Sparse) or table.ridge.shape[1] > 1:
+        return
+    count, width = table.data.shape
+    weights = spread(loss.slope_weights, count)
+    if count > 4 * width or loss.has_target or not (table.ridge[:width].all() and weights.any()):
+        return
+    constant = np.full((count, int(bool(table.level))), table.level)
+    rows = sp.hstack([table.data.matrix().tocsr(), sp.csr_array(constant)], format="csr")
+    # The duals are the loss's derivatives with respect to the predictions.
+    scale, divisors = (np.where(weights != 0, each, np.inf) for each in (loss.scale, weights))
+    low, high = np.where(weights < 0, -np.inf, 0.0), np.where(weights > 0, np.inf, 0.0)
+    costs = Costs(loss.offset / scale, low, high, 0.5 / (scale * divisors), form.constant)
+    anchored = np.arange(width, rows.shape[1])
+    ascent = Ascent(rows, costs, form.penalty, anchored, (constant**2).sum(axis=0))
+    for x, duals in ascent.proposals(_MOST_SWEEPS, driver.inner(driver.tol / 10)):
+        yield x, duals / divisors
+
+
+def descent_for(form: Composite, problems: int, driver: Driver) -> Improve | None:
+    """A method for a fit without kinks or bounds, to be used on so many ridges, if one suits."""
+    table = _smooth_table(form)
+    if table is None:
         return None
     (count, width), is_dense = table.data.shape, isinstance(table.data, Dense)
     ridge = table.ridge[:width]

@@ -50,7 +50,7 @@ def _proposals(form: Piecewise, driver: Driver) -> Iterator[Proposal]:
     can_factor = _can_factor(form)
     if _should_sweep(form):
         passes = _passes_to_factor(form) if can_factor else _MOST_PASSES
-        yield from coordinate.Ascent(form).proposals(passes, driver)
+        yield from coordinate.proposals(form, passes, driver)
     elif _should_grow(form):
         most = form.rows.shape[1] // 3 if can_factor else _SPARSE_SIDE
         yield from columns.proposals(form, most, driver)
