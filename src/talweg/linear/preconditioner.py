@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import block_diag, lapack
 
 from talweg.arrays import Array, spread
-from talweg.linear import lengthy
+from talweg.linear import lengthy, score_plane
 from talweg.linear.design import Design, is_constant
 from talweg.linear.matrices import Dense, Matrix, Sparse
-from talweg.linear.outputs import Coupled, PerOutput, own_weights
+from talweg.linear.outputs import Coupled, PerOutput, diagonal_of, own_weights
 
 Inverse = Callable[[Array], Array]
 
@@ -22,6 +22,8 @@ _MOST_FACTORED = 25e6
 _SINGLE_PIVOT = 3e-5
 #: Rows that estimate the columns' lengths well enough.
 _ROWS_FOR_LENGTHS = 400
+#: Rows for each direction in the plane of the scores, and the most such directions.
+_ROWS_FOR_PLANE, _WIDEST_PLANE = 40, 400
 
 
 @dataclass
@@ -115,16 +117,22 @@ class Preconditioner:
         scaling, totals = 1 / np.where(curvatures > 0, curvatures, np.inf), by_row.sum() * shares
         return self._with_level(lambda table: scaling * table, centre, totals, weights)
 
-    def factored(self, weights: Any, rows: int) -> Inverse | None:
-        """From the Gram matrix of about so many rows, which serves every output."""
+    def factored(self, weights: Any, rows: int, x: Array) -> Inverse | None:
+        """At `x`, from the Gram matrix of about so many rows, which serves every output."""
         by_row, shares = self._by_row(weights)
-        centre, gram = self._gram(*self._sample(by_row, rows))
+        chosen, some = self._sample(by_row, rows)
+        centre, gram = self._gram(chosen, some)
         flat = is_constant(centre, gram.diagonal(), by_row.sum())
         gram[flat] = gram[:, flat] = 0.0
         if flat.any() and rows < len(by_row):  # The sample may have missed a rare column.
             chosen = self.data.select(flat.nonzero()[0])
             gram[flat, flat] = chosen.moments(by_row, bool(self.level))[1]
             flat = is_constant(centre, gram.diagonal(), by_row.sum())
+        is_diagonal = rows < len(by_row) / 2 and _is_noise(gram, some)
+        if is_diagonal:
+            gram = np.diag(gram.diagonal())
+        if isinstance(weights, Coupled):  # A class's weight on itself is less than on a contrast.
+            shares *= len(shares) / max(len(shares) - 1, 1)
         totals, factors = by_row.sum() * shares, []
         for output, share in enumerate(shares):
             hessian, ridge = share * gram, self.ridge[:, output]
@@ -140,7 +148,7 @@ class Preconditioner:
                 failed or (factor.diagonal() ** 2 < _SINGLE_PIVOT * diagonal).any()
             ):
                 self.single = False
-                return self.factored(weights, rows)
+                return self.factored(weights, rows, x)
             if failed:
                 return None
             factors.append(factor)
@@ -149,7 +157,50 @@ class Preconditioner:
             pairs = zip(factors, table.T, strict=True)
             return np.column_stack([lapack.dpotrs(factor, column)[0] for factor, column in pairs])
 
-        return self._with_level(solve, centre, totals, weights)
+        inverse = self._with_level(solve, centre, totals, weights)
+        if not (isinstance(weights, Coupled) or (is_diagonal and len(shares) == 1)):
+            return inverse
+        return self._mended(inverse, x, weights, by_row, centre, gram, shares)
+
+    def _mended(
+        self,
+        inverse: Inverse,
+        x: Array,
+        weights: Any,
+        by_row: Array,
+        centre: Array,
+        gram: Array,
+        shares: Array,
+    ) -> Inverse:
+        """With the true curvature in the plane of the scores, which that Gram matrix lacks."""
+        ridge, width, outputs = self.ridge[:, 0], len(centre), len(shares)
+        table = x.reshape(-1, outputs)[:width]
+        suits = isinstance(self.data, Dense) and self._is_even and not ridge[width:].any()
+        if not (suits and table.any()) or outputs**2 > min(_WIDEST_PLANE, len(by_row) / 10):
+            return inverse
+        chosen, some = self._sample(by_row, max(_ROWS_FOR_PLANE * outputs**2, 2000))
+        part = self.data if chosen is None else self.data.take_rows(chosen)
+        picked = slice(None) if chosen is None else chosen
+        each = spread(diagonal_of(weights), len(by_row) * outputs).reshape(-1, outputs)[picked]
+        each = (each * (some / (by_row[picked] + 1e-300))[:, None]).ravel()
+        basis, scores = table, part.apply_to_columns(table) - centre @ table
+        squares, pulls = table.T @ gram @ table, table.T @ (ridge[:width, None] * table)
+        if self.level:
+            basis = np.block([[table, np.zeros((width, 1))], [-centre @ table, np.ones(1)]])
+            basis[-1] /= self.level
+            scores = np.column_stack([scores, np.ones(len(scores))])
+            squares, pulls = block_diag(squares, by_row.sum()), block_diag(pulls, 0.0)
+        sampled = Coupled(each, outputs) if isinstance(weights, Coupled) else each
+        assumed = [share * squares + pulls for share in shares]
+        extra = score_plane.correction(basis, scores, sampled, ridge, assumed)
+        if extra is None:
+            return inverse
+
+        def mended(gradient: Array) -> Array:
+            step = extra(gradient.reshape(-1, outputs)).ravel()
+            return inverse(gradient) + (self.balanced(step) if outputs > 1 else step)
+
+        return mended
 
     def _by_row(self, weights: Any) -> tuple[Array, Array]:
         """Weights for the rows, and factors on them for the outputs."""
@@ -204,3 +255,14 @@ class Preconditioner:
             return self.balanced(step) if isinstance(weights, Coupled) else step
 
         return inverse
+
+
+def _is_noise(gram: Array, weights: Array) -> bool:
+    """Whether sampling alone explains the correlations, so that zeros estimate them better."""
+    width, squares = len(gram), gram.diagonal()
+    if width < 20 or not squares.all():
+        return False
+    roots, shares = np.sqrt(squares), weights / weights.sum()
+    excess = (gram / roots / roots[:, None]) ** 2 / (shares @ shares)
+    np.fill_diagonal(excess, 1.0)
+    return bool(excess.mean() < 1.3 and excess.max() < 50)

@@ -108,7 +108,7 @@ class Descent:
         self.falls = []
         # Along a path, a factor serves the next ridge nearly as well.
         is_cheap = self.table.factor_cost(self.rows) < 2 * self.step_cost
-        if not (self.factors or (is_cheap and self._factor(u, curvatures))):
+        if not (self.factors or (is_cheap and self._factor(x, u, curvatures))):
             self.inverse = self.table.diagonal(self._weights(u, curvatures))
         measured_at = objective
         if isinstance(curvatures, Coupled):  # Newton's method would see how the classes interact.
@@ -130,7 +130,7 @@ class Descent:
             if min(left, 1.5 * steps) * self.step_cost > rival_cost:
                 self.is_outrun = True
                 break
-            if self._is_worth_factoring(left, abs(objective)) and self._factor(u, curvatures):
+            if self._is_worth_factoring(left, abs(objective)) and self._factor(x, u, curvatures):
                 direction = self._direction(gradient)
                 slope = float(gradient @ direction)
             elif not self.factors and self.age > 5 and 0 < 2 * objective < measured_at:
@@ -184,8 +184,8 @@ class Descent:
             curvatures = self.loss.function.like(diagonal + share * (safe - diagonal))
         return self.loss.curvature_weights * curvatures
 
-    def _factor(self, u: Array, curvatures: Any) -> bool:
-        inverse = self.table.factored(self._weights(u, curvatures), self.rows)
+    def _factor(self, x: Array, u: Array, curvatures: Any) -> bool:
+        inverse = self.table.factored(self._weights(u, curvatures), self.rows, x)
         self.factors += 1
         count = self.table.data.shape[0]
         affordable = self.step_cost / 2 / self.table.factor_cost(count) * count
