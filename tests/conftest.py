@@ -1,6 +1,7 @@
 """Fixtures that several test modules share."""
 
 import logging
+import signal
 
 import pytest
 
@@ -22,3 +23,8 @@ def cluster():
         distributed.Client(workers, set_as_default=False, timeout=120) as client,
     ):
         yield client
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, as would the processes that the tests interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
