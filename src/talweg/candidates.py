@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from talweg import routes
 from talweg.attempts import Attempt
-from talweg.loading import importing
+from talweg.loading import importing, load
 from talweg.reformulate.model import Model
 from talweg.reformulate.nonconvexity import is_plainly_nonconvex
 from talweg.reformulate.steps.reduction import Reduction
@@ -32,10 +32,13 @@ def candidates(
     if accepted and not (method is None and _may_descend(model, attempts)):
         return
     with importing:
-        from talweg.routes.local.choice import DESCENDING, local_plans
-    offered = DESCENDING if accepted else routes.local_routes()
-    for plan in local_plans(model, method, {} if accepted else declined, offered):
-        yield plan, None
+        from talweg.routes.local.choice import local_plans
+    if accepted:
+        plans = map(load("routes.descended").Descended, local_plans(model, None, {}))
+        yield from ((plan, None) for plan in plans)
+    else:
+        for plan in local_plans(model, method, declined, routes.local_routes()):
+            yield plan, None
 
 
 def _may_descend(model: Model, attempts: Sequence[Attempt]) -> bool:

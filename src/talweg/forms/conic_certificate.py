@@ -15,6 +15,7 @@ from talweg.arrays import EPSILON, Array
 from talweg.forms.cones import Curved
 from talweg.forms.conic import Conic
 from talweg.forms.entries import Entries
+from talweg.forms.rotated import Rotated
 from talweg.linear.rounding import closest_point
 from talweg.results.certificate import MOST_CANCELLATION, ROUNDING, relative_gap
 
@@ -80,6 +81,7 @@ class Judge:
             self.curvature = None
         self.flat = form.cones.zero + form.cones.nonnegative
         self.curved = Curved(form.cones)
+        self.rotated = Rotated(self.curved, form.offset)
 
     def objective(self, x: Array) -> float:
         slope = self.form.linear
@@ -145,9 +147,10 @@ class Judge:
         """The bound that `duals` prove, which is -inf if their residual cannot be absorbed."""
         form = self.form
         duals, magnitudes = self._into_dual_cone(duals)
+        self.rotated.narrow(magnitudes, duals)
         gradient = form.linear + self.transpose @ duals
         terms = abs(form.linear) + self.transposed_sizes @ magnitudes
-        bound = form.constant - form.offset @ duals
+        bound = form.constant - self.rotated.priced(duals)
         size = abs(form.constant) + abs(form.offset) @ abs(duals)
         if self.curvature is not None:
             bend, bend_terms = self.quadratic @ anchor, self.quadratic_sizes @ abs(anchor)
@@ -207,7 +210,7 @@ class Judge:
         # Nor is a coordinate known better than the rows that hold it in place, on average.
         weights, row_errors = (
             abs(dual.duals)[rows],
-            self.sizes @ errors + ROUNDING * abs(form.offset),
+            self.sizes @ errors + ROUNDING * self.rotated.data,
         )
         held = np.bincount(columns, weights * row_errors[rows], width)
         grip = np.bincount(columns, weights * abs(values), width) + abs(dual.prices)

@@ -123,7 +123,7 @@ class ConeProgram(Plan):
             return outcome._replace(direction=answer.direction, message=answer.message)
         bound = answer.bound
         if answer.objective is not None and answer.objective - bound > ROUNDING * abs(bound):
-            bound = max(bound, min(_floor(model), answer.objective))
+            bound = max(bound, min(floor(model), answer.objective))
         numbers = answer.objective, bound, answer.gap, answer.x
         outcome = Outcome(
             answer.status,
@@ -197,7 +197,7 @@ def _may_be_rounding(answer: ConicAnswer, centred: conic.Lowered, plain: Conic) 
     return bool(margin <= ROUNDING * (terms[plain.stated] @ abs(answer.duals[form.stated])))
 
 
-def _floor(model: Model) -> float:
+def floor(model: Model) -> float:
     """The objective's constant, if none of its terms can be negative."""
     convexity = model.remember(Convexity)
     for source, linear in convexity.model.objective.terms.items():

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from talweg.arrays import Array
+from talweg.arrays import Array, PerEntry
 from talweg.functions.base import Function
 from talweg.functions.elementary import Log, Power, XLogX
 from talweg.functions.losses import Exp, Huber, Softplus, Square, SquaredHinge
@@ -80,9 +80,45 @@ class Magnitudes:
         for batch in self.batches:  # The least of x * log(x) is near one in any units.
             if isinstance(batch.function, XLogX):
                 _infer(batch.args[0].listed(), np.ones(batch.args[0].size), known)
+        if not known[: len(bounds)].all():
+            with np.errstate(all="ignore"):  # What overflows is left unknown.
+                _fill(known, np.arange(len(bounds)), self._balanced(len(bounds)))
+            self._spread(rows, known)
         _fill(known, np.arange(len(bounds)), np.ones(len(bounds)))
         self._spread(rows, known)
         return _positive(known)
+
+    def _balanced(self, count: int) -> Array:
+        """Where each coordinate's powers in the objective have grown to match its linear term.
+
+        One that has no such term takes the typical value of the others', or else the constant.
+        """
+        objective = self.objective
+        weights = abs(np.bincount(objective.columns, objective.values, self.width))
+        slopes = weights[:count].copy()
+        # For each degree, the coefficients of the columns' terms, outermost calls first.
+        growth = {1.0: weights}
+        for batch in reversed(self.batches):
+            inner = _degree(batch.function)
+            u = batch.args[0].listed()
+            if isinstance(batch.function, QuadraticForm):
+                inner, u = 2.0, u * np.sqrt(abs(batch.function.matrix.diagonal()))
+            for outer, costs in list(growth.items()) if inner else ():
+                if (own := costs[batch.columns]).any():
+                    degree = outer * (inner or 1.0)
+                    terms = own[batch.owners[u.rows]] * abs(u.values) ** degree
+                    added = np.bincount(u.columns, terms, self.width)
+                    growth[degree] = growth.get(degree, 0.0) + added
+        powers = [(degree, costs[:count]) for degree, costs in growth.items() if degree != 1]
+        sizes = np.full(count, np.inf)
+        for degree, costs in powers:
+            sizes = np.fmin(sizes, _root(slopes, costs, degree - 1))
+        values = (slopes * np.where(sizes < np.inf, sizes, 0.0))[sizes < np.inf]
+        typical = np.exp(np.log(values).mean()) if len(values) else abs(objective.offset[0]) or 1.0
+        rest = np.full(count, np.inf)
+        for degree, costs in powers:
+            rest = np.fmin(rest, _root(typical, costs, degree))
+        return np.where(sizes < np.inf, sizes, rest)
 
     def _measure(self, known: Array, x: Array) -> None:
         z = np.zeros(self.width)
@@ -132,6 +168,12 @@ def _through(batch: Batch, sizes: Array, known: Array) -> bool:
 
 def _power(sizes: Array, exponent: float) -> Array:
     return np.where(sizes > 0, _positive(sizes) ** exponent, 0.0)
+
+
+def _root(top: PerEntry, bottom: Array, degree: float) -> Array:
+    """Infinite wherever either number is missing."""
+    ratio = top / np.where(bottom > 0, bottom, np.inf)
+    return np.where(ratio > 0, _positive(ratio) ** (1 / degree), np.inf)
 
 
 def _sizes(u: Rows, known: Array) -> Array:

@@ -56,6 +56,12 @@ class Budget:
             return f"time_limit={self.driver.time_limit:g}"
         return self.driver.limit_reached()
 
+    def settle(self, objective: float | None, gap: float) -> None:
+        """If `max_iter` is used up, record the iterations that the libraries did not report."""
+        driver = self.driver
+        while self.spent >= (driver.max_iter or math.inf) and not driver.limit_reached():
+            driver.record(math.nan if objective is None else objective, gap)
+
     def run(
         self, backend: Backend, program: Program, accuracy: float, unit: float = math.nan
     ) -> Proposal:

@@ -30,6 +30,7 @@ def solve(form: Conic, driver: Driver) -> ConicAnswer:
     answer = verdict(form, budget)
     if answer.status not in UNFINISHED:
         return answer
+    budget.settle(answer.objective, answer.gap)
     with np.errstate(all="ignore"):
         if budget.out_of_time() or (far := horizon(form, budget)) is None:
             return answer
