@@ -41,6 +41,9 @@ MAPS = {
     "sparse": as_matrix(sp.csr_array(A * (A > 0))),
     "operator": Operator(aslinearoperator(A)),
     "chain": Chain((as_matrix(A), CumulativeSum(5))),
+    "chain of selections": Chain(
+        (Selection(7, np.array([6, 1, 1]), 2.0), as_matrix(A), Selection(3, np.arange(5) % 3, A[0]))
+    ),
     "sum": Sum([CumulativeSum(5), Selection(5)]),
     "running sum": CumulativeSum(6),
     "along an axis": AlongAxis(as_matrix(A), 2, 3),

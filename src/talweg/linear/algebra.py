@@ -21,6 +21,8 @@ from talweg.linear.matrices import Dense, Matrix, as_matrix
 _MOST_PIECES = 32
 #: A row that is broadcast, as in x - mean(x), is copied only up to this many entries.
 _MOST_COPIED = 2**16
+#: Lists of so few entries multiply in less time than SciPy takes to make a matrix.
+_FEW_ENTRIES = 2000
 
 
 class Chain(LinearMap):
@@ -42,6 +44,14 @@ class Chain(LinearMap):
             return super().matrix()
         parts = [factor.matrix() for factor in self.factors]
         return reduce(lambda product, part: product @ part, parts)
+
+    def entries(self) -> Entries:
+        mixing = sum(type(factor) is not Selection for factor in self.factors)
+        largest = max(factor.stored_size() for factor in self.factors)
+        if mixing > 1 or self.shape[0] == 1 or largest > _FEW_ENTRIES:
+            return super().entries()
+        *outer, last = (factor.entries() for factor in self.factors)
+        return reduce(Entries.after, reversed(outer), last)
 
     def stored_size(self) -> float:
         size = self.factors[0].stored_size()

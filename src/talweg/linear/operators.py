@@ -5,7 +5,6 @@ from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from talweg.arrays import EPSILON, Array, Shape
 from talweg.errors import ModelError
@@ -90,8 +89,15 @@ class AlongAxis(LinearMap):
         return self._along(self.inner.adjoint, y)
 
     def matrix(self) -> Any:
-        inner = sp.kron(self.inner.matrix(), sp.eye_array(self.after), format="coo")
-        return sp.kron(sp.eye_array(self.before), inner, format="csr")
+        return self.entries().matrix()
+
+    def entries(self) -> Entries:
+        inner, (height, width) = self.inner.entries(), self.inner.shape
+        before, after = np.arange(self.before)[:, None, None], np.arange(self.after)
+        rows = (before * height + inner.rows[:, None]) * self.after + after
+        columns = (before * width + inner.columns[:, None]) * self.after + after
+        values = np.tile(inner.values.repeat(self.after), self.before)
+        return Entries(rows.ravel(), columns.ravel(), values, self.shape)
 
     def stored_size(self) -> float:
         return self.before * self.after * self.inner.stored_size()

@@ -39,6 +39,8 @@ def square_root(matrix: Any) -> Any | None:
     root = (_sparse_root if sp.issparse(unit) else _dense_root)(unit, rounding)
     if root is None:
         return None
+    if isinstance(root, np.ndarray) and len(kept) == matrix.shape[0]:
+        return root * lengths
     placed = sp.csr_array((lengths, (np.arange(len(kept)), kept)), (len(kept), matrix.shape[0]))
     return root @ placed
 
@@ -48,7 +50,7 @@ def _dense_root(unit: Array, rounding: float) -> Array | None:
     root = np.empty((rank, len(unit)))
     root[:, pivots - 1] = np.triu(factor[:rank])
     rest = pivots[rank:] - 1
-    if (
+    if not len(rest) or (
         abs(unit[np.ix_(rest, rest)] - root[:, rest].T @ root[:, rest]).max(initial=0)
         <= 4 * rounding
     ):

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from talweg.arrays import Array, PerEntry, compact, spread
 from talweg.expressions.leaves import Variable
 from talweg.linear import algebra
-from talweg.linear.maps import LinearMap, Selection, assemble
+from talweg.linear.maps import Entries, LinearMap, Selection, assemble
 from talweg.linear.matrices import Dense, Matrix, Sparse, as_matrix
 from talweg.linear.operators import AlongAxis
 from talweg.linear.outputs import PerOutput
@@ -19,6 +19,8 @@ from talweg.reformulate.model import Declined, Layout
 _MOST_ENTRIES = 2e8
 #: With more variables than this, their blocks are written out as one matrix.
 _MOST_BLOCKS = 16
+#: A smaller matrix is dense, however few its entries.
+_FEW_CELLS = 1e4
 
 
 class Block(NamedTuple):
@@ -35,10 +37,13 @@ def written_out(linear: LinearMap) -> Matrix:
         raise Declined(
             f"a {linear.shape[0]:,} x {linear.shape[1]:,} operator is too large to write out"
         )
+    cells = linear.shape[0] * linear.shape[1]
+    if cells < _FEW_CELLS and isinstance(linear, Selection | Entries):
+        listed = linear.entries()
+        sums = np.bincount(listed.rows * linear.shape[1] + listed.columns, listed.values, cells)
+        return Dense(sums.reshape(linear.shape).astype(float, copy=False))
     matrix = linear.matrix()
-    if sp.issparse(matrix) and (
-        matrix.nnz > np.prod(matrix.shape) / 3 or np.prod(matrix.shape) < 1e4
-    ):
+    if sp.issparse(matrix) and (matrix.nnz > cells / 3 or cells < _FEW_CELLS):
         matrix = matrix.toarray()
     return as_matrix(matrix)
 

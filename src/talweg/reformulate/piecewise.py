@@ -163,7 +163,7 @@ def slopes_of(bands: list[Band], spans: list[slice], duals: Array) -> dict[Call,
 
 def lower(kinks: Kinks) -> Lowered:
     terms, layout = kinks.terms, kinks.terms.layout
-    separable = np.pad(terms.separable, ((0, 0), (0, len(kinks.maxima))))
+    separable = np.hstack([terms.separable, np.zeros((5, len(kinks.maxima)))])
     separable[4] = 0.0
     for variable, linear in terms.linear:
         separable[4, layout.span(variable)] += weights_of(linear)

@@ -53,7 +53,7 @@ def solve(
 def _is_narrow(form: Composite) -> bool:
     """Whether carrying every feature costs less than one more iteration would."""
     design = form.design
-    if design.is_sparse or form.penalty.grouped or form.equalities is not None:
+    if design.is_sparse or form.penalty.grouped:
         return False
     models = 1 if form.loss.is_quadratic else 5
     return models * (design.count + 2 * design.width) * design.width**2 < _OVERHEAD
@@ -269,8 +269,9 @@ class WorkingSet:
     def _balance(self, rough: bool) -> Balance:
         if self.stalls > 1:
             return Balance.MOVING
-        # Newton's method balances a quadratic loss to rounding by itself.
+        # Newton's method balances a quadratic loss to rounding by itself, in one more iteration.
         needed = self.stalls or not self.form.loss.is_quadratic or self._last_iteration()
+        needed = needed or (self.is_narrow and self.total == 1)
         if self.has_unpenalised and needed and (not rough or self._last_iteration()):
             return Balance.UNPENALISED
         return Balance.INTERCEPT

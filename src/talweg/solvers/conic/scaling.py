@@ -21,7 +21,7 @@ _SIDE_WEIGHT = 0.25
 #: Data this many binary orders from one is more likely noise, or a stand-in for infinity.
 _OUTLIER = 8.0
 _FAR = 1e6
-_DENSE_SIZE = 150
+_DENSE_SIZE = 220
 #: From this many entries, the time limit may fall while units are being worked out.
 _MANY_ENTRIES = 200_000
 
@@ -82,7 +82,7 @@ class _Links(NamedTuple):
         degrees = np.bincount(plus, heavy * powers, size) + np.bincount(minus, weights, size)
         diagonal = degrees * (1 + 1e-10) + 1e-12  # Settles the levels that nothing ties down.
         diagonal[-1] = 1e30
-        if size <= _DENSE_SIZE or (size <= 3 * _DENSE_SIZE and size * size <= 8 * len(logs)):
+        if size <= _DENSE_SIZE or (size <= 2 * _DENSE_SIZE and size * size <= 8 * len(logs)):
             half = np.bincount(plus * size + minus, heavy, size * size).reshape(size, size)
             normal = np.negative(half + half.T, dtype=float)
             normal.flat[:: size + 1] = diagonal

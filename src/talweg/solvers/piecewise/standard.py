@@ -155,6 +155,9 @@ class Standard:
             (np.isfinite(lower), -forces, lower, np.where(fixed, -np.inf, 0.0), np.inf),
             (np.isfinite(upper) & ~fixed, forces, upper, 0.0, np.inf),
         ]
+        kinds = [kind for kind in kinds if np.count_nonzero(kind[0])]
+        if not kinds:
+            return Pins(np.zeros(0, np.intp), *np.zeros((4, 0)))
         places = np.concatenate([np.flatnonzero(present) for present, *_ in kinds])
         numbers = [np.array(np.broadcast_arrays(*rest))[:, present] for present, *rest in kinds]
         return Pins(places, *np.hstack(numbers))
