@@ -40,6 +40,16 @@ def spectrum(t: Any, p: Any) -> Any:
     return p[0] + p[1] * t + p[2] * t**2 + lines
 
 
+def many_peaks() -> list[Curve]:
+    def model(t: Any, p: Any) -> Any:
+        return sum(p[i] * np.exp(-(((t - p[i + 1]) / p[i + 2]) ** 2)) for i in range(0, len(p), 3))
+
+    random, t = np.random.default_rng(0), np.linspace(0, 20, 5000)
+    truth = np.column_stack([random.uniform(1, 2, 20), np.arange(20) + 0.5, [0.3] * 20]).ravel()
+    y = model(t, truth) + 0.05 * random.standard_normal(len(t))
+    return [Curve(model, t, y, truth + random.uniform(-0.08, 0.08, len(truth)))]
+
+
 def noisy(model: Any, truth: list[float], points: int = POINTS) -> list[Curve]:
     random, t = np.random.default_rng(0), np.linspace(0, 10, points)
     y = model(t, truth) + 0.05 * random.standard_normal(points)
@@ -131,6 +141,9 @@ ROWS = {
     ),
     "four lines on a baseline, 150,000 points, 15 parameters": noisy_row(
         spectrum, [1, -0.2, 0.02, 2, 1.5, 0.4, 3, 3.8, 0.5, 1.5, 6, 0.6, 2.5, 8.4, 0.7]
+    ),
+    "twenty peaks, 5,000 points, 60 parameters": Row(
+        many_peaks, with_talweg, peers(ladder(-2, -12)), by_objective
     ),
     "NIST nonlinear regression, 54 fits": Row(
         certified, with_talweg, peers(ladder(-8, -15)), by_digits, patience=5.0

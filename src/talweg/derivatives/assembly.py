@@ -4,7 +4,7 @@ Both are left.T @ local @ right. The outer maps are fixed, and `local` is made o
 a row or a column of derivatives, or a block where a design matrix has been multiplied in.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,7 +95,8 @@ class Assembly:
         symmetric: bool = False,
     ) -> None:
         self._left, self._right = left, right
-        watch = Watch() if sum(band.products for band in bands) > _MANY_PRODUCTS else lambda: None
+        is_long = sum(band.products for band in bands) > _MANY_PRODUCTS
+        watch: Callable[[], None] = Watch() if is_long else lambda: None
         self._singles = [i for i, band in enumerate(bands) if band.size == 1 and not band.is_block]
         corners = [[side.span.start for side in bands[i]] for i in self._singles]
         positions = [tuple(np.array(corners, np.intp).reshape(-1, 2).T)]

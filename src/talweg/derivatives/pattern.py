@@ -35,7 +35,7 @@ class Pattern:
             # Entries that were counted as many may fall on few cells, as a spline's do.
             filled = np.zeros(shape, bool)
             filled[rows, columns] = True
-            dense = np.count_nonzero(filled) >= _THIN * filled.size
+            dense = bool(np.count_nonzero(filled) >= _THIN * filled.size)
         self.shape, self.dense, self.symmetric = shape, dense, symmetric
         self.places, self.count = self._cells_of(rows, columns), shape[0] * shape[1]
         if dense:

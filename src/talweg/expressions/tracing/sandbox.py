@@ -61,12 +61,12 @@ class _Total(np.ndarray[Any, Any]):
     #: False for a view, through which the sum would have to reach another array.
     is_whole = False
 
-    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc, override]
+    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
         if self.is_whole and isinstance(other, Expression | Disguise):
             return np.array(self) + other
         return super().__iadd__(other)
 
-    def __isub__(self, other: Any) -> Any:  # type: ignore[misc, override]
+    def __isub__(self, other: Any) -> Any:  # type: ignore[misc]
         if self.is_whole and isinstance(other, Expression | Disguise):
             return np.array(self) - other
         return super().__isub__(other)
@@ -77,10 +77,11 @@ class _Total(np.ndarray[Any, Any]):
 
 def _total(original: Any, *args: Any, **options: Any) -> Any:
     array = original(*args, **options)
-    if type(array) is np.ndarray and array.dtype == float:
-        array = array.view(_Total)
-        array.is_whole = True
-    return array
+    if type(array) is not np.ndarray or array.dtype != float:
+        return array
+    total: Any = array.view(_Total)
+    total.is_whole = True
+    return total
 
 
 class _Numeric:

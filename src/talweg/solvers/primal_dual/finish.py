@@ -38,6 +38,8 @@ def _finish(path: Path, active: Array, patience: int) -> tuple[Evaluation, Array
     point, weights, jacobian = path.now.point, path.weights.copy(), path.jacobian
     nothing = np.zeros(len(point.x)), np.zeros(len(weights) - 1)
     guess, system, revisions, last, revised = active, None, 0, math.inf, True
+    # Equations that are harder than the path's come, as a rule, of a wrong guess.
+    pivots = patience > 1 or not len(active) or program.is_sturdy
     for _ in range(_MOST_STEPS):
         if path.driver.out_of_time():
             return None
@@ -55,7 +57,7 @@ def _finish(path: Path, active: Array, patience: int) -> tuple[Evaluation, Array
         sides = np.where(absent[: len(x)], 0.0, -(weights @ jacobian)), -values
         reused = False
         if system and last <= _SHORT:
-            move, change = system.solve(*sides)
+            move, change = system.solve(*sides, pivots=pivots)
             reused = program.reach(move) <= _SHORTER * last
         if not reused:
             hessian = point.hessian(weights)
@@ -65,7 +67,7 @@ def _finish(path: Path, active: Array, patience: int) -> tuple[Evaluation, Array
             shift = min(1e-12, last**2)
             if not system.factor(shift) and system.singular and not system.convexify(1e-10):
                 return None
-            move, change = system.solve(*sides)
+            move, change = system.solve(*sides, pivots=pivots)
         reach = program.reach(move)
         if not reach <= allowed:
             return None

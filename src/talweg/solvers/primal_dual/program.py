@@ -77,6 +77,10 @@ class Program:
             self._system = NewtonSystem(hessian, jacobian, self._expired)
         return self._system
 
+    @property
+    def is_sturdy(self) -> bool:
+        return self._system is None or self._system.is_sturdy
+
     def least_squares(self, point: Evaluation, jacobian: Any, absent: Array) -> NewtonSystem | None:
         """The system, factored with the squared length of the step in place of a Hessian."""
         system = self._system or self.system(point.hessian(np.ones(len(point.value))), jacobian)

@@ -29,6 +29,7 @@ class NewtonSystem:
         self._signs = np.repeat([1.0, -1.0], [self.variables, self.rows])
         #: How many factorisations are to pass before pivoting is tried again.
         self._abstain = 0
+        self._pivoted: Solve | None = None
 
     def load(
         self,
@@ -64,7 +65,7 @@ class NewtonSystem:
         if primal:
             regularised[:count] += primal * self._unit[:count] * (abs(diagonal[:count]) < primal)
         self.shift, self._abstain = shift, self._abstain - 1
-        self._pivoted: Solve | None = None
+        self._pivoted = None
         negative = self.matrix.factor(diagonal, regularised)
         self.singular = negative < 0
         # Too few can only come of rounding in the rows' pivots, which no shift would mend.
@@ -83,16 +84,26 @@ class NewtonSystem:
         self._last_shift = shift
         return True
 
-    def solve(self, primal: Array, dual: Array, *, rough: bool = False) -> tuple[Array, Array]:
+    @property
+    def is_sturdy(self) -> bool:
+        """Whether the latest factors were found with pivoting."""
+        return isinstance(self.matrix, DenseSaddle) or self._pivoted is not None
+
+    def solve(
+        self, primal: Array, dual: Array, *, rough: bool = False, pivots: bool = True
+    ) -> tuple[Array, Array]:
+        """The step is NaN if it would need `pivots` that are not allowed."""
         side = np.concatenate([primal, dual]) * self._scales
-        step = self._solved(side, _POOR if rough else _ACCURATE) * self._scales
+        step = self._solved(side, _POOR if rough else _ACCURATE, pivots) * self._scales
         return step[: self.variables], step[self.variables :]
 
-    def _solved(self, side: Array, accuracy: float) -> Array:
+    def _solved(self, side: Array, accuracy: float, pivots: bool) -> Array:
         matrix = self.matrix
         solution, error = self._refined(self._pivoted or matrix.solve, side, accuracy)
         if error <= _POOR:
             return solution
+        if not pivots:
+            return np.full(len(side), np.nan)
         if self._pivoted is None and self._abstain <= 0 and not self._expired():
             if pivoted := matrix.pivoted(1e-20 * self._signs):
                 solution, error = self._refined(pivoted, side, accuracy)
