@@ -13,6 +13,7 @@ from talweg.functions.equalities import Equalities
 from talweg.functions.losses import Exp, Huber, Softplus, Square, SquaredHinge
 from talweg.functions.penalty import Strength
 from talweg.functions.weighted import Loss
+from talweg.kernels.gram import weighted_gram
 from talweg.solvers import blockwise, piecewise, working_set
 from talweg.solvers.driver import Driver
 
@@ -191,6 +192,33 @@ def test_complete_separation_and_its_absence():
     y[abs(signal).argsort()[100:400:60]] *= -1
     point = fit(smooth_pair(A, logistic(y), penalty_on(WIDTH))[1])
     assert (point.direction, point.gap <= 1e-6) == (None, True)
+
+
+@pytest.mark.parametrize("kind", ["sharp", "heavy poisson", "heavy huber"])
+def test_sharp_boundaries_and_heavy_tails_take_few_passes(kind):
+    rng, A, signal, _ = drawn(count=40_000)
+    if kind == "sharp":
+        loss = logistic(labels(rng, 300 * signal))
+    elif kind == "heavy poisson":
+        A = rng.lognormal(0, 2, A.shape)
+        loss = LOSSES["poisson"](rng, signal + 4 * rng.standard_normal(len(A)), 1.0)
+    else:
+        A, noise = rng.standard_t(2, A.shape), rng.standard_cauchy(len(A))
+        noise[1234] = 1e7
+        loss = Loss(Huber(1.0), 1.0, 1.0, -A.sum(axis=1) - noise)
+    _, form = smooth_pair(A, loss, penalty_on(WIDTH))
+    point, whole = fit(form), np.column_stack([A, np.ones(len(A))])
+    slopes = loss.dual(loss.function.derivatives(loss.argument(whole @ point.values))[0])
+    assert (abs(slopes @ whole) < 1e-7 * abs(slopes) @ abs(whole)).all()
+    assert point.gap <= 1e-6
+    assert form.sweep.passes <= 10
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, lambda A: A.repeat(2, 0)[::2]])
+def test_the_compiled_gram_matrix(layout):
+    rng, A, _, _ = drawn("scaled", 1000)
+    weights = rng.random(1000) * (np.arange(1000) > 10)
+    np.testing.assert_allclose(weighted_gram(layout(A), weights), A.T * weights @ A, rtol=1e-10)
 
 
 def test_a_rare_class_at_the_end_of_the_data():

@@ -463,3 +463,48 @@ def test_row_blocks_are_a_linear_map():
     np.testing.assert_allclose(A.adjoint(DATA.b), DATA.b @ DATA.A)
     (doubled,) = Sweeper([A, DATA.b]).mapped(lambda _, A, b: (b[:, None] * A,), [(WIDTH,)])
     np.testing.assert_allclose(doubled.adjoint(np.ones(ROWS)), DATA.b @ DATA.A)
+
+
+DENSITIES = {
+    "poisson": lambda d: tw.sum(tw.stats.poisson(log_mean=d.A @ x + c).logpmf(d.counts)),
+    "bernoulli": lambda d: tw.mean(tw.stats.bernoulli(logit=d.A @ x + c).logpmf(d.labels)),
+    "binomial": lambda d: tw.sum(tw.stats.binomial(40, logit=d.A @ x + c).logpmf(d.counts)),
+    "normal": lambda d: tw.sum(tw.stats.normal(d.A @ x + c, 1 + d.w).logpdf(d.b)),
+}
+
+
+@pytest.mark.parametrize("name", DENSITIES)
+def test_log_densities_and_their_standard_errors(name):
+    whole, blocked = (tw.Problem(maximize=DENSITIES[name](d)) for d in (DATA, DATA.dask()))
+    expected, result = whole.solve(tol=1e-12), blocked.solve()
+    assert (result.status, blocked.explain().route) == ("optimal", "row-blocks")
+    assert result.objective == pytest.approx(expected.objective, rel=1e-10)
+    np.testing.assert_allclose(result.standard_error(x), expected.standard_error(x), rtol=1e-6)
+
+
+def test_an_impossible_observation_is_reported_with_its_block():
+    counts = da.from_array(DATA.counts + 0.5 * (np.arange(ROWS) == 400), 170)
+    with pytest.raises(tw.ModelError, match=r"block 2.* index \[60\].*whole number"):
+        tw.Problem(maximize=tw.sum(tw.stats.poisson(log_mean=c).logpmf(counts))).solve()
+
+
+def test_a_number_of_trials_is_not_taken_for_a_factor_on_the_likelihood():
+    d = DATA.dask()
+    result = tw.Problem(tw.sum(40 * tw.softplus(d.A @ x) - d.counts * (d.A @ x))).solve()
+    with pytest.raises(tw.NoValueError, match="which multiple"):
+        result.standard_error(x)
+
+
+def test_an_absolute_loss_that_a_linear_term_outweighs():
+    d = DATA.dask()
+    result = tw.Problem(tw.norm1(d.A @ x - d.b) - 1e4 * x[0]).solve()
+    ray = result.direction(x)
+    assert result.status == "unbounded"
+    assert abs(DATA.A @ ray).sum() < 1e4 * ray[0]
+
+
+def test_a_dask_series_left_of_an_operator_is_told_what_to_do():
+    series = pytest.importorskip("dask.dataframe").from_dask_array(da.from_array(DATA.b, 170))
+    with pytest.raises(tw.ModelError, match=r"series\.values"):
+        series - c
+    assert tw.Problem(tw.sum_squares(series.values - c)).solve()[c] == pytest.approx(DATA.b.mean())

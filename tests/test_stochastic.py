@@ -417,3 +417,14 @@ def test_partial_fit_refusals():
     with pytest.raises(ValueError, match="NaN"):
         Regressor().partial_fit(np.where(X > 6, np.nan, X), b)
     assert not hasattr(Regressor(constraints=lambda coef: coef.sum() == 1), "partial_fit")
+
+
+def test_the_private_features_of_rows_that_are_seldom_drawn_do_not_hold_svrg_back():
+    rng = np.random.default_rng(0)
+    common = sp.random_array((4000, 50), density=0.2, rng=rng, format="csr")
+    y = np.sign(common @ rng.standard_normal(50))
+    A, x = sp.hstack([10 * common, sp.eye_array(4000) / 10], format="csr"), tw.Variable(4050)
+    problem = tw.Problem(minimize=tw.sum(tw.softplus(-y * (A @ x))) + tw.sum_squares(x))
+    result = problem.solve(method="svrg")
+    assert result.objective == pytest.approx(problem.solve(tol=1e-10).objective, rel=1e-6)
+    assert result.iterations <= 16

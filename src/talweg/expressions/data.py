@@ -1,6 +1,7 @@
 """Take in the user's numbers, and refuse those that cannot mean anything."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from talweg.linear.threads import over_blocks
 #: Smaller arrays are copied, because people reuse a buffer in a loop. Larger ones are borrowed.
 COPY_BYTES = 2**20
 _LARGEST = float(np.finfo(float).max)
+#: Dask tries an operator on an empty copy of the series, and gives the other side no other turn.
+_DASK_ADVICE = " A Dask series cannot be left of an operator: write `series.values` there."
 
 
 def is_operator(value: Any) -> bool:
@@ -68,6 +71,7 @@ def take(value: Any, role: str, *, infinite: bool = False, copy: bool = False) -
     if 0 in value.shape:
         raise ModelError(
             f"{role} is empty: its shape is {value.shape}. Check the filter or file it came from."
+            + _DASK_ADVICE * ("dask.dataframe" in sys.modules)
         )
     stored = value if type(value) is np.ndarray else value.data
     # A short column of a mapped file is spread over all its pages.

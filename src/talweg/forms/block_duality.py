@@ -18,7 +18,7 @@ from talweg.forms.block_rows import rows_of
 from talweg.forms.blockwise import SmoothRows
 from talweg.forms.composite import Composite
 from talweg.forms.duality import Sizes, Survey, rows_gap
-from talweg.functions.losses import Softplus
+from talweg.functions.losses import Exp, Softplus
 from talweg.functions.penalty import Strength
 from talweg.functions.weighted import Loss
 from talweg.linear.curvature import Curvature
@@ -95,9 +95,11 @@ class Evidence(NamedTuple):
     squares: Array
     #: The columns' weighted sums of squares.
     columns: Array
-    #: The greatest curvature here, and a limit on it anywhere.
+    #: The greatest curvature here, and a limit on it while the arguments, weighted as the columns
+    #: are, move no further than `leeway`.
     curvature: float
     bend: float
+    leeway: float
     #: Over the receding rows: how far the step lowers any, and the least argument.
     drift: float
     lowest: float
@@ -112,6 +114,7 @@ class Evidence(NamedTuple):
             self.columns + other.columns,
             max(self.curvature, other.curvature),
             max(self.bend, other.bend),
+            min(self.leeway, other.leeway),
             min(self.drift, other.drift),
             min(self.lowest, other.lowest),
             max(self.highest, other.highest),
@@ -210,9 +213,16 @@ def _evidence(rows: SmoothRows, dual: Dual, u: Array, value: float, felt: Any) -
         np.array([loss.total(each) for each in squares]),
         design.column_norms(loss.curvature_weights) ** 2,
         float(np.max(felt)),
-        0.25 if isinstance(function, Softplus) else np.inf,
+        *_bend(loss, float(np.max(felt))),
         *extremes,
     )
+
+
+def _bend(loss: Loss, curvature: float) -> tuple[float, float]:
+    if isinstance(loss.function, Exp):  # Within the leeway, no argument moves by over a tenth.
+        lightest = np.min(loss.weights, where=np.greater(loss.weights, 0), initial=np.inf)
+        return 1.11 * curvature, 0.1 * float(lightest) ** 0.5
+    return 0.25 if isinstance(loss.function, Softplus) else np.inf, np.inf
 
 
 class BlockSurvey(Survey):

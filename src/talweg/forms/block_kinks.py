@@ -143,6 +143,18 @@ class Screen:
             return Screened(cost, constant, tilt, float(lines @ offset), 0 * tilt, 0.0, 0, drawn)
 
 
+@dataclass(frozen=True)
+class Rise:
+    """The slope of the rows' cost far along a ray, and the size of its terms."""
+
+    ray: Array
+
+    def __call__(self, index: int, block: KinkedRows) -> Array:
+        rows, _, low, high, _ = block
+        u, sizes = rows.apply(self.ray), rows.magnitudes(abs(self.ray), np.zeros(rows.shape[0]))[0]
+        return np.array([np.where(u > 0, high, low) @ u, (high - low) @ sizes])
+
+
 def _drawn(block: KinkedRows, lines: Array, chances: Array, seed: list[int]) -> list[Drawn]:
     rows, offset, low, high, _ = block
     if not chances.any():  # A problem needs some row, and this one costs nothing.

@@ -8,20 +8,29 @@ import numpy as np
 
 from talweg.arrays import Array, spread
 from talweg.errors import NoValueError
+from talweg.expressions.expression import Expression
+from talweg.expressions.nodes import Apply, Combination, MatMul
 from talweg.forms.block_rows import over_pieces
 from talweg.forms.blockwise import SmoothRows
 from talweg.functions.losses import Huber
+from talweg.functions.special import LogDensity
 from talweg.inference import covariance
 from talweg.inference.estimate import Estimate, of_squares
 from talweg.inference.fit import Fit
-from talweg.inference.spelling import is_close
+from talweg.inference.spelling import Spelling, is_close
 from talweg.linear.curvature import Curvature
-from talweg.reformulate.by_rows import STAND_IN_ROWS
+from talweg.reformulate.by_rows import STAND_IN_ROWS, first_rows
+from talweg.reformulate.normalise import Analysis
 from talweg.results.certificate import Status
 from talweg.results.result import Result
 from talweg.routes.blockwise import SmoothBlocks
 
 _UNASKED = "a pickled result leaves its row blocks behind. Ask before pickling it"
+_UNKNOWN_UNIT = (
+    "it cannot be told which multiple of a log-likelihood the objective is. If it is exactly "
+    'one or its negative, use result.assuming("likelihood"); for a sum of squares plus a '
+    'constant, "least_squares"; for any other sum over independent rows, "sandwich"'
+)
 
 
 class Information(NamedTuple):
@@ -123,18 +132,40 @@ class BlockFit(Fit):
         free = root.shape[1]
         if count <= free:
             raise NoValueError("there are no degrees of freedom")
+        is_squares = kind != "likelihood" and found.losses == {"square"}
+        densities = None if kind or is_sandwich else self._unit_of_densities(way)
         if found.scores is not None:
             root = root @ (found.scores.matrix @ root).T * math.sqrt(count / (count - free))
             estimate = Estimate(root, "the objective is not read as a likelihood", free, count)
-        elif kind != "likelihood" and found.losses == {"square"} and (kind or not constant):
+        elif is_squares and (kind or not (constant or densities)):
             # The Hessian is twice the Gram matrix.
             weight = math.exp(logarithms / count)
             estimate = of_squares(root * math.sqrt(2), count, value, kind == "chi_square", weight)
         else:
-            unit = 1.0 if kind == "likelihood" else _unit(found, kind)
+            unit = 1.0 if kind == "likelihood" else densities or _unit(found, kind)
             estimate = Estimate(root * math.sqrt(unit), -objective / unit, free, count)
         assert not isinstance(estimate.root, str)
         return estimate._replace(root=estimate.root[np.argsort(way.lowered.positions)])
+
+    def _unit_of_densities(self, way: SmoothBlocks) -> float | None:
+        """The factor on the terms from tw.stats, if the objective has any."""
+        assert self.source is not None
+        if not any(map(_is_density, self.source.analysis.order)):
+            return None
+        factors = []
+        for each in way.datasets:
+            analysis = Analysis([root := each.total.over(first_rows(each.rows))])
+            for summand in Spelling(analysis, root, 1.0, analysis.run({})).summands:
+                node, factor = summand.node, summand.factor * np.mean(summand.weights)
+                while isinstance(node, Combination) and len(node.args) == 1:
+                    node, factor = node.args[0], factor * node.coefficients[0]
+                factors.append(-factor if _is_density(node) else np.nan)
+        # The first rows cannot vouch for the weights of the rest.
+        roots = [formula.root for each in way.datasets for formula in each.total.formulas]
+        is_weighted = any(isinstance(root, MatMul) for root in roots)
+        if is_weighted or not all(is_close(each, abs(factors[0])) for each in factors):
+            raise NoValueError(_UNKNOWN_UNIT)
+        return float(factors[0])
 
     def _plain_fit(self, result: Result) -> SmoothBlocks:
         way = self.way
@@ -153,18 +184,19 @@ class BlockFit(Fit):
         return way
 
 
+def _is_density(node: Expression) -> bool:
+    return type(node) is Apply and node.make is LogDensity
+
+
 def _unit(found: Information, kind: str | None) -> float:
     """The multiple of a negative log-likelihood that the objective is."""
     if kind is not None:
         raise NoValueError("the objective is not a sum of squares")
     weight = found.heaviest
-    is_logistic = found.losses <= {"softplus", "softplus with counts"}
-    is_poisson = "exp with counts" in found.losses and found.losses <= {"exp", "exp with counts"}
+    # With counts, a common weight may be the number of trials, or the exposure.
+    has_counts = any(found.losses - {f} == {f"{f} with counts"} for f in ("softplus", "exp"))
     is_plain = is_close(weight, 1.0) or is_close(weight * found.sums[0], 1.0)
-    if is_close(found.lightest, weight) and (is_logistic or (is_poisson and is_plain)):
+    is_likelihood = found.losses <= {"softplus"} or (has_counts and is_plain)
+    if is_close(found.lightest, weight) and is_likelihood:
         return weight
-    raise NoValueError(
-        "it cannot be told which multiple of a log-likelihood the objective is. If it is exactly "
-        'one or its negative, use result.assuming("likelihood"); for a sum of squares plus a '
-        'constant, "least_squares"; for any other sum over independent rows, "sandwich"'
-    )
+    raise NoValueError(_UNKNOWN_UNIT)

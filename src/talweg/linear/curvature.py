@@ -8,6 +8,7 @@ import scipy.linalg as la
 
 from talweg.arrays import EPSILON, Array, PerEntry, spread
 from talweg.linear.design import Design
+from talweg.linear.matrices import Dense, Matrix
 from talweg.linear.normal_equations import cholesky, triangular_factor, weighted_rows
 from talweg.linear.outputs import PerOutput
 
@@ -15,6 +16,8 @@ from talweg.linear.outputs import PerOutput
 _FAINT = 1e-13
 #: Up to this many columns are multiplied with the main matrix, rather than joined to a copy of it.
 _BORDER = 8
+#: Up to this width, and from this many entries, a compiled loop is faster than BLAS.
+_NARROW, _COMPILED_ENTRIES = 128, 2**17
 
 
 class Root(NamedTuple):
@@ -110,13 +113,23 @@ def upper_factor(rows: Array) -> Array:
     return np.asarray(np.linalg.qr(rows, mode="r"))
 
 
+def _main_gram(matrix: Matrix, weights: Any) -> Array:
+    count, width = matrix.shape
+    is_worth_compiling = width <= _NARROW and count * width >= _COMPILED_ENTRIES
+    if is_worth_compiling and isinstance(matrix, Dense) and isinstance(weights, np.ndarray):
+        from talweg.kernels.gram import weighted_gram
+
+        return weighted_gram(matrix.matrix(), weights)
+    return matrix.gram(weights)
+
+
 def _gram(design: Design, weights: Any) -> Array:
     main, *others = design.blocks
     width = main.shape[1]
     if isinstance(main, PerOutput) or design.features - width > _BORDER:
         main, others, width = design.matrix(), [], design.features
     gram = np.empty((design.width, design.width))
-    gram[:width, :width] = main.gram(weights)
+    gram[:width, :width] = _main_gram(main, weights)
     if width < design.width:
         ones = np.ones((int(design.intercept), design.count))
         border = np.vstack([*(block.rows(slice(None)).T for block in others), ones])

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.errors import UnsupportedModelError
+from talweg.errors import ModelError, UnsupportedModelError
 from talweg.expressions.expression import Expression
 from talweg.expressions.nodes import Combination
 from talweg.expressions.rows import Columns, RowFormula
@@ -24,7 +24,7 @@ from talweg.linear.design import Design
 from talweg.linear.sweeps import Sweeper
 from talweg.linear.tiles import Tiled
 from talweg.reformulate import composite, piecewise
-from talweg.reformulate.by_rows import STAND_IN_ROWS, made_up
+from talweg.reformulate.by_rows import first_rows, made_up
 from talweg.reformulate.model import Declined, Layout, Model
 from talweg.reformulate.normalise import Analysis
 from talweg.reformulate.terms import LossTerm, Terms
@@ -70,12 +70,15 @@ class RowSum:
     formulas: tuple[RowFormula, ...]
     factors: tuple[float, ...]
 
-    def model(self, arrays: Sequence[Any]) -> Model:
+    def over(self, arrays: Sequence[Any]) -> Expression:
         factors, given = self.factors, dict[int, Expression]()
         if arrays[0].shape[0] == 1:  # A single row would be normalised as a number.
             arrays, factors = [each[[0, 0]] for each in arrays], tuple(f / 2 for f in factors)
         totals = tuple(formula.over(arrays, given) for formula in self.formulas)
-        root = Combination((), totals, factors, " + ".join(["{}"] * len(totals)))
+        return Combination((), totals, factors, " + ".join(["{}"] * len(totals)))
+
+    def model(self, arrays: Sequence[Any]) -> Model:
+        root = self.over(arrays)
         model = Model(Layout([], ()), Analysis([root]).run({}), root, 1.0, ())
         model.layout = self.layout  # Given at once, it would bring the variables' bounds.
         model.remember(RowTerms, key=Terms)
@@ -101,16 +104,8 @@ class Dataset:
     def stand_in(self) -> Model:
         try:
             return self.total.model(made_up(self.rows.shapes))
-        except Declined:  # A weight such as y - 1 is positive only on the real data.
-            return self.total.model(self.rows.reduce(_first_rows, _earlier, share=0.0))
-
-
-def _first_rows(_: int, *arrays: Any) -> list[Any]:
-    return [each[:STAND_IN_ROWS].copy() for each in arrays]
-
-
-def _earlier(left: Any, _: Any) -> Any:
-    return left
+        except (Declined, ModelError):  # Only real data makes y - 1 a weight, or y a count.
+            return self.total.model(first_rows(self.rows))
 
 
 def datasets(

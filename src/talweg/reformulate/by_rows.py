@@ -12,6 +12,7 @@ from talweg.expressions.expression import PARAMETER, VARIABLE, Expression, in_or
 from talweg.expressions.leaves import Constant, Parameter, Variable
 from talweg.expressions.nodes import Combination
 from talweg.expressions.rows import Columns, NotByRows, RowFormula, RowGraph, is_held
+from talweg.functions.special import Checked
 from talweg.linear.sweeps import Sweeper
 from talweg.reformulate.affine import Affine, weights_of
 from talweg.reformulate.model import Declined, Layout, Model
@@ -26,6 +27,19 @@ def made_up(shapes: list[Shape]) -> list[Array]:
     random = np.random.default_rng(0)
     arrays = [random.uniform(0.25, 0.75, (STAND_IN_ROWS, *shape)) for shape in shapes]
     return [a / a.sum(axis=1, keepdims=True) if a[0].size > 1 else a for a in arrays]
+
+
+def first_rows(rows: Sweeper) -> Any:
+    """A few real rows, for a model that made-up ones do not suit. It reads one block."""
+    return rows.reduce(_first_rows, _earlier, share=0.0)
+
+
+def _first_rows(_: int, *arrays: Any) -> list[Any]:
+    return [each[np.arange(STAND_IN_ROWS) % each.shape[0]] for each in arrays]
+
+
+def _earlier(left: Any, _: Any) -> Any:
+    return left
 
 
 class ByRows:
@@ -78,10 +92,14 @@ class ByRows:
         return self.replaced({**numbers, **sums})
 
     def stand_in(self, known: Mapping[int, Any]) -> tuple[Expression, list[Constraint]]:
-        """The model on a few made-up rows, which is enough to describe it."""
+        """The model on a few rows, made up unless they are checked: enough to describe it."""
         columns = Columns()
         formulas = {id(node): RowFormula(node, known, columns) for node in self.sums}
         arrays = made_up([array.shape[1:] for array in columns.arrays])
+        if any(
+            getattr(getattr(n, "make", None), "func", None) is Checked for n in self.graph.order
+        ):
+            arrays = first_rows(self.sweeper(columns.arrays, roles=columns.roles))
         return self.written(known, {key: each.over(arrays) for key, each in formulas.items()})
 
     def known(self, values: Mapping[int, Array]) -> dict[int, Any]:

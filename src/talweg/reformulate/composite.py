@@ -179,8 +179,8 @@ def lower(terms: Terms, coefficients: slice | Array | None = None) -> Lowered:
         if isinstance(function, Softplus):
             # softplus(u) - u is softplus(-u), which neither cancels nor hides separable rows.
             flipped = abs(target - 1) <= 4 * EPSILON
-            signs = np.where(flipped, -1.0, 1.0)
-            scale, offset, target = scale * signs, offset * signs, np.where(flipped, 0.0, target)
+            signs = 1.0 - 2.0 * flipped  # On labels in no order, `where` is several times slower.
+            scale, offset, target = scale * signs, offset * signs, target * ~flipped
         target = compact(target)
     if isinstance(function, Softmax):
         target = np.where(weights > 0, target, 1 / function.outputs)

@@ -29,6 +29,7 @@ from talweg.routes.piecewise import LOSSES, outcome_of
 from talweg.routes.plan import BY_BLOCKS, Outcome, Plan
 from talweg.solvers import blockwise as engine
 from talweg.solvers.blockwise.small import tilted
+from talweg.solvers.conic.verdict import UNBOUNDED_MESSAGE
 from talweg.solvers.driver import Driver
 
 T = TypeVar("T")
@@ -207,6 +208,10 @@ class KinkedBlocks(Plan, _Passes):
 
     def solve(self, start: Array | None, driver: Driver) -> Outcome:
         answer = self.passes(lambda: engine.solve_piecewise(self.blocks, driver))
+        is_lost = answer.bound == -np.inf and not driver.limit_reached()
+        if is_lost and (ray := engine.improving_ray(self.blocks, answer.x)) is not None:
+            outcome = Outcome(Status.UNBOUNDED, -np.inf, -np.inf, 0.0, kind="improving ray")
+            return outcome._replace(direction=ray, message=UNBOUNDED_MESSAGE)
         if not np.isfinite(answer.objective):
             return Outcome.failed("No solution was found: the problem may be unbounded.")
         return outcome_of(answer, self.model, self.lowered, driver)

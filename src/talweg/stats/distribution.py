@@ -183,7 +183,7 @@ class Distribution(ABC):
         if y.flags & (VARIABLE | PARAMETER):
             if self.discrete and (y.flags & VARIABLE or not counts_may_change):
                 raise ModelError(f"The counts of {self.name} have to be data, not `{y}`.")
-        else:
+        elif not (y.in_blocks and counts_may_change):
             y = self._numbers(y.evaluate({}), "An observation")
         self._shape(y)
         return y

@@ -9,18 +9,18 @@ import numpy as np
 from talweg.arrays import Array, Shape
 from talweg.errors import ModelError
 from talweg.expressions import atoms, data, shaping
-from talweg.expressions.expression import PARAMETER, VARIABLE, Expression
+from talweg.expressions.expression import BLOCKS, PARAMETER, VARIABLE, Expression
 from talweg.expressions.leaves import Constant, as_expression
 from talweg.expressions.nodes import Apply, Combination
 from talweg.functions.base import Function
 from talweg.functions.elementary import Divide, Sigmoid, Times
 from talweg.functions.losses import Exp, Softplus
-from talweg.functions.special import Special, Within
+from talweg.functions.special import Checked, Special, Within
 
 
 def known(x: Expression) -> Array | None:
-    """The value, if no solve can change it."""
-    if x.flags & (VARIABLE | PARAMETER):
+    """The value, if no solve can change it and it is in memory."""
+    if x.flags & (VARIABLE | PARAMETER | BLOCKS):
         return None
     with np.errstate(divide="ignore"):  # What cannot happen has a log-probability of -inf.
         return data.dense(x.evaluate({}))
@@ -38,11 +38,18 @@ def require(holds: Any, values: Array, role: str, rule: str) -> None:
 
 def positive(value: Any, role: str, *, zero: bool = False, upper: float = math.inf) -> Expression:
     x = as_expression(value, role)
+    check = partial(_check_positive, role, zero, upper)
     if (values := known(x)) is not None:
-        rule = "lie from 0 to 1" if upper == 1 else "be at least 0" if zero else "be positive"
-        inside = ((values >= 0) if zero else (values > 0)) & (values <= upper)
-        require(inside, values, role, f"has to {rule}")
+        check(values)
+    elif x.in_blocks and not x.flags & VARIABLE:
+        return Apply(x.shape, partial(Checked, check), (x,), "{}")
     return x
+
+
+def _check_positive(role: str, zero: bool, upper: float, values: Array) -> None:
+    rule = "lie from 0 to 1" if upper == 1 else "be at least 0" if zero else "be positive"
+    inside = ((values >= 0) if zero else (values > 0)) & (values <= upper)
+    require(inside, values, role, f"has to {rule}")
 
 
 def one_of(family: str, default: float | None = None, **ways: Any) -> tuple[str, Expression]:

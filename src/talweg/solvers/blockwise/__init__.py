@@ -9,12 +9,23 @@ from talweg.arrays import Array
 from talweg.forms.blockwise import BlockComposite, Interrupted
 from talweg.forms.composite import Point
 from talweg.functions.penalty import Strength
-from talweg.solvers.blockwise.kinks import largest_useful_piecewise_l1, solve_piecewise
+from talweg.solvers.blockwise.kinks import (
+    improving_ray,
+    largest_useful_piecewise_l1,
+    solve_piecewise,
+)
 from talweg.solvers.blockwise.smooth import Smooth
 from talweg.solvers.blockwise.squares import Squares
 from talweg.solvers.driver import Driver
 
-__all__ = ["Engine", "largest_useful_piecewise_l1", "obstacle", "solve", "solve_piecewise"]
+__all__ = [
+    "Engine",
+    "improving_ray",
+    "largest_useful_piecewise_l1",
+    "obstacle",
+    "solve",
+    "solve_piecewise",
+]
 
 #: The most coefficients: each block sends back a square matrix with this side.
 _WIDEST = 3000

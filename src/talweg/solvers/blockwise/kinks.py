@@ -14,8 +14,18 @@ from dataclasses import replace
 import numpy as np
 
 from talweg.arrays import Array
-from talweg.forms.block_kinks import Drawn, FirstDraw, Odds, Screen, Screened, View, joined, reduced
-from talweg.forms.blockwise import BlockPiecewise, Interrupted
+from talweg.forms.block_kinks import (
+    Drawn,
+    FirstDraw,
+    Odds,
+    Rise,
+    Screen,
+    Screened,
+    View,
+    joined,
+    reduced,
+)
+from talweg.forms.blockwise import BlockPiecewise, Interrupted, KinkedRows
 from talweg.forms.composite import AS_WRITTEN, Composite
 from talweg.forms.piecewise import Answer
 from talweg.functions.losses import Huber
@@ -33,11 +43,31 @@ _LINGER, _PATIENCE = 2, 8
 #: A gap this small shows that the point is the very vertex.
 _EXACT = 1e-13
 _MOST_ENTRIES = 6e6
+#: The share of its terms by which a slope has to be negative.
+_BEYOND_ROUNDING = 1e-10
 
 
 def solve_piecewise(form: BlockPiecewise, driver: Driver) -> Answer:
     """Its duals are those of the rows of `form.rest`."""
     return _Rounds(form, driver).solve()
+
+
+def improving_ray(form: BlockPiecewise, x: Array) -> Array | None:
+    """The heading of a point that has run away, if a pass proves that it falls for ever."""
+    rest, penalty = form.rest, form.rest.penalty
+    if not (penalty.linear.any() and np.isfinite(x).all()) or rest.hard.any():
+        return None
+    is_open = np.isinf(np.where(x > 0, penalty.upper, penalty.lower)) & (penalty.l2 == 0)
+    if not (ray := x * is_open).any():
+        return None
+    ray /= abs(ray).max()
+    rise = Rise(ray)
+    slope, size = form.sweep(rise, np.add) + rise(
+        0, KinkedRows(rest.rows, rest.offset, rest.low, rest.high)
+    )
+    kinks = penalty.l1 @ abs(ray)
+    size += kinks + abs(penalty.linear) @ abs(ray)
+    return ray if slope + kinks + penalty.linear @ ray < -_BEYOND_ROUNDING * size else None
 
 
 def largest_useful_piecewise_l1(form: BlockPiecewise, driver: Driver) -> float | None:

@@ -31,8 +31,10 @@ _ACCURACIES, _CHEAP_ENTRIES = (1e-3, 1e-2), 1e7
 _ROWS_FOR_ESTIMATE = 8000
 #: A Hessian is kept while the point has moved less than this, relatively, since it was formed.
 _STILL = 1e-2
+#: A step is taken on the sample's own loss if that rises faster than a quadratic by this share.
+_BENT = 0.15
 #: The shares of a step that are tried, all in one pass, once the whole step has failed.
-_LENGTHS = np.concatenate([[0.7, 0.5, 0.35], 0.25 * 0.4 ** np.arange(29), [0.0]])
+_LENGTHS = np.concatenate([[1.0, 0.7, 0.5, 0.35], 0.25 * 0.4 ** np.arange(29), [0.0]])
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,10 @@ class Fit:
         origin = sample.origin(penalty, self.driver)
         at_origin = sample.objective(origin, penalty, self.strength)
         if not self._value(start, self.totals.loss) <= at_origin + abs(at_origin):
-            yield from self._restart((yield from self._searched(origin, start)))
+            # An outlier that the sample lacks can also do this, and then the start is still best.
+            x = yield from self._searched(origin, start)
+            if self._distance(x, start) > 1e-9:
+                yield from self._restart(x)
 
     def _rough_start(self, stride: int) -> Steps[None]:
         """The curvature changes so much over the first step that an estimate does as well."""
@@ -172,6 +177,7 @@ class Fit:
         share, radius = hessian.damping
         radius = radius and min(0.1 * self._radius(proposal.x), radius / 2)
         self.damping = Damping(share / 100 if share > 1e-7 else 0.0, radius)
+        proposal = proposal._replace(x=self._bent(hessian, proposal.x))
         totals = yield from self._evaluate(proposal, not keeps)
         gained = self._value(self.x, self.totals.loss) - self._value(proposal.x, totals.loss)
         enough = gained >= 1e-2 * self._promised(proposal.x) - self._noise()
@@ -184,6 +190,22 @@ class Fit:
             totals = yield from self._evaluate(proposal, with_hessian=True)
         self._accept(proposal, totals)
 
+    def _bent(self, hessian: Hessian, target: Array) -> Array:
+        """Remote rows can make a step overshoot. The sample has those, and shows a better one."""
+        sample, step, penalty = self.sample, target - self.x, self.form.penalty
+        is_far = len(self.history) <= 4 and self._distance(target, self.x) > _STILL
+        is_seen = not (sample.is_coupled or sample.is_saturated or self.separated)
+        if not (is_far and is_seen) or penalty.grouped:
+            return target
+        actual, modelled = sample.bends(self.x, step)
+        exact = step @ hessian.curvature.apply(step) / 2
+        is_bent = actual - modelled > max(_BENT * modelled, self._noise())
+        if not (is_bent and exact / 2 < modelled < 2 * exact):
+            return target
+        x = sample.corrected(self.x, self.totals.gradient, penalty, self.strength, self.driver)
+        is_sound = 0 < self._promised(x) < 5 * self._promised(target)
+        return x if is_sound and self._violation(x) <= FEASIBLE else target
+
     def _glide(self, target: Array) -> bool:
         """Take a last, tiny step without a pass, if the loss provably cannot bend much along it.
 
@@ -192,8 +214,9 @@ class Fit:
         evidence, point = self.totals.evidence, self.point
         if evidence is None or self.is_saturated:
             return False
-        doubt = evidence.bend * (abs(target - self.x) @ np.sqrt(evidence.columns)) ** 2 / 2
-        if not doubt <= min(self.driver.tol - point.gap, 1e-8) * abs(point.objective):
+        reach = abs(target - self.x) @ np.sqrt(evidence.columns)
+        doubt, room = evidence.bend * reach**2 / 2, min(self.driver.tol - point.gap, 1e-8)
+        if not (reach <= evidence.leeway and doubt <= room * abs(point.objective)):
             return False
         objective = point.objective - self._promised(target) / 2
         gap = point.gap + doubt / abs(objective)

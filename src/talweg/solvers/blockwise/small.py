@@ -8,7 +8,7 @@ from talweg.arrays import Array
 from talweg.forms.blockwise import BlockComposite
 from talweg.forms.composite import Composite, Point
 from talweg.functions.losses import Square
-from talweg.functions.penalty import Strength
+from talweg.functions.penalty import Penalty, Strength
 from talweg.functions.weighted import Loss
 from talweg.linear.curvature import Curvature
 from talweg.linear.design import Design
@@ -29,6 +29,12 @@ def squares(factor: Array, offset: Array, weight: float) -> tuple[Design, Loss]:
 
 def inner_driver(driver: Driver, tol: float) -> Driver:
     return Driver(tol, driver.time_left(), progress=False)
+
+
+def tilted(penalty: Penalty, linear: Array) -> Penalty:
+    terms = penalty.terms.copy()
+    terms[4] += linear
+    return type(penalty)(terms, ridged=penalty.ridged, bounded=penalty.bounded, tilted=True)
 
 
 def free_coordinates(form: BlockComposite | Composite, tilted: bool = False) -> Array:

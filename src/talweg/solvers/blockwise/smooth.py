@@ -39,8 +39,8 @@ class Smooth:
             best, other = (sample.objective(x, penalty, first) for x in (starts[0], given))
             # Even the answer does this much worse on a sample than the sample's own fit.
             if other - best <= 3 * len(given) / sample.design.count * abs(best):
-                starts[0] = given
-        return starts
+                return [given, *starts[1:]]
+        return sample.refined(starts, penalty, strengths, self.driver)
 
     def _finished(
         self, form: BlockComposite, strengths: Strength, start: Array | None, driver: Driver

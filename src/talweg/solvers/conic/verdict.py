@@ -24,7 +24,7 @@ from talweg.solvers.driver import Driver
 _UNPOLISHED = 1e-7
 #: How many more proposals a tighter point is worth.
 _MORE_ATTEMPTS = 3
-_UNBOUNDED = (
+UNBOUNDED_MESSAGE = (
     "The objective improves without limit along result.direction(variable). "
     "A constraint or a bound is probably missing, or a sign is wrong."
 )
@@ -192,7 +192,7 @@ def _without_optimum(evidence: Evidence, budget: Budget) -> ConicAnswer | None:
         x=start.primal.x[: form.unknowns],
         direction=direction / (abs(direction).max(initial=0.0) or 1.0) + 0.0,
         backend=start.backend,
-        message=_UNBOUNDED,
+        message=UNBOUNDED_MESSAGE,
     )
 
 

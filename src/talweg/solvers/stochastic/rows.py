@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from talweg.arrays import EPSILON, Array
+from talweg.arrays import EPSILON, Array, PerEntry
 from talweg.functions.groups import GroupPenalty
 from talweg.functions.penalty import Penalty
 from talweg.kernels import stochastic as kernels
@@ -227,9 +227,12 @@ def inverse(values: Array) -> Array:
     return 1 / np.where(values > 0, values, np.inf)
 
 
-def least_penalty(penalty: Penalty, x: Array) -> Array:
-    """Where coordinates that no row feels should be; `x`, where that is anywhere or nowhere."""
-    excess = np.maximum(abs(penalty.linear) - penalty.l1, 0.0)
-    best = np.where(excess > 0, -np.sign(penalty.linear) * excess / penalty.l2, 0.0)
+def least_penalty(
+    penalty: Penalty, x: Array, gradient: PerEntry = 0.0, curvatures: PerEntry = 0.0
+) -> Array:
+    """Each coordinate's minimiser, if the rows add this parabola at `x`; `x`, if there is none."""
+    slopes = penalty.linear + gradient - curvatures * x
+    excess = np.maximum(abs(slopes) - penalty.l1, 0.0)
+    best = np.where(excess > 0, -np.sign(slopes) * excess / (penalty.l2 + curvatures), 0.0)
     best = np.clip(best, penalty.lower, penalty.upper)
     return np.where(np.isfinite(best), best, x)

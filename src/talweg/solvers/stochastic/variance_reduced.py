@@ -263,7 +263,7 @@ class _Search:
         if rows.is_sparse and not penalty.grouped:
             # The rare features of rows that were not drawn step on the exact gradient alone.
             visits = np.tile(draws * self.sampling.frequencies, rows.outputs)[rows.slots]
-            missed = (last == x) & (visits < _RARE_VISITS)
+            missed = (last == x) & (visits < _RARE_VISITS) & ~self.sampling.is_idle
             last[missed] = least_penalty(penalty, x, gradient, self.sampling.squares)[missed]
         if (is_idle := self.sampling.is_idle).any():
             moves = rows.by_slot(np.where(is_idle, least_penalty(penalty, x) - x, 0.0))
