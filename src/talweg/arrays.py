@@ -30,5 +30,5 @@ def spread(values: PerEntry, size: int) -> Array:
 
 
 def as_dense(matrix: Any) -> Array:
-    """An array, from an array or a sparse matrix."""
+    """An array, from an array or a matrix that has `toarray`."""
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from talweg.arrays import EPSILON, Array
+from talweg.arrays import EPSILON, Array, as_dense
 from talweg.linear.lengthy import decomposed
 from talweg.linear.maps import LinearMap
 
@@ -32,7 +32,7 @@ class LowRank(NamedTuple):
     def transposed(self) -> "LowRank":
         return LowRank(self.right, self.left)
 
-    def dense(self) -> Array:
+    def toarray(self) -> Array:
         return self.left @ self.right.T
 
     def times(self, block: Array) -> Array:
@@ -50,13 +50,6 @@ class LowRank(NamedTuple):
         return float(np.linalg.norm(np.hstack([self.right, other.right]) @ triangle.T))
 
 
-def dense(matrix: Any) -> Array:
-    """An array, from an array, a sparse array or factors."""
-    if isinstance(matrix, LowRank):
-        return matrix.dense()
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
-
-
 def spectral_norm_bound(matrix: Any) -> float:
     """The largest singular value, rounded up.
 
@@ -67,7 +60,7 @@ def spectral_norm_bound(matrix: Any) -> float:
     if not 0 < largest < np.inf:
         return largest
     wide = (matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T) / largest
-    gram = dense(wide @ wide.T)
+    gram = as_dense(wide @ wide.T)
     error = np.sqrt(sum(matrix.shape)) * EPSILON * np.trace(gram)
     return largest * float(np.sqrt(decomposed(np.linalg.eigvalsh, gram)[-1] + error))
 
@@ -115,7 +108,7 @@ class Sampling(Reader):
 
     def apply(self, matrix: LowRank | Array) -> Array:
         if not (self.is_sparse and isinstance(matrix, LowRank)):
-            return self.scales * dense(matrix).take(self.places)
+            return self.scales * as_dense(matrix).take(self.places)
         from talweg.kernels.factors import sample
 
         starts, columns, slots = self._pattern
@@ -146,7 +139,7 @@ class Measuring(Reader):
         self.cuts = np.cumsum([each.shape[0] for each in maps])[:-1]
 
     def apply(self, matrix: LowRank | Array) -> Array:
-        flat = dense(matrix).ravel()
+        flat = as_dense(matrix).ravel()
         return np.concatenate([each.apply(flat) for each in self.maps])
 
     def adjoint(self, rows: Array) -> Array:

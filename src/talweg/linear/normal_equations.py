@@ -16,6 +16,7 @@ from talweg.linear.conjugate_gradients import centred_product, conjugate_gradien
 from talweg.linear.design import Design, is_constant
 from talweg.linear.lengthy import decomposed, dpotrf
 from talweg.linear.matrices import Sparse
+from talweg.linear.ordering import banded_places
 from talweg.linear.outputs import Coupled, diagonal_of
 from talweg.linear.semidefinite import symmetric_lu
 from talweg.linear.threads import over_blocks
@@ -355,15 +356,13 @@ class _SparseGram(NormalEquations):
     """A sparse factorisation, where a narrow band promises little fill, as in smoothing."""
 
     def __init__(self, design: Design, weights: PerEntry, ridge: Array) -> None:
-        from scipy.sparse.csgraph import reverse_cuthill_mckee
-
         super().__init__(design, weights, ridge)
         matrix = design.matrix()
         if not isinstance(matrix, Sparse) or matrix.gram_work() > 12 * matrix.stored_size():
             raise la.LinAlgError("The Gram matrix would fill in.")
         rows = sp.diags_array(np.sqrt(spread(weights, design.count))) @ matrix.matrix()
         gram = (rows.T @ rows + sp.diags_array(ridge)).tocsr()
-        places = np.argsort(reverse_cuthill_mckee(gram, symmetric_mode=True))
+        places = banded_places(gram)
         band = abs(np.subtract(*(places[axis] for axis in gram.tocoo().coords))).max(initial=0)
         if band > 4 * design.width**0.5:
             raise la.LinAlgError("The factor would fill in.")

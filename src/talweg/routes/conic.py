@@ -148,8 +148,7 @@ def hidden_conflict(outcome: Outcome, route: Plan, driver: Driver) -> Outcome | 
         condition.excess.calls for condition in model.conditions
     ):
         return None
-    x = np.zeros(model.layout.size)
-    x[slice(None) if outcome.positions is None else outcome.positions] = outcome.entries
+    x = outcome.point(model.layout.size)
     if route.can_mend(x):
         return None
     try:

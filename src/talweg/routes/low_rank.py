@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from talweg.arrays import Array
+from talweg.arrays import Array, as_dense
 from talweg.forms.low_rank.costs import Ball, Boxed
 from talweg.forms.low_rank.fit import Point
 from talweg.forms.low_rank.nuclear import Answer, Nuclear
 from talweg.forms.low_rank.ranked import Ranked, is_constraint
-from talweg.linear.low_rank import Sampling, dense, spectral_norm_bound
+from talweg.linear.low_rank import Sampling, spectral_norm_bound
 from talweg.reformulate.low_rank.lowering import Lowered
 from talweg.reformulate.low_rank.spectrum import Measure, Spectrum
 from talweg.reformulate.model import Declined, Model
@@ -64,7 +64,7 @@ class _OfMatrix(Plan):
             multipliers[limit.row] = answer.pressure / limit.scale
             weights[limit.call] = weights.get(limit.call, 0.0) + answer.pressure
         if len(multipliers) > 1 and (total := sum(weights.values())):
-            pull = dense(self.fit.reader.adjoint(answer.duals)).ravel()
+            pull = as_dense(self.fit.reader.adjoint(answer.duals)).ravel()
             slopes |= {call: pull * (-weight / total) for call, weight in weights.items()}
         return Outcome(
             status,

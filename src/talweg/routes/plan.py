@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from talweg.arrays import Array
 from talweg.forms.smooth import Expansion
 from talweg.reformulate.affine import Call
@@ -41,6 +43,12 @@ class Outcome(NamedTuple):
     residuals: tuple[float, float] | tuple[()] = ()
     #: Derivatives that standard errors would otherwise take again.
     expansion: Expansion | None = None
+
+    def point(self, size: int) -> Array:
+        """All `size` coordinates."""
+        x = np.zeros(size)
+        x[slice(None) if self.positions is None else self.positions] = self.entries
+        return x
 
     @property
     def doubt(self) -> str:

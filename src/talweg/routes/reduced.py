@@ -18,10 +18,7 @@ def restored(outcome: Outcome, reduction: Reduction, tol: float) -> tuple[Outcom
         outcome = outcome._replace(direction=reduction.ray(outcome.direction))
     if outcome.entries is None:
         return outcome._replace(multipliers=None, slopes=None), doubt
-    x = outcome.entries
-    if outcome.positions is not None:
-        x = np.zeros(reduction.model.layout.size)
-        x[outcome.positions] = outcome.entries
+    x = outcome.point(reduction.model.layout.size)
     point = reduction.point(x, outcome.multipliers, outcome.slopes or {})
     entries = point.flat(reduction.written)
     if not np.isfinite(entries).all():

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from talweg.arrays import Array, spread
+from talweg.arrays import Array, as_dense, spread
 from talweg.forms.low_rank.costs import Boxed, Cost, Curved
-from talweg.linear.low_rank import LowRank, Reader, dense, reciprocal
+from talweg.linear.low_rank import LowRank, Reader, reciprocal
 from talweg.results.certificate import ROUNDING
 
 
@@ -97,7 +97,7 @@ class Fit:
         """The worst, relative to the sizes of each row's terms."""
         if not self.excess(u).any():
             return 0.0
-        sizes = self.reader.magnitudes(dense(point.matrix)) + abs(self.offset)
+        sizes = self.reader.magnitudes(as_dense(point.matrix)) + abs(self.offset)
         sizes += abs(self.effects) @ abs(point.effects)
         return float(max(cost.violation(*own) for cost, *own in self.parts(u, sizes)))
 

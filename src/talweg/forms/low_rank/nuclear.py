@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from talweg.arrays import EPSILON, Array
+from talweg.arrays import EPSILON, Array, as_dense
 from talweg.forms.low_rank.fit import Fit, Point
-from talweg.linear.low_rank import LowRank, Sampling, dense, reciprocal, spectral_norm_bound
+from talweg.linear.low_rank import LowRank, Sampling, reciprocal, spectral_norm_bound
 from talweg.results.certificate import ROUNDING, relative_gap
 
 
@@ -115,6 +115,6 @@ class Nuclear:
         if isinstance(reader, Sampling) and isinstance(matrix, LowRank) and not len(point.effects):
             rows = self.at_kinks(duals)
             if len(rows) and self.roughness(matrix, fit.rows(point), duals) <= 1:
-                matrix = matrix.dense()
+                matrix = matrix.toarray()
                 matrix.put(reader.places[rows], -fit.offset[rows] / reader.scales[rows] + 0.0)
-        return Point(matrix if fit.limits is None else fit.clipped(dense(matrix)), point.effects)
+        return Point(matrix if fit.limits is None else fit.clipped(as_dense(matrix)), point.effects)

@@ -5,12 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from talweg.arrays import EPSILON, Array
+from talweg.arrays import EPSILON, Array, as_dense
 from talweg.forms.low_rank.costs import Ball, Boxed, Cost
 from talweg.forms.low_rank.fit import Fit, Point
 from talweg.forms.low_rank.nuclear import Answer
 from talweg.linear.lengthy import decomposed
-from talweg.linear.low_rank import dense
 from talweg.results.certificate import ROUNDING, relative_gap
 
 
@@ -53,11 +52,11 @@ class Ranked:
     def judge(self, point: Point, duals: Array, bound: float, pressure: float = 0.0) -> Answer:
         """The objective as NumPy would compute it, beside a bound that the caller has proved."""
         fit = self.fit
-        point = Point(fit.clipped(dense(point.matrix)), point.effects)
-        values = decomposed(np.linalg.svd, dense(point.matrix), compute_uv=False)
+        point = Point(fit.clipped(as_dense(point.matrix)), point.effects)
+        values = decomposed(np.linalg.svd, as_dense(point.matrix), compute_uv=False)
         rank = int(np.count_nonzero(values > values[0] * max(fit.reader.shape) * EPSILON))
         u = fit.rows(point)
-        sizes = self.price * rank + self.weight * float(values.sum())
+        sizes = self.price * rank + self.weight * float(np.sum(values))
         objective = fit.value(u) + sizes
         rounding = fit.rounding(u, fit.slopes(u)) + ROUNDING * sizes
         gap = float(relative_gap(objective - bound, objective, rounding))

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from talweg.arrays import Array, spread
+from talweg.arrays import Array, as_dense, spread
 from talweg.forms.low_rank.costs import Ball, Boxed, Curved
 from talweg.forms.low_rank.fit import Fit, Limits, Point
-from talweg.linear.low_rank import Measuring, Reader, Sampling, dense, reciprocal
+from talweg.linear.low_rank import Measuring, Reader, Sampling, reciprocal
 from talweg.linear.maps import Selection, assemble
 from talweg.reformulate.affine import Affine, Call, weights_of
 from talweg.reformulate.low_rank.pieces import Piece, Pieces, absorb, curved
@@ -139,7 +139,7 @@ class Lowered:
 
     def entries(self, point: Point) -> Array:
         """The model's flat coordinates."""
-        model, matrix = self.model, dense(point.matrix)
+        model, matrix = self.model, as_dense(point.matrix)
         values = {self.variable.key: self.spectrum.to_variable(matrix)}
         if model.box is not None:  # A change of variable may have rounded.
             values[self.variable.key] = np.clip(

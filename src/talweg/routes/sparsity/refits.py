@@ -68,7 +68,7 @@ class Refits:
         outcome = self._solved(revised(rest, objective, rest.conditions), None)
         if outcome.entries is None:
             return np.zeros(self.counts.size)
-        sizes = self.sizes(_flat(outcome, rest))
+        sizes = self.sizes(outcome.point(rest.layout.size))
         return sizes * (sizes > 1e-3 * thresholds)
 
     def __call__(self, allowed: Array, near: Trial | None) -> Trial:
@@ -91,7 +91,8 @@ class Refits:
             or outcome.violation > self.driver.tol
         ):
             return Trial(math.inf, bound, allowed, none, none, outcome)
-        x, own = counts.settled(_flat(outcome, model), allowed), counts.model.layout.row_count
+        x = counts.settled(outcome.point(model.layout.size), allowed)
+        own = counts.model.layout.row_count
         prices, multipliers = np.zeros(counts.rows.size), outcome.multipliers
         if multipliers is not None:
             prices[~allowed[counts.owners]], multipliers = multipliers[own:], multipliers[:own]
@@ -112,7 +113,7 @@ class Refits:
     def _start(self, allowed: Array, near: Trial | None) -> Array | None:
         if near is None or near.answer is None or near.answer.entries is None:
             return self.start
-        x, counts = _flat(near.answer, self.counts.model), self.counts
+        x, counts = near.answer.point(self.counts.model.layout.size), self.counts
         if not self.convex and self.start is not None and counts.coordinates is not None:
             entering = counts.coordinates[0][(allowed & ~near.active)[counts.owners]]
             x[entering] = self.start[entering]
@@ -133,12 +134,6 @@ class Refits:
                 return outcome
             outcomes.append(outcome)
         return min(outcomes[::-1], key=lambda each: (each.entries is None, each.gap))
-
-
-def _flat(outcome: Outcome, model: Model) -> Array:
-    x = np.zeros(model.layout.size)
-    x[slice(None) if outcome.positions is None else outcome.positions] = outcome.entries
-    return x
 
 
 def _defined(model: Model, start: Array | None) -> Array:

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from talweg.arrays import as_dense
 from talweg.forms.low_rank.fit import Point
 from talweg.forms.low_rank.nuclear import Answer, Nuclear
 from talweg.forms.low_rank.ranked import Ranked
 from talweg.linear.lengthy import decomposed
-from talweg.linear.low_rank import LowRank, dense
+from talweg.linear.low_rank import LowRank
 from talweg.solvers.driver import Driver
 from talweg.solvers.low_rank import nuclear
 from talweg.solvers.low_rank.alternating import Alternation
@@ -133,7 +134,7 @@ def _least_rank(form: Ranked, turns: Alternation, origin: Point, driver: Driver)
 
 
 def _truncated(start: Point, most: int) -> Point:
-    left, values, right = decomposed(np.linalg.svd, dense(start.matrix), full_matrices=False)
+    left, values, right = decomposed(np.linalg.svd, as_dense(start.matrix), full_matrices=False)
     rank = min(most, int(np.count_nonzero(values > 1e-12 * values[0])))
     roots = np.sqrt(values[:rank])
     return Point(LowRank(left[:, :rank] * roots, right[:rank].T * roots), start.effects)

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from talweg.arrays import EPSILON, Array, PerEntry, spread
+from talweg.arrays import EPSILON, Array, PerEntry, as_dense, spread
 from talweg.forms.low_rank.costs import Boxed
 from talweg.forms.low_rank.fit import Fit, Point
 from talweg.linear import algebra
 from talweg.linear.lengthy import decomposed
-from talweg.linear.low_rank import LowRank, Measuring, Reader, Sampling, dense
+from talweg.linear.low_rank import LowRank, Measuring, Reader, Sampling
 from talweg.linear.maps import LinearMap, Selection
 from talweg.linear.matrices import Matrix
 from talweg.linear.operators import AlongAxis
@@ -39,7 +39,7 @@ class _Rotation(Reader):
 
     def apply(self, matrix: LowRank | Array) -> Array:
         squares = self.squares
-        return (squares.values[:, None] * squares.rotated(squares.turned(dense(matrix)))).ravel()
+        return (squares.values[:, None] * squares.rotated(squares.turned(as_dense(matrix)))).ravel()
 
     def adjoint(self, rows: Array) -> Array:
         squares = self.squares
@@ -164,7 +164,9 @@ def recognise(fit: Fit) -> Squares | None:
         if designs != (None,) or intercepts.any():
             if len(rows) * width > _MOST_ENTRIES:
                 continue
-            design = np.vstack([np.eye(width) if d is None else dense(d.matrix()) for d in designs])
+            design = np.vstack(
+                [np.eye(width) if d is None else as_dense(d.matrix()) for d in designs]
+            )
         return Squares(fit, _Layout(rows, is_transposed, roots[:, 0], scales, intercepts), design)
     return None
 

@@ -6,10 +6,10 @@ than a proximal gradient method's, and what it decomposes is still low rank plus
 
 import numpy as np
 
-from talweg.arrays import Array
+from talweg.arrays import Array, as_dense
 from talweg.forms.low_rank.fit import Point
 from talweg.forms.low_rank.nuclear import Nuclear
-from talweg.linear.low_rank import LowRank, dense, reciprocal, top_eigenvalue
+from talweg.linear.low_rank import LowRank, reciprocal, top_eigenvalue
 from talweg.solvers.low_rank.anderson import Anderson
 from talweg.solvers.low_rank.subspace import Subspace
 
@@ -44,7 +44,7 @@ class Splitting:
 
     def _factored(self, start: Point) -> Point:
         self.subspace.widen()
-        matrix = self.subspace.shrink(None, dense(start.matrix), lambda values: 1e-7 * values[0])
+        matrix = self.subspace.shrink(None, as_dense(start.matrix), lambda values: 1e-7 * values[0])
         self.subspace.spread = 1.0
         return Point(matrix, start.effects)
 
@@ -76,22 +76,22 @@ class Splitting:
         if isinstance(matrix, LowRank) and fit.reader.is_sparse:
             factors = matrix
         else:
-            matrix = dense(matrix)
+            matrix = as_dense(matrix)
             rest += matrix
         shrunk = self.subspace.shrink(factors, rest, lambda s: self.form.threshold(s, step))
         moved = (
             effects - step * self.effect_steps * (duals @ fit.effects) if len(effects) else effects
         )
         self.point = Point(shrunk, moved)
-        written = self.point if factors else Point(shrunk.dense(), moved)
+        written = self.point if factors else Point(shrunk.toarray(), moved)
         self.rows = fit.rows(written)
         self.duals = fit.dual_step(duals, 2 * self.rows - rows, step * self.loads)
         self.state = written, self.rows, self.duals
         if self.anderson is not None:
-            self._extrapolate(self.anderson, dense(matrix), duals)
+            self._extrapolate(self.anderson, as_dense(matrix), duals)
 
     def _extrapolate(self, anderson: Anderson, before: Array, duals: Array) -> None:
-        matrix, effects = dense(self.state[0].matrix), self.point.effects
+        matrix, effects = as_dense(self.state[0].matrix), self.point.effects
         change = self.step * self.roots * (self.duals - duals)
         residual = np.concatenate([(matrix - before).ravel(), change])
         image = np.concatenate([matrix.ravel(), effects, self.duals])

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from talweg.arrays import Array
+from talweg.arrays import Array, as_dense
 from talweg.linear.lengthy import decomposed
-from talweg.linear.low_rank import LowRank, dense
+from talweg.linear.low_rank import LowRank
 
 #: Squaring the singular values loses the ratio of the largest to the threshold in accuracy.
 _MOST_SPREAD = 300.0
@@ -37,7 +37,7 @@ class Subspace:
     def norm_along(self, matrix: Any) -> float:
         """The spectral norm of the part of a matrix in the basis."""
         tall = matrix if self.is_tall else matrix.T
-        part = dense(tall) if self.basis is None else tall @ self.basis
+        part = as_dense(tall) if self.basis is None else tall @ self.basis
         return float(np.sqrt(max(decomposed(np.linalg.eigvalsh, part.T @ part)[-1], 0.0)))
 
     def shrink(
@@ -53,7 +53,7 @@ class Subspace:
             return image if factors is None else image + factors.transposed().times(block)
 
         if basis is None:
-            image = (dense(rest) if factors is None else factors.dense() + rest).T
+            image = (as_dense(rest) if factors is None else factors.toarray() + rest).T
         else:
             image = image_of(basis)
             ahead = rest @ image if factors is None else rest @ image + factors.times(image)
