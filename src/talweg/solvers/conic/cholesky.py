@@ -220,7 +220,7 @@ def _iterate(program: Program, constant: float, effort: Effort) -> Proposal:
         bend = np.zeros(len(x)) if program.curvature is None else program.quadratic @ x
         (image, met), pull = limits.at(x), limits.adjoint(z, y)
         gradient, excess, miss = linear + bend + pull, image + slacks - sides, met - limits.targets
-        objective, gap = float((linear + bend / 2) @ x) + constant, slacks @ z
+        objective, gap = float((linear + bend / 2) @ x) + constant, float(slacks @ z)
         errors.append(
             max(
                 _largest(gradient) / (1 + _largest(linear, bend)),

@@ -122,7 +122,7 @@ class _Links(NamedTuple):
 def natural_units(program: Program) -> Units:
     """Units in which the data is as near to one as it can be."""
     rows, columns, values, (height, width) = program.entries
-    watch = Watch() if len(values) > _MANY_ENTRIES else lambda: None
+    watch: Callable[[], None] = Watch() if len(values) > _MANY_ENTRIES else lambda: None
     groups = width + _row_groups(program)
     objective, one = width + height, width + height + 1
     every = bent = np.arange(width)
