@@ -5,6 +5,14 @@ from claims.families import FAMILIES
 from claims.harness import trial
 
 SAMPLE = 12
+#: Models that were once answered falsely, or not at all.
+MENDED = {
+    "a level floor that becomes a ridge": ("minimize", 9048),
+    "a huge weight whose rounding hid the gap": ("signals", 501504),
+    "a fork on a bound": ("constrained", 504034),
+    "a walk whose first step underflows": ("likelihoods", 505098),
+    "a generalised lasso's false bound": ("trade_off", 285),
+}
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -12,3 +20,8 @@ def test_no_claim_is_false(family):
     verdicts = [(seed, verdict) for seed in range(SAMPLE) for verdict in trial(family, seed)]
     assert [(seed, verdict) for seed, verdict in verdicts if verdict.faults] == []
     assert sum(verdict.is_unfinished for _, verdict in verdicts) <= len(verdicts) / 4
+
+
+@pytest.mark.parametrize("case", MENDED)
+def test_a_mended_claim_stays_true(case):
+    assert [verdict.faults for verdict in trial(*MENDED[case]) if verdict.faults] == []

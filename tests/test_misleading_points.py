@@ -159,3 +159,11 @@ def test_a_fork_within_rounding_error_has_no_tangent():
     form = lower(Instance(problem._statement, {}).model)
     point = form.rows.at(np.array([0.4 + 2e-13, 0.3 + 1e-13]))
     assert judge(form, point, np.array([1e13, 0.0]), 1e-6).status == "limit"
+
+
+def test_a_speck_does_not_hide_the_other_branch_of_a_fork():
+    x = tw.Variable(2)
+    rows = [x[0] * x[1] == 0, (x[0] - 1) ** 2 <= 1]
+    form = lower(Instance(tw.Problem(x[0] - x[1], subject_to=rows)._statement, {}).model)
+    point = form.rows.at(np.array([-2e-19, 0.0]))
+    assert judge(form, point, np.array([-5e18, 0.5]), 1e-6).status == "limit"

@@ -215,10 +215,14 @@ class Judge:
         held = np.bincount(columns, weights * row_errors[rows], width)
         grip = np.bincount(columns, weights * abs(values), width) + abs(dual.prices)
         errors = np.maximum(errors, np.where(grip > 0, held / grip, 0.0))
-        total = ROUNDING * abs(form.constant) + abs(form.linear) @ errors
+        at_kink = (abs(x) <= errors) & (np.arange(width) >= form.unknowns)
+        costs = abs(form.linear) * errors
+        total = ROUNDING * abs(form.constant) + costs[~at_kink].sum()
         if self.curvature is not None:
             total += (abs(x) + errors / 2) @ (self.quadratic_sizes @ errors)
-        return float(total)
+        # Under a huge weight, the error of terms at their kinks would hide all the others.
+        others = self.objective(x) - form.linear[at_kink] @ x[at_kink]
+        return float(total + costs[at_kink].sum() if abs(others) <= total else total)
 
     def refutation(self, duals: Array, near: Array | None = None) -> Dual | None:
         """Farkas's proof that no point is feasible, if `duals` give one: 0 >= bound > 0.

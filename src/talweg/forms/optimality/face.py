@@ -188,7 +188,9 @@ class Face:
         So does that of (x - a) * (y - b) == 0 within rounding error of its fork.
         """
         x, form = self.x, self.form
-        beside = np.clip(x * (1 + 1e-8 * (2 + np.sin(np.arange(len(x))))), form.lower, form.upper)
+        step = 1e-8 * x * (2 + np.sin(np.arange(len(x))))
+        step[(x + step < form.lower) | (x + step > form.upper)] *= -1
+        beside = np.clip(x + step, form.lower, form.upper)
         point, step = form.rows.at(beside), beside - x
         blind = abs(point.tangent(step)[1:] - self.jacobian @ step) > self.steepness @ abs(step)
         if blind.any():

@@ -7,6 +7,7 @@ import numpy as np
 from talweg.arrays import Array
 from talweg.forms.optimality.asymptotes import has_merged, is_out_of_range, is_saturated, tails
 from talweg.forms.optimality.curvature import Curvature, curvature_on, scatter
+from talweg.forms.optimality.face import Face
 from talweg.forms.optimality.terrain import Probe, Terrain
 from talweg.forms.optimality.valley import follow
 from talweg.forms.optimality.walks import Walk, Walker
@@ -125,7 +126,31 @@ class Search:
             found = self._among(self._evened(flats, [walk.rise for walk in walks]))
         for walk in [] if self.small else walks[:2] + walks[2:][-2:]:
             found = found or self._dissenting(walk)
-        return found or self._along_valleys(walks)
+        return found or self._along_valleys(walks) or self._past_ridges(walks)
+
+    def _past_ridges(self, walks: list[Walk]) -> Probe | None:
+        """A floor that is level to rounding error may have become a ridge before it rises."""
+        if not (self.small and self.walker.smooth):
+            return None
+        for walk in [each for each in walks if 0 < each.level < np.inf][:_MOST_VALLEYS]:
+            length = min(walk.level, walk.rise)
+            for share in () if walk.rise == np.inf else (1.0, -1.0, 0.25, -0.25):
+                probe = self.terrain.at(share * length * walk.direction)
+                if probe is not None and not probe.higher and (found := self._off_ridge(probe)):
+                    return found
+        return None
+
+    def _off_ridge(self, probe: Probe) -> Probe | None:
+        expired = self.terrain.expired
+        face = Face(self.face.form, probe.point, self.face.weights[1:], self.face.tol, None)
+        if not face.defined:
+            return None
+        curvature = curvature_on(face, face.tangent, face.held, expired)
+        if curvature.negative is None:
+            return None
+        lower = Walker(Terrain(face, expired), curvature, True).both_ways(curvature.negative).lower
+        found = lower and self.terrain.at(0 * face.x, lower.point.x)
+        return found if found and found.lower else None
 
     def _dissenting(self, walk: Walk) -> Probe | None:
         """In a mixture, many coordinates that rise can hide one that falls. Its slope shows."""

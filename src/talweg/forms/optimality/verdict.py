@@ -204,9 +204,16 @@ def _swept(face: Face) -> Evaluation | None:
     pulls = abs(face.slope) + abs(face.weights[1:]) @ face.steepness + face.diagonal * sizes
     specks = (sizes > 0) & (pulls > 0) & (pulls * sizes < 1e-3 * face.noise)
     specks &= (face.form.lower <= 0) & (face.form.upper >= 0)
-    if not (specks.any() and (face.steepness @ (sizes * specks) > 1e-3 * face.row_sizes).any()):
+    if not specks.any():
+        return None
+    is_made_up = (face.steepness @ (sizes * specks) > 1e-3 * face.row_sizes).any()
+    empty = (face.row_sizes == 0) & (face.weights[1:] != 0)
+    if not (is_made_up or empty.any()):
         return None
     point = face.form.rows.at(face.x * ~specks)
+    # In x * y at y == 0, a speck of x makes up the gradient alone.
+    if not (is_made_up or (abs(face.row_jacobian(point)).sum(axis=1) == 0)[empty].any()):
+        return None
     is_level = abs(point.value[0] - face.point.value[0]) <= face.noise
     return point if is_level and violation(face.form, point) <= 1e-12 else None
 

@@ -49,6 +49,7 @@ class Walker:
     def walk(self, direction: Array) -> Walk:
         """Go out until the objective clearly rises or falls, following the valley's floor."""
         length, last, own = self.extent(direction)
+        length = length or 5e-324  # One that has underflowed would never grow.
         level, rise, bent = 0.0, np.inf, False
         while length <= last:
             undefined = self.terrain.undefined
