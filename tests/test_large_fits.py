@@ -3,11 +3,16 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
 import talweg as tw
 from talweg.estimators import Lasso, LinearRegression, Ridge
+from talweg.functions.losses import Softplus
+from talweg.functions.weighted import Loss
 from talweg.linear.matrices import Dense, Sparse
+from talweg.linear.preconditioner import Preconditioner
+from talweg.solvers.look_ahead import LookAhead
 
 
 def design(kind, rng):
@@ -95,6 +100,67 @@ def test_a_multinomial_fit_is_stationary(kind):
     gradient = (dense(A) - dense(A).mean(axis=0)).T @ slopes + result[W]
     assert (gradient**2).sum() / 2 <= 2e-6 * result.objective
     assert abs(slopes.mean(axis=0)).max() < 1e-5
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@pytest.mark.parametrize("name", LOSSES)
+def test_a_fit_that_reads_its_rows_once_a_step_is_stationary(name, kind):
+    rng = np.random.default_rng(0)
+    A = (rng.standard_normal((10_003, 200)) + 1).astype(kind)
+    y, weights = signal(A, rng) + rng.standard_normal(len(A)), rng.integers(0, 3, len(A))
+    x, c, (loss, derivatives) = tw.Variable(200), tw.Variable(), LOSSES[name]
+    result = tw.Problem(minimize=weights @ loss(A @ x + c, y) + 50 * tw.sum_squares(x)).solve()
+    assert result.status == "optimal"
+    slopes = weights * derivatives(A @ result[x] + result[c], y)[0]
+    gradient = slopes @ (A - weights @ A / weights.sum()) + 100 * result[x]
+    assert gradient @ gradient / 200 <= 2e-6 * abs(result.objective)
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 8])
+def test_looking_ahead_counts_every_row_once(count):
+    rng = np.random.default_rng(count)
+    A, step = rng.standard_normal((count, 3)), rng.standard_normal(4)
+    u, weights, scale, target = rng.random((4, count))
+    ahead = LookAhead(A, 0.5, Loss(Softplus(), weights, scale, 0.0, target))(u, step)
+    rows = scale[:, None] * np.c_[A, np.full(count, 0.5)]
+    assert np.allclose(ahead.change, rows @ step)
+    assert np.allclose(ahead.gradient, weights * (expit(u + rows @ step) - target) @ rows)
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e-12, 1e12])
+@pytest.mark.parametrize("intercept_ridge", [0.0, 1.0])
+def test_a_squared_hinge_on_wide_sparse_rows_has_a_true_bound(intercept_ridge, unit):
+    rng = np.random.default_rng(0)
+    A = sp.random_array((1500, 2000), density=0.04, format="csr", rng=rng) / 5
+    signs, weights = np.sign(rng.standard_normal(1500) + 0.5), rng.integers(0, 3, 1500)
+    x, c = tw.Variable(2000), tw.Variable()
+    losses = tw.pos(1 - signs * ((A * unit) @ x + c)) ** 2
+    ridge = unit**2 * tw.sum_squares(x) + intercept_ridge * c**2
+    result = tw.Problem(minimize=weights @ losses + ridge).solve()
+    assert result.status == "optimal"
+
+    rows, ridges = signs[:, None] * np.c_[A.toarray(), np.ones(1500)], np.ones(2001)
+    ridges[-1] = intercept_ridge
+
+    def objective(z):
+        short = (1 - rows @ z).clip(0)
+        return weights @ short**2 + ridges @ z**2, 2 * (ridges * z - weights * short @ rows)
+
+    start = np.r_[unit * result[x], result[c]]
+    options = {"ftol": 0, "gtol": 0, "maxiter": 20}
+    lowest = minimize(objective, start, jac=True, method="L-BFGS-B", options=options).fun
+    assert result.certificate.bound <= lowest * (1 + 1e-12)
+    assert objective(start)[0] <= lowest * (1 + 1e-6)
+
+
+def test_sampled_noise_is_dropped_but_one_repeated_column_is_not():
+    rng = np.random.default_rng(0)
+    A, ridge = rng.standard_normal((20_000, 50)), np.full((50, 1), 1e-3)
+    for slight in 1.0, 1e-2:
+        A[:, 1] = (1 - slight) * A[:, 0] + slight * A[:, 1]
+        inverse = Preconditioner(Dense(A), 0.0, ridge).factored(1.0, 1500, np.zeros(50))
+        values = np.linalg.eigvals([inverse(column) for column in A.T @ A]).real
+        assert values.max() / values.min() < (1.5 if slight == 1 else 2.5)
 
 
 @pytest.mark.parametrize("partly", [False, True])

@@ -96,21 +96,22 @@ class Preconditioner:
 
     def diagonal(self, weights: Any) -> Inverse:
         by_row, shares = self._by_row(weights)
+        ridge = self.ridge[: self.data.shape[1]]
+        is_wide = isinstance(self.data, Dense) and ridge.all() and len(by_row) < 2 * len(ridge)
         if isinstance(self.data, Sparse):
             centre, squares = self.data.moments(by_row, bool(self.level))
             # A ridge's equal eigenvalues are worth keeping together, and wide data has many.
             squares *= min(max(len(by_row) / len(centre) / 10, 0.2), 1.0)
         else:
-            chosen, some = self._sample(by_row, _ROWS_FOR_LENGTHS)
+            chosen, some = self._sample(by_row, _ROWS_FOR_LENGTHS // (8 if is_wide else 1))
             part = self.data if chosen is None else self.data.take_rows(chosen)
             centre, squares = part.moments(some, bool(self.level))
-            if is_constant(centre, squares, by_row.sum()).any():
+            if not is_wide and is_constant(centre, squares, by_row.sum()).any():
                 centre, squares = self.data.moments(by_row, bool(self.level))
             elif self.level:
                 centre = self.data.means(by_row)
         squares[is_constant(centre, squares, by_row.sum())] = 0.0
-        ridge = self.ridge[: len(centre)]
-        if isinstance(self.data, Dense) and ridge.all() and len(by_row) < 2 * len(centre):
+        if is_wide:
             # Any other scaling leaves the span of the rows, and only the ridge would bring it back.
             squares = ridge[:, 0] * np.mean(squares / ridge[:, 0])
         curvatures = squares[:, None] * shares + ridge

@@ -1,8 +1,8 @@
 """Preconditioned L-BFGS, for a large fit without kinks or bounds.
 
-A step takes two passes over the data, and its line search none. Newton's method would take a Gram
-matrix, which pays only when the steps are slow; so one is formed, as a preconditioner, once they
-have cost about as much.
+A step takes one or two passes over the data, and its line search none. Newton's method would take
+a Gram matrix, which pays only when the steps are slow; so one is formed, as a preconditioner, once
+they have cost about as much.
 """
 
 import math
@@ -19,6 +19,7 @@ from talweg.linear.matrices import Dense
 from talweg.linear.outputs import Coupled, diagonal_of
 from talweg.linear.preconditioner import Inverse, Preconditioner
 from talweg.solvers.driver import Driver
+from talweg.solvers.look_ahead import LookAhead
 
 _MOST_PAIRS, _MOST_STEPS = 60, 3000
 #: The steps that are still needed after a new Gram matrix, typically.
@@ -49,7 +50,9 @@ class Descent:
         self.form, self.loss, self.table, self.driver = form, form.loss, table, driver
         self.unit_ridge = table.ridge
         count, width, size = *table.data.shape, table.ridge.size
-        self.step_cost = 2 * table.pass_cost() + 10 * (form.design.count + 2 * size) + 1e5
+        self.look_ahead = LookAhead.of(table, form.loss)
+        passes = 1.3 if self.look_ahead else 2
+        self.step_cost = passes * table.pass_cost() + 10 * (form.design.count + 2 * size) + 1e5
         #: The rows of the next Gram matrix.
         self.rows = (
             count if not isinstance(table.data, Dense) else min(max(25 * width, 1500), count)
@@ -110,7 +113,8 @@ class Descent:
         is_cheap = self.table.factor_cost(self.rows) < 2 * self.step_cost
         if not (self.factors or (is_cheap and self._factor(x, u, curvatures))):
             self.inverse = self.table.diagonal(self._weights(u, curvatures))
-        measured_at = objective
+        # The best multiple of a direction changes slowly, and a look ahead should end near it.
+        measured_at, reach = objective, 1.0
         if isinstance(curvatures, Coupled):  # Newton's method would see how the classes interact.
             rival_cost = min(rival_cost, 0.3 * len(u) / curvatures.outputs * len(x) ** 2)
         for steps in range(_MOST_STEPS):
@@ -132,12 +136,17 @@ class Descent:
                 break
             if self._is_worth_factoring(left, abs(objective)) and self._factor(x, u, curvatures):
                 direction = self._direction(gradient)
-                slope = float(gradient @ direction)
+                slope, reach = float(gradient @ direction), 1.0
             elif not self.factors and self.age > 5 and 0 < 2 * objective < measured_at:
                 # A loss that has fallen so far has lost much of its curvature too.
                 self.inverse = self.table.diagonal(self._weights(u, curvatures))
                 measured_at, self.age = objective, 0
-            change = loss.scale * design.apply(direction)
+                self._rescale()
+                while len(self.pairs) > 2 and np.any(loss.function.recedes):
+                    self.pairs.popleft()  # It remembers curvature that has faded from every row.
+            direction, slope = reach * direction, reach * slope
+            ahead, earlier = self.look_ahead and self.look_ahead(u, direction), slopes
+            change = ahead.change if ahead else loss.scale * design.apply(direction)
             found = self._line_search(x, direction, u, change, slope, curvatures)
             if found is None:
                 break
@@ -145,11 +154,15 @@ class Descent:
             if self.may_recede and u.min() < _SATURATED:
                 return None  # Newton's steps show whether there is a minimiser.
             step = length * direction
-            x, previous = x + step, gradient
-            gradient = design.adjoint(loss.dual(slopes)) + ridge * x
+            end, x, previous = x + direction, x + step, gradient
+            if ahead and ahead.is_straight(loss, earlier, length, slopes):
+                gradient = gradient + length * (ahead.gradient + ridge * end - gradient)
+            else:
+                gradient = design.adjoint(loss.dual(slopes)) + ridge * x
             self._remember(step, gradient - previous)
             self.falls.append(-slope * length / 2)
             self.age += 1
+            reach = min(max(reach * length, 1.0), 5.0) if len(self.falls) > 1 else 1.0
             if self.falls[-1] > 0.01 * abs(objective):
                 objective = self._objective(x, u)
             else:
@@ -200,7 +213,13 @@ class Descent:
         curvature = float(step @ turn)
         if curvature > 0:
             self.pairs.append((step, turn, curvature))
-        if curvature > 0 and (len(self.falls) < 3 or len(self.falls) % 4 == 0):
+        if len(self.falls) < 3 or len(self.falls) % 4 == 0:
+            self._rescale()
+
+    def _rescale(self) -> None:
+        """Match the preconditioner to the curvature that the last step met."""
+        if self.pairs:
+            _, turn, curvature = self.pairs[-1]
             self.scaling = curvature / float(turn @ self.inverse(turn))
 
     def _direction(self, gradient: Array) -> Array:
