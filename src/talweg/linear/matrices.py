@@ -413,5 +413,8 @@ def side_by_side(blocks: list[Matrix]) -> Matrix:
     parts = [block.matrix() for block in blocks]
     area = blocks[0].shape[0] * sum(block.shape[1] for block in blocks)
     if sum(block.stored_size() for block in blocks) < area / 2:
-        return Sparse(sp.hstack([sp.csc_array(part) for part in parts], format="csc"))
+        largest = max(blocks, key=lambda block: block.stored_size())
+        by_row = isinstance(largest, Sparse) and not largest.by_column
+        kind = sp.csr_array if by_row else sp.csc_array
+        return Sparse(sp.hstack([kind(part) for part in parts]))
     return Dense(np.hstack([block.rows(slice(None)) for block in blocks]))

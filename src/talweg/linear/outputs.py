@@ -152,6 +152,8 @@ class PerOutput(Matrix):
     def moments(self, weights: Any, centred: bool) -> tuple[Array, Array]:
         if centred:
             return self.written_out.moments(weights, centred)
+        if isinstance(weights, float):
+            return np.zeros(self.shape[1]), self.data.moments(weights, centred)[1][self.column]
         return np.zeros(self.shape[1]), self._squared.adjoint(
             spread(own_weights(weights), self.shape[0])
         )
