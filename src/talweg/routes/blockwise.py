@@ -35,6 +35,7 @@ from talweg.solvers.driver import Driver
 T = TypeVar("T")
 
 NAME = BY_BLOCKS
+_OUTWEIGHED = "Its linear term may outweigh the loss, and so make it unbounded."
 
 
 def plan(model: Model, datasets: list[Dataset]) -> Plan:
@@ -173,7 +174,10 @@ class SmoothBlocks(WorkingSet, _Passes):
     def path(self, strengths: Strength, start: Array | None, driver: Driver) -> Iterator[Outcome]:
         start = None if start is None else self.lowered.from_model(start)
         for point in self.passes(lambda: self.solver(driver).solve(strengths, start)):
-            yield unless_conflicting(self.outcome(point, driver), self, driver)
+            outcome = self.outcome(point, driver)
+            if outcome.status == Status.FAILED and self.blocks.penalty.linear.any():
+                outcome = outcome._replace(message=f"{outcome.message} {_OUTWEIGHED}")
+            yield unless_conflicting(outcome, self, driver)
 
 
 class KinkedBlocks(Plan, _Passes):

@@ -8,6 +8,7 @@ Where more rows are tied at their kinks than a round can hold, as with counts or
 duals of all of them follow one clipped linear rule. That is the form of the shortest dual vector.
 """
 
+import operator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -62,7 +63,7 @@ def improving_ray(form: BlockPiecewise, x: Array) -> Array | None:
         return None
     ray /= abs(ray).max()
     rise = Rise(ray)
-    slope, size = form.sweep(rise, np.add) + rise(
+    slope, size = form.sweep(rise, operator.add) + rise(
         0, KinkedRows(rest.rows, rest.offset, rest.low, rest.high)
     )
     kinks = penalty.l1 @ abs(ray)
