@@ -106,27 +106,27 @@ def sweep_down(columns: Array, residual: Array, terms: Array, x: Array, halvings
     """From zero, sweep once at each halving of the L1 weights, then a few times at their own.
 
     The loss is |residual - x @ columns|**2 / 2.
-    Unlike `sweep` it reads only a plain array, and so compiles several times faster.
+    Unlike `sweep` it knows only a plain array and no bounds, so a first fit compiles little more.
     """
+    factor = 2.0**halvings
     for turn in range(halvings + 4):
-        factor, in_use = 1 << max(halvings - turn, 0), halvings < turn < halvings + 3
         for j in range(uint64(len(x))):
-            if in_use and x[j] == 0.0:
+            if halvings < turn < halvings + 3 and x[j] == 0.0:
                 continue
-            pull = 0.0
+            pull = square = 0.0
             for i in range(uint64(len(residual))):
                 pull += columns[j, i] * residual[i]
-            if x[j] == 0.0 and abs(pull) <= factor * terms[0, j]:
-                continue
-            square = 0.0
-            for i in range(uint64(len(residual))):
                 square += columns[j, i] * columns[j, i]
             pull += square * x[j]
-            l1, curvature = factor * terms[0, j], square + terms[1, j]
-            target = _best(x[j], pull, curvature, l1, terms[2, j], terms[3, j])
-            for i in range(uint64(len(residual))):
-                residual[i] -= (target - x[j]) * columns[j, i]
-            x[j] = target
+            excess, change = abs(pull) - factor * terms[0, j], -x[j]
+            if excess > 0.0:
+                change += math.copysign(excess, pull) / (square + terms[1, j])
+            if change != 0.0:
+                x[j] += change
+                for i in range(uint64(len(residual))):
+                    residual[i] -= change * columns[j, i]
+        if turn < halvings:
+            factor /= 2
 
 
 @kernel
