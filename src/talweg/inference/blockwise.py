@@ -158,7 +158,7 @@ class BlockFit(Fit):
             for summand in Spelling(analysis, root, 1.0, analysis.run({})).summands:
                 node, factor = summand.node, summand.factor * np.mean(summand.weights)
                 while isinstance(node, Combination) and len(node.args) == 1:
-                    node, factor = node.args[0], factor * node.coefficients[0]
+                    factor, node = factor * node.coefficients[0], node.args[0]
                 factors.append(-factor if _is_density(node) else np.nan)
         # The first rows cannot vouch for the weights of the rest.
         roots = [formula.root for each in way.datasets for formula in each.total.formulas]
