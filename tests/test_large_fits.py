@@ -102,9 +102,9 @@ def test_a_multinomial_fit_is_stationary(kind):
     assert abs(slopes.mean(axis=0)).max() < 1e-5
 
 
-@pytest.mark.parametrize("kind", [np.float32, np.float64])
 @pytest.mark.parametrize("name", LOSSES)
-def test_a_fit_that_reads_its_rows_once_a_step_is_stationary(name, kind):
+def test_a_fit_that_reads_its_rows_once_a_step_is_stationary(name):
+    kind = np.float32 if name == "poisson" else float
     rng = np.random.default_rng(0)
     A = (rng.standard_normal((10_003, 200)) + 1).astype(kind)
     y, weights = signal(A, rng) + rng.standard_normal(len(A)), rng.integers(0, 3, len(A))

@@ -137,11 +137,16 @@ class Survey:
             slope += self.multipliers[index] @ self.part.equalities.matrix
         wanted = -slope[chosen]
         slopes = self.slopes[index]
+        is_direct = design.is_large and design.count > design.width and not equations.is_iterative
         for solver in equations.refinements():
             step = solver.solve(None, wanted - design.adjoint(loss.dual(slopes)))
             change = loss.scale * design.apply(step)
-            slopes += curvatures * change
+            moved = curvatures * change
+            slopes += moved
             drift += change
+            # The solve's error is in proportion to its step, and may be under rounding already.
+            if is_direct and moved @ moved < (slopes @ slopes) * (10 * equations.condition) ** -4.0:
+                break
         return drift
 
     @property

@@ -72,7 +72,7 @@ class Preconditioner:
         (count, width), outputs = self.data.shape, self.ridge.shape[1]
         if outputs * width**2 > _MOST_FACTORED:
             return np.inf
-        each = width * (2 + width * (0.012 if self.single else 0.024))
+        each = 60 + width * (2 + width * (0.012 if self.single else 0.024))
         if isinstance(self.data, Sparse):
             each = min(each, self.data.gram_work() / count * 2 + 20)
         return rows * each + outputs * width**2 * (8 + 0.01 * width) + 1e5
@@ -126,8 +126,8 @@ class Preconditioner:
         flat = is_constant(centre, gram.diagonal(), by_row.sum())
         gram[flat] = gram[:, flat] = 0.0
         if flat.any() and rows < len(by_row):  # The sample may have missed a rare column.
-            chosen = self.data.select(flat.nonzero()[0])
-            gram[flat, flat] = chosen.moments(by_row, bool(self.level))[1]
+            rare = self.data.select(flat.nonzero()[0])
+            gram[flat, flat] = rare.moments(by_row, bool(self.level))[1]
             flat = is_constant(centre, gram.diagonal(), by_row.sum())
         is_diagonal = rows < len(by_row) / 2 and _is_noise(gram, some)
         if is_diagonal:

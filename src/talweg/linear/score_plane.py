@@ -33,10 +33,10 @@ def correction(
     values, vectors = np.linalg.eigh(mean)
     is_kept = values > _NEGLIGIBLE * values[-1]
     whiten = vectors[:, is_kept] / np.sqrt(values[is_kept])
-    basis, scores, size = basis @ whiten, Dense(scores @ whiten), whiten.shape[1]
+    basis, design, size = basis @ whiten, Dense(scores @ whiten), whiten.shape[1]
     old = block_diag(*(whiten.T @ each @ whiten for each in assumed))
     output, column = np.divmod(np.arange(outputs * size), size)
-    new = PerOutput(scores, outputs, column, output).gram(weights) + _KEPT * old
+    new = PerOutput(design, outputs, column, output).gram(weights) + _KEPT * old
     new += np.kron(np.eye(outputs), basis.T @ (ridge[:, None] * basis))
     if isinstance(weights, Coupled):  # A shift of all the classes is removed later.
         new += np.kron(np.full((outputs, outputs), 1 / outputs), np.eye(size))
