@@ -39,6 +39,8 @@ def sample(count=90, width=6):
 
 def reference(name, options, *data):
     """scikit-learn's fit, run to convergence."""
+    if options == {"penalty": None}:  # Gone from scikit-learn 1.10.
+        options = {"C": np.inf}
     theirs = namesake(name)(**options)
     tight = {"tol": 1e-11, "max_iter": 100_000}
     if name != "LinearRegression":
@@ -67,7 +69,11 @@ def test_scikit_learns_checks(name):
 @pytest.mark.parametrize("name", NAMESAKES)
 def test_arguments_and_defaults_are_scikit_learns(name):
     ours, theirs = getattr(estimators, name), namesake(name)
-    assert theirs().get_params().items() <= ours().get_params().items()
+    mine, other = ours().get_params(), theirs().get_params()
+    assert other.keys() <= mine.keys()
+    # Releases of scikit-learn differ in what they deprecate, and in their default solver.
+    settled = {key for key in other if other[key] != "deprecated" and key != "solver"}
+    assert {key: mine[key] for key in settled} == {key: other[key] for key in settled}
     for method in "__init__", "fit":
         mine, other = (
             [p.name for p in parameters.values() if p.kind == p.POSITIONAL_OR_KEYWORD]
@@ -228,3 +234,19 @@ def test_only_the_estimators_need_scikit_learn():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.strip() == "optimal"
     assert "talweg[sklearn]" in done.stderr
+
+
+def test_the_arguments_of_scikit_learn_1_10():
+    X, responses, _ = sample()
+    by_alpha = estimators.LogisticRegression(alpha=4.0).fit(X, responses["binary"])
+    assert_same_model(
+        by_alpha, reference("LogisticRegression", {"C": 0.25}, X, responses["binary"])
+    )
+    with pytest.raises(ValueError, match="not both"):
+        estimators.LogisticRegression(alpha=4.0, C=2.0).fit(X, responses["binary"])
+
+    y = responses["counts"]
+    net = estimators.PoissonRegressor(alpha=0.4, l1_ratio=0.5).fit(X, y)
+    slopes, used = X.T @ (y - net.predict(X)) / len(y) - 0.2 * net.coef_, net.coef_ != 0
+    np.testing.assert_allclose(slopes[used], 0.2 * np.sign(net.coef_[used]), atol=1e-7)
+    assert 0 < abs(slopes[~used]).max() <= 0.2

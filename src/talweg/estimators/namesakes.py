@@ -34,17 +34,22 @@ class QuantileRegressor(LinearRegressor, Penalised):
 
 @arguments
 class PoissonRegressor(LinearRegressor, Penalised):
-    """Minimise half the mean Poisson deviance + alpha |w|^2 / 2, under a logarithmic link."""
+    """Minimise half the mean Poisson deviance + alpha times an elastic net, under a log link."""
 
     _: KW_ONLY
     alpha: float = 1.0
+    l1_ratio: float = 0.0
     solver: str = "lbfgs"
     max_iter: int = 100
     tol: float = 1e-4
     warm_start: bool = False
     verbose: int = 0
 
-    _fixed: ClassVar = {"loss": "poisson", "penalty": "l2"}
+    _fixed: ClassVar = {"loss": "poisson", "penalty": "elasticnet"}
+
+    def _store(self, found: Fit) -> None:
+        super()._store(found)
+        self.solver_ = found.method
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The share of the deviance that is explained."""
@@ -80,11 +85,12 @@ class LogisticRegression(_Margins):
     """Minimise C times the log loss + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
 
     More than two classes make it multinomial. As in scikit-learn, `solver="liblinear"` penalises
-    the intercept too, and a `penalty` overrides `l1_ratio`.
+    the intercept too, and a `penalty` overrides `l1_ratio`. Give `C` or `alpha`, which is 1 / C.
     """
 
     penalty: str | None = "deprecated"
     _: KW_ONLY
+    alpha: float = 1.0
     l1_ratio: float | None = 0.0
     dual: bool = False
     solver: str = "lbfgs"
@@ -99,13 +105,20 @@ class LogisticRegression(_Margins):
         if self.penalty not in ("deprecated", None, "l1", "l2", "elasticnet"):
             raise ModelError(f"There is no penalty {self.penalty!r} here. Use `Classifier`.")
         if self.penalty == "deprecated":
-            settings["penalty"] = "none" if self.C == math.inf else "elasticnet"
+            settings["penalty"] = "none" if self.C == math.inf or not self.alpha else "elasticnet"
         if self.solver == "liblinear" and self.fit_intercept:
             settings["intercept_scaling"] = self.intercept_scaling
         return settings
 
+    def _alpha(self, data: Data) -> float:
+        check_number(self.alpha, "alpha")
+        if self.alpha != 1 and self.C != 1:
+            raise ModelError("Give `C` or `alpha`, not both: each is one over the other.")
+        return self.alpha * super()._alpha(data)
+
     def _store(self, found: Fit) -> None:
         super()._store(found)
+        self.solver_ = found.method
         self.n_iter_: Any = np.array([self.n_iter_], np.int32)
 
 
