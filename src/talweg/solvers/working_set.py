@@ -28,6 +28,8 @@ from talweg.solvers.proximal_newton import Known, ProximalNewton
 _FINEST = 1e-30
 #: Designs with fewer entries are solved to `_EXACT`, whatever the tolerance: it costs little.
 _SMALL, _EXACT = 2e4, 1e-21
+#: So are those whose Hessian takes fewer multiplications than this: it costs one more step.
+_NARROW_SUM = 4e6
 #: Multiplications that take as long as Python needs for an iteration.
 _OVERHEAD = 2e6
 #: While many features are still joining, a solve only cuts its first sweep's progress by this.
@@ -67,7 +69,8 @@ class WorkingSet:
         design, penalty = form.design, form.penalty
         self.newton = ProximalNewton(form, driver)
         self.pass_size = design.stored_size()
-        self.exact = self.pass_size < _SMALL
+        is_narrow_sum = design.count * design.width**2 < _NARROW_SUM and not form.loss.is_quadratic
+        self.exact = self.pass_size < _SMALL or is_narrow_sum
         self.tried_gram = self.exact or not form.loss.is_quadratic
 
         # Features that zero cannot hold, for want of a kink or a bound there, never leave.
