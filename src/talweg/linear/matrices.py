@@ -168,6 +168,20 @@ class Dense(Matrix):
             x = padded
         return _product(x, self.array.T)
 
+    def apply_to_columns(self, columns: Array) -> Array:
+        array, outputs = self.array, columns.shape[-1]
+        is_plain = self.columns is None and array.dtype == np.float64 and array.flags.c_contiguous
+        if not (is_plain and columns.ndim == 2 and outputs > 3 and columns.size):
+            return super().apply_to_columns(columns)
+        # Formed as a batch, a product with so many columns would be slow to transpose.
+        product, thin = np.empty((len(array), outputs)), _THIN_PRODUCT // columns.size
+
+        def fill(block: slice) -> None:
+            np.dot(array[block], columns, out=product[block])
+
+        over_blocks(fill, len(array), array.size * (1 + outputs / 8), thin if thin >= 100 else None)
+        return product
+
     def adjoint(self, y: Array) -> Array:
         if self._is_slim:
             return self._over_rows(lambda block: np.dot(y[..., block], self.rows(block)))

@@ -126,7 +126,8 @@ class Descent:
             gap = float(gradient @ (variances * gradient)) / 2
             excess = max(2 * gap, -1e4 * slope) / (tol * abs(objective) or 1.0)
             rate = self._rate(-slope / 2)
-            if rate < 0.05 and excess * rate < 0.3:
+            is_proved = gap < 0.1 * tol * abs(objective) and rate < 0.5 and excess * rate < 1
+            if is_proved or (rate < 0.05 and excess * rate < 0.3):
                 return x + direction  # The certificate will make this step's passes.
             if excess <= 1:
                 break
