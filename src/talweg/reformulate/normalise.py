@@ -9,7 +9,14 @@ import numpy as np
 from talweg.arrays import Array, Shape
 from talweg.errors import ModelError
 from talweg.expressions import data
-from talweg.expressions.expression import BLOCKS, BORROWED, PARAMETER, VARIABLE, Expression, in_order
+from talweg.expressions.expression import (
+    BLOCKS,
+    BORROWED,
+    PARAMETER,
+    VARIABLE,
+    Expression,
+    in_order,
+)
 from talweg.expressions.leaves import Constant, Parameter, Symbol, Variable
 from talweg.expressions.nodes import Apply, Combination, Concatenation, Mapped, MatMul, linear_map
 from talweg.functions.elementary import Divide, Times
