@@ -32,6 +32,13 @@ def test_powers_are_optimal_in_any_units(name, unit, factor):
     assert result.objective / factor == pytest.approx(least, rel=1e-6, abs=1e-50)
 
 
+@pytest.mark.parametrize("size", [tw.sum, tw.sum_squares])
+def test_a_limit_that_is_only_a_safeguard_does_not_size_the_cones(size):
+    z = tw.Variable(3) / 2e7
+    result = tw.Problem(minimize=tw.sum(z**4) - COST @ z, subject_to=[size(z) <= 1e20]).solve()
+    assert (result.status, result.objective) == ("optimal", pytest.approx(QUARTIC))
+
+
 @pytest.mark.parametrize("outer", [tw.square, tw.pos])
 def test_a_cone_constant_that_is_far_too_large_proves_nothing(outer):
     x = tw.Variable(3)

@@ -11,7 +11,7 @@ from talweg.functions.base import Sign
 from talweg.functions.losses import Square
 from talweg.linear.matrices import Dense
 from talweg.reformulate import affine, conic
-from talweg.reformulate.conic.centring import moved_origin
+from talweg.reformulate.conic.centring import Centring, moved_origin
 from talweg.reformulate.curvature import Convexity, coefficient_signs, revised
 from talweg.reformulate.model import Declined, Model
 from talweg.reformulate.split.recognition import large_image
@@ -94,20 +94,24 @@ class ConeProgram(Plan):
         centring = lowered.centring
         answer = solve(lowered.form, driver)
         # Cones fitted to a point that has run off would only hide that there is no minimiser.
-        retry = lowered.guessed and _is_unproved(answer) and not answer.fading
-        if retry and not driver.limit_reached():
-            near = self._central_point(driver) if answer.x is None else answer.x
-            if answer.x is None and near is not None and centring is not None:
-                near = centring.from_user(near)
-            if near is not None:
-                again = solve(conic.lower(self.model, near, centring).form, driver)
+        for loose in (False, True) if lowered.guessed and not answer.fading else ():
+            if not _is_unproved(answer) or driver.limit_reached():
+                break
+            near = None if loose else self._rough_point(answer, centring, driver)
+            if near is not None or (loose and (self.model.conditions or self.model.box)):
+                again = solve(conic.lower(self.model, near, centring, loose).form, driver)
                 if not _is_unproved(again) or again.gap < answer.gap:
                     answer = again
         return answer
 
-    def _central_point(self, driver: Driver) -> Array | None:
-        """The shortest point that satisfies the linear constraints, as a hint of their scale."""
-        return solve(conic.lower(shortest_point(self.model)).form, driver.inner()).x
+    def _rough_point(
+        self, answer: ConicAnswer, centring: Centring | None, driver: Driver
+    ) -> Array | None:
+        """The answer's, or else the shortest that meets the linear constraints, for its scale."""
+        if answer.x is not None:
+            return answer.x
+        x = solve(conic.lower(shortest_point(self.model)).form, driver.inner()).x
+        return x if x is None or centring is None else centring.from_user(x)
 
     def _outcome(self, lowered: conic.Lowered, answer: ConicAnswer) -> Outcome:
         model = self.model

@@ -82,8 +82,13 @@ def centred(model: Model, plain: Lowered) -> Lowered:
     return plain if centring is None else lower(model, centring=centring)
 
 
-def lower(model: Model, near: Array | None = None, centring: Centring | None = None) -> Lowered:
-    """`near` is a rough solution of the form, from which to take the cones' constants."""
+def lower(
+    model: Model, near: Array | None = None, centring: Centring | None = None, loose: bool = False
+) -> Lowered:
+    """`near` is a rough solution of the form, from which to take the cones' constants.
+
+    With `loose`, none is taken from a limit that the origin meets, which may be a mere safeguard.
+    """
     convexity = model.remember(check)
     model, flattener = convexity.model, Flattener(convexity)
     false_rows: dict[int, float] = {}
@@ -114,8 +119,11 @@ def lower(model: Model, near: Array | None = None, centring: Centring | None = N
     for stage in stages:
         program.define(stage.columns, stage.value)
         program.zero.append(stage.equation)
-    constraints = [equal, below, *program.zero]
-    magnitudes = Magnitudes(constraints, objective, batches, limits, flattener.width, near)
+    constraints, hints = [equal, below, *program.zero], limits
+    if loose:
+        constraints[1] = below[np.flatnonzero(below.offset >= 0)]
+        hints = limits.clip([[0.0], [-np.inf]], [[np.inf], [0.0]])
+    magnitudes = Magnitudes(constraints, objective, batches, hints, flattener.width, near)
     squares = Squares(program, magnitudes)
     graphs = []
     for batch in batches:

@@ -97,7 +97,7 @@ class Magnitudes:
         weights = abs(np.bincount(objective.columns, objective.values, self.width))
         slopes = weights[:count].copy()
         # For each degree, the coefficients of the columns' terms, outermost calls first.
-        growth = {1.0: weights}
+        growth: dict[float, Array] = {1.0: weights}
         for batch in reversed(self.batches):
             inner = _degree(batch.function)
             u = batch.args[0].listed()
