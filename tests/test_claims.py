@@ -10,6 +10,7 @@ MENDED = {
     "a level floor that becomes a ridge": ("minimize", 9048),
     "a huge weight whose rounding hid the gap": ("signals", 501504),
     "a fork on a bound": ("constrained", 504034),
+    "a huge multiplier that a bound cancels": ("constrained", 602634),
     "a walk whose first step underflows": ("likelihoods", 505098),
     "a generalised lasso's false bound": ("trade_off", 285),
 }

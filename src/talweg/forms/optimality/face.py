@@ -250,8 +250,10 @@ class Face:
         if (multipliers[~self.form.is_equality] < 0).any():
             return False
         left = self.gradient + multipliers @ self.jacobian
-        left[(self.at_lower & (left > 0)) | (self.at_upper & (left < 0))] = 0.0
-        terms = (abs(self.gradient) + abs(multipliers) @ self.steepness) * self.lengths
+        priced = (self.at_lower & (left > 0)) | (self.at_upper & (left < 0))
+        # A bound can cancel a multiplier of any size, which must not excuse the other coordinates.
+        left[priced] = 0.0
+        terms = (abs(self.gradient) + abs(multipliers) @ self.steepness * ~priced) * self.lengths
         return bool((abs(left) * self.lengths <= 1e-11 * terms + 10 * EPSILON * terms.max()).all())
 
     def _signed_multipliers(self, met: Array, guess: Array) -> Array:
