@@ -29,7 +29,7 @@ _FINEST = 1e-30
 #: Designs with fewer entries are solved to `_EXACT`, whatever the tolerance: it costs little.
 _SMALL, _EXACT = 2e4, 1e-21
 #: So are those whose Hessian takes fewer multiplications than this: it costs one more step.
-_NARROW_SUM = 4e6
+_NARROW_SUM = 1e7
 #: Multiplications that take as long as Python needs for an iteration.
 _OVERHEAD = 2e6
 #: While many features are still joining, a solve only cuts its first sweep's progress by this.

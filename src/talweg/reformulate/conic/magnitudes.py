@@ -107,7 +107,7 @@ class Magnitudes:
                 if (own := costs[batch.columns]).any():
                     degree = outer * (inner or 1.0)
                     terms = own[batch.owners[u.rows]] * abs(u.values) ** degree
-                    added = np.bincount(u.columns, terms, self.width)
+                    added: Array = np.bincount(u.columns, terms, self.width)
                     growth[degree] = growth.get(degree, 0.0) + added
         powers = [(degree, costs[:count]) for degree, costs in growth.items() if degree != 1]
         sizes = np.full(count, np.inf)
