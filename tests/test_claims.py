@@ -11,6 +11,8 @@ MENDED = {
     "a huge weight whose rounding hid the gap": ("signals", 501504),
     "a fork on a bound": ("constrained", 504034),
     "a huge multiplier that a bound cancels": ("constrained", 602634),
+    "multipliers refined from a huge guess": ("constrained", 700260),
+    "a ridge beyond where the floor rises": ("minimize", 700571),
     "a walk whose first step underflows": ("likelihoods", 505098),
     "a generalised lasso's false bound": ("trade_off", 285),
 }

@@ -263,9 +263,13 @@ class Face:
         for attempt in range(8):
             multipliers = np.where(rows, guess, 0.0)
             self._hold(rows, held)
-            if self.tangent is not None:
-                remainder = self.gradient + multipliers @ self.jacobian
-                multipliers[rows] += self.tangent.multipliers(remainder)
+            for _ in range(3):  # To cancel a huge guess loses digits, which another pass regains.
+                if self.tangent is None:
+                    break
+                change = self.tangent.multipliers(self.gradient + multipliers @ self.jacobian)
+                multipliers[rows] += change
+                if not (abs(change) > 1e3 * abs(multipliers[rows])).any():
+                    break
             prices = (self.gradient + multipliers @ self.jacobian) * self.lengths
             wrong_prices = held & ~pinned & (np.where(self.at_lower, prices, -prices) < 0)
             wrong_prices &= abs(prices) > EPSILON * self.unit

@@ -129,14 +129,13 @@ class Search:
         return found or self._along_valleys(walks) or self._past_ridges(walks)
 
     def _past_ridges(self, walks: list[Walk]) -> Probe | None:
-        """A floor that is level to rounding error may have become a ridge before it rises."""
+        """A floor that is level to rounding error may have become a ridge by where it rises."""
         if not (self.small and self.walker.smooth):
             return None
-        for walk in [each for each in walks if 0 < each.level < np.inf][:_MOST_VALLEYS]:
-            length = min(walk.level, walk.rise)
-            for share in () if walk.rise == np.inf else (1.0, -1.0, 0.25, -0.25):
-                probe = self.terrain.at(share * length * walk.direction)
-                if probe is not None and not probe.higher and (found := self._off_ridge(probe)):
+        for walk in [each for each in walks if each.level and each.rise < np.inf][:_MOST_VALLEYS]:
+            for share in 0.25, -0.25, 1.0, -1.0:
+                probe = self.terrain.at(share * walk.rise * walk.direction)
+                if probe is not None and (found := self._off_ridge(probe)):
                     return found
         return None
 
