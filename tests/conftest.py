@@ -6,7 +6,7 @@ import signal
 import pytest
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster():
     """A client of two worker processes on loopback. Use it `with cluster.as_current()`."""
     distributed = pytest.importorskip("distributed")

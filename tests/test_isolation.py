@@ -47,7 +47,8 @@ def expected():
 
 
 def blas_threads():
-    return [library["num_threads"] for library in threadpool_info()]
+    libraries = [each for each in threadpool_info() if each.get("threading_layer") != "disabled"]
+    return [library["num_threads"] for library in libraries]
 
 
 def test_threads_share_problems_on_every_route():

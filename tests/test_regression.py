@@ -142,6 +142,7 @@ def test_one_standard_error_takes_the_simplest_model_within_it():
     np.testing.assert_allclose(path[alphas == model.alpha_][0], model.coef_, atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # By scikit-learn 1.10; 1.9 needs it.
 def test_multiclass_validation_scores_the_log_loss():
     X, y, _, _ = sample()
     labels, train, test = np.digitize(y, [0.5, 2]), np.arange(50), np.arange(50, 80)

@@ -255,6 +255,8 @@ def refuse_opaque(array: Expression, caller: FrameType) -> None:
 
     NumPy does not look for expressions inside a list, so numpy.sum([x, y]) would be `x + y`.
     """
+    if "array_api_compat" in str(caller.f_globals.get("__name__")) and caller.f_back:
+        caller = caller.f_back  # SciPy's wrapper of numpy.asarray.
     module, name = str(caller.f_globals.get("__name__")), caller.f_code.co_name
     is_product = name in ("dot", "matvec", "matmat", "__matmul__")
     if is_product and module.startswith(("pandas.", "scipy.sparse.linalg.")):

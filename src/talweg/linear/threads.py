@@ -28,7 +28,9 @@ def _blas_libraries() -> list[Any]:
     import scipy.linalg  # noqa: F401  SciPy's own BLAS has to be loaded to be found.
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    # SCS brings a BLAS built without threads, which would read as a limit of one.
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [library for library in found if getattr(library, "threading_layer", "") != "disabled"]
 
 
 def _set_threads(counts: Iterable[int], *, shared: bool) -> None:
