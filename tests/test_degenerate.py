@@ -237,3 +237,15 @@ def test_of_two_unfinished_answers_the_one_within_tol_of_feasible_is_reported():
     attempts = [attempt("tight", 1e-12, 2.0), attempt("loose", 1e-8, 1.0)]
     assert best(attempts, 1e-10).route == "tight"
     assert best(attempts, 1e-6).route == "loose"
+
+
+@pytest.mark.filterwarnings("ignore::talweg.ConvergenceWarning")
+@pytest.mark.parametrize("max_iter", [1, 2, 3, None])
+def test_a_limit_does_not_excuse_a_violation_that_is_small_only_beside_far_off_terms(max_iter):
+    far, x = 2.0**21, tw.Variable(3)
+    steps = np.array([-0.9, -1.1, -1.2])
+    rows = [tw.exp(steps @ x - steps.sum() * far) <= 5, np.ones((2, 3)) @ x == 3 * far]
+    box = [x >= far - np.array([0.75, 0, 0]), x <= far]
+    result = tw.Problem(x[0] - far, subject_to=rows + box).solve(max_iter=max_iter)
+    assert result.status == "limit" or result.objective == pytest.approx(0, abs=1e-6)
+    assert max_iter or result.status == "optimal"

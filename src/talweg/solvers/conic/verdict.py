@@ -126,6 +126,9 @@ def _tightened(loose: Evidence, proposals: Iterator[Attempt]) -> ConicAnswer:
             tight.weigh(attempt)
         if tight.proved:
             return _best(tight, budget)
+    if limit := budget.exhausted():
+        cause = f"Stopped at {limit}, before the point's violation could be mended."
+        return _best(loose, budget)._replace(status=Status.LIMIT, message=cause)
     if not tight.feasible or tight.primal is None or loose.dual is None:
         return _best(loose, budget)
     # If the two disagree, the violation may be what bought the lower objective.
